@@ -1,0 +1,447 @@
+/*
+ * Verbs objects and their rules.
+ *
+ * The core sits between a front end, which knows the guest's queue formats,
+ * and a transport, which moves the data.  It takes no lock and reads no clock:
+ * its owner serialises all calls and keeps RdmaDevice.now current.
+ *
+ * Functions that return int give 0 or a negative errno, and change nothing
+ * when they fail.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_CORE_H
+#define HW_RDMA_CORE_H
+
+#include "hw/rdma/counters.h"
+#include "hw/rdma/memory.h"
+#include "hw/rdma/port.h"
+#include "hw/rdma/work.h"
+
+#define RDMA_QPN_MASK 0xffffffU
+#define RDMA_PSN_MASK 0xffffffU
+#define RDMA_QPN_GSI 1
+#define RDMA_QPN_MULTICAST 0xffffffU
+#define RDMA_QKEY_GSI 0x80010000U
+
+#define RDMA_MAX_RD_ATOMIC 32
+#define RDMA_MAX_FAST_REG_PAGES 128
+/* The context of the guest kernel's own objects.  It always exists. */
+#define RDMA_KERNEL_CONTEXT 0
+/* Asks for any free handle.  No object has it. */
+#define RDMA_HANDLE_ANY 0
+
+/* The domain of the GErrors that set-up reports.  Their code is an errno. */
+#define RDMA_ERROR g_quark_from_static_string("rdma-error")
+
+typedef struct RdmaDevice RdmaDevice;
+/* A work queue or a completion queue, as the front end defines it. */
+typedef struct RdmaQueue RdmaQueue;
+
+/* In the order of destruction: an object refers only to later kinds. */
+typedef enum RdmaKind {
+    RDMA_KIND_QP,
+    RDMA_KIND_SRQ,
+    RDMA_KIND_MR,
+    RDMA_KIND_CQ,
+    RDMA_KIND_PD,
+    RDMA_KIND_CONTEXT,
+    RDMA_KIND_COUNT
+} RdmaKind;
+
+#define RDMA_MAX_PARENTS 4
+
+/* The first member of every object.  A context has nothing more. */
+typedef struct RdmaObject {
+    RdmaDevice *dev;
+    RdmaKind kind;
+    uint32_t handle;
+    uint32_t context;
+    /* What this object refers to, and how many references it has itself. */
+    struct RdmaObject *parents[RDMA_MAX_PARENTS];
+    uint32_t users;
+    void *transport;
+} RdmaObject;
+
+typedef struct RdmaPd {
+    RdmaObject obj;
+} RdmaPd;
+
+/* The guest addresses of whole pages of RAM. */
+typedef struct RdmaPages {
+    uint64_t *addr;
+    uint32_t count;
+} RdmaPages;
+
+typedef enum RdmaMrType {
+    RDMA_MR_USER,
+    RDMA_MR_DMA,        /* addresses are guest addresses; local use only */
+    RDMA_MR_FAST,       /* filled and emptied by work requests */
+} RdmaMrType;
+
+typedef struct RdmaMr {
+    RdmaObject obj;
+    RdmaPd *pd;
+    RdmaMrType type;
+    bool valid;
+    uint32_t lkey;
+    uint32_t rkey;
+    uint32_t access;
+    uint64_t start;
+    uint64_t length;
+    RdmaPages pages;
+} RdmaMr;
+
+typedef enum RdmaArm {
+    RDMA_ARM_NONE,
+    RDMA_ARM_SOLICITED,
+    RDMA_ARM_ANY,
+} RdmaArm;
+
+typedef struct RdmaCq {
+    RdmaObject obj;
+    RdmaQueue *queue;
+    uint32_t depth;
+    RdmaArm arm;
+    bool failed;
+} RdmaCq;
+
+typedef struct RdmaQueueSize {
+    uint32_t depth;
+    uint32_t max_sge;
+} RdmaQueueSize;
+
+typedef struct RdmaSrq {
+    RdmaObject obj;
+    RdmaPd *pd;
+    RdmaQueue *queue;
+    RdmaQueueSize size;
+    uint32_t limit;     /* 0 while not armed */
+    bool failed;
+} RdmaSrq;
+
+typedef enum RdmaQpType {
+    RDMA_QP_GSI = 1,
+    RDMA_QP_RC = 2,
+    RDMA_QP_UD = 4,
+} RdmaQpType;
+
+typedef enum RdmaQpState {
+    RDMA_QPS_RESET,
+    RDMA_QPS_INIT,
+    RDMA_QPS_RTR,
+    RDMA_QPS_RTS,
+    RDMA_QPS_SQD,
+    RDMA_QPS_SQE,
+    RDMA_QPS_ERR,
+} RdmaQpState;
+
+/* The members of RdmaQpAttr that a change names; the verbs API's bits. */
+enum {
+    RDMA_ATTR_STATE = 1 << 0,
+    RDMA_ATTR_CUR_STATE = 1 << 1,
+    RDMA_ATTR_SQD_NOTIFY = 1 << 2,
+    RDMA_ATTR_ACCESS = 1 << 3,
+    RDMA_ATTR_PKEY_INDEX = 1 << 4,
+    RDMA_ATTR_PORT = 1 << 5,
+    RDMA_ATTR_QKEY = 1 << 6,
+    RDMA_ATTR_AV = 1 << 7,
+    RDMA_ATTR_PATH_MTU = 1 << 8,
+    RDMA_ATTR_TIMEOUT = 1 << 9,
+    RDMA_ATTR_RETRY_CNT = 1 << 10,
+    RDMA_ATTR_RNR_RETRY = 1 << 11,
+    RDMA_ATTR_RQ_PSN = 1 << 12,
+    RDMA_ATTR_MAX_RD_ATOMIC = 1 << 13,
+    RDMA_ATTR_MIN_RNR_TIMER = 1 << 15,
+    RDMA_ATTR_SQ_PSN = 1 << 16,
+    RDMA_ATTR_MAX_DEST_RD_ATOMIC = 1 << 17,
+    RDMA_ATTR_DEST_QPN = 1 << 20,
+};
+
+typedef struct RdmaQpAttr {
+    uint32_t state;         /* RdmaQpState */
+    uint32_t cur_state;
+    uint32_t path_mtu;      /* RdmaMtu */
+    uint32_t qkey;
+    uint32_t rq_psn;
+    uint32_t sq_psn;
+    uint32_t dest_qpn;
+    uint32_t access;
+    uint16_t pkey_index;
+    uint8_t sqd_notify;
+    uint8_t max_rd_atomic;
+    uint8_t max_dest_rd_atomic;
+    uint8_t min_rnr_timer;
+    uint8_t port;
+    uint8_t timeout;
+    uint8_t retry_cnt;
+    uint8_t rnr_retry;
+    RdmaAv av;
+} RdmaQpAttr;
+
+typedef struct RdmaQpInit {
+    RdmaQpType type;
+    RdmaPd *pd;
+    RdmaCq *send_cq;
+    RdmaCq *recv_cq;
+    RdmaSrq *srq;           /* if set, there is no receive queue */
+    RdmaQueueSize send_size;
+    RdmaQueueSize recv_size;
+    bool signal_all;
+} RdmaQpInit;
+
+typedef struct RdmaQp {
+    RdmaObject obj;
+    RdmaQpInit init;
+    RdmaQueue *sq;
+    RdmaQueue *rq;
+    uint32_t qpn;
+    RdmaQpAttr attr;
+    /* Kept from when the path was set, since the table entry may go. */
+    RdmaGid sgid;
+    bool draining;
+    bool last_wqe_reported;
+    /* The receive request that the current message has taken, if any. */
+    bool recv_held;
+    RdmaRecvWr *recv;
+} RdmaQp;
+
+typedef struct RdmaLimits {
+    /* Handles of each kind run from 1 to this number, exclusive. */
+    uint32_t handles[RDMA_KIND_COUNT];
+    uint32_t max_wr;
+    uint32_t max_sge;
+    uint32_t max_cqe;
+    uint32_t max_rd_atomic;
+    uint32_t max_dest_rd_atomic;
+    uint32_t gids;
+    uint64_t max_mr_size;
+    /* For all regions and queues together; each costs the host 8 bytes. */
+    uint32_t max_pages;
+    /* What the transport can do. */
+    bool atomics;
+    bool fast_reg;
+} RdmaLimits;
+
+typedef struct RdmaFrontendOps {
+    /* Requests posted and not yet retired; -1 if the queue is corrupt. */
+    int (*pending)(RdmaDevice *dev, RdmaQueue *queue);
+    /*
+     * Copy the pending request @n places after the oldest, or the oldest.
+     * Even for a malformed request they set wr_id, opcode and flags.
+     */
+    RdmaStatus (*read_send)(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
+    RdmaStatus (*read_recv)(RdmaDevice *dev, RdmaQueue *queue, RdmaRecvWr *wr);
+    /* Gives the oldest request's slot back to the guest. */
+    void (*retire)(RdmaDevice *dev, RdmaQueue *queue);
+    /* Starts again at the first slot, without touching guest memory. */
+    void (*restart)(RdmaQueue *queue);
+    void (*free_queue)(RdmaDevice *dev, RdmaQueue *queue);
+    bool (*read_page_list)(RdmaDevice *dev, uint64_t list, uint64_t *pages,
+                           uint32_t count);
+    /* Appends a completion; false if the queue is full or corrupt. */
+    bool (*complete)(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc);
+    void (*notify)(RdmaCq *cq);
+    void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
+} RdmaFrontendOps;
+
+/* Members marked optional may be NULL. */
+typedef struct RdmaTransportOps {
+    /*
+     * Called for each new object, once it is filled in.  It must set a QP's
+     * number, unless that is set already, and may replace a region's keys.
+     */
+    int (*create)(RdmaObject *obj);
+    void (*destroy)(RdmaObject *obj);
+    /* Optional.  May refuse a change that the core found valid. */
+    int (*modify_qp)(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask);
+    /* The state or the attributes in @mask changed, by request or by error. */
+    void (*qp_changed)(RdmaQp *qp, uint32_t mask);
+    /* Brings the live values in @attr up to date. */
+    void (*query_qp)(RdmaQp *qp, RdmaQpAttr *attr);
+    /* Optional. */
+    int (*modify_srq)(RdmaSrq *srq, uint32_t limit);
+    /* Optional.  Called before an entry changes; @gid is NULL on removal. */
+    int (*set_gid)(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
+
+    /* The guest has posted requests.  post_srq is optional. */
+    void (*post_send)(RdmaQp *qp);
+    void (*post_recv)(RdmaQp *qp);
+    void (*post_srq)(RdmaSrq *srq);
+
+    /*
+     * Does about @budget units of work, a unit being a small packet or 4 KiB
+     * of data.  Returns whether there is more to do at once.
+     */
+    bool (*run)(RdmaDevice *dev, int budget);
+    /* When run() is due even if nothing else happens, or RDMA_NEVER. */
+    int64_t (*deadline)(RdmaDevice *dev);
+} RdmaTransportOps;
+
+typedef struct RdmaTable {
+    RdmaObject **slots;
+    uint32_t count;
+    uint32_t next;
+} RdmaTable;
+
+struct RdmaDevice {
+    RdmaLimits limits;
+    RdmaMemory memory;
+    RdmaPort port;
+    int64_t now;
+
+    const RdmaFrontendOps *frontend;
+    const RdmaTransportOps *transport_ops;
+    void *transport;
+
+    RdmaTable tables[RDMA_KIND_COUNT];
+    uint32_t pages_in_use;
+    uint8_t next_key;
+    uint64_t counters[RDMA_COUNTER_COUNT];
+};
+
+/* device.c */
+
+void rdma_limits_default(RdmaLimits *limits);
+/* A transport attaches itself next, before any other call. */
+void rdma_device_init(RdmaDevice *dev, const RdmaLimits *limits,
+                      const RdmaFrontendOps *frontend);
+/* Destroys every object and GID.  Guest memory is not touched. */
+void rdma_device_reset(RdmaDevice *dev);
+/* Call it while the transport is still attached. */
+void rdma_device_cleanup(RdmaDevice *dev);
+/* Follows the NIC, and tells the guest if the port went up or down. */
+void rdma_device_set_ethernet(RdmaDevice *dev, const RdmaMac *mac,
+                              uint32_t mtu, bool up);
+/* A NULL @gid frees the entry. */
+int rdma_device_set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
+
+/* object.c */
+
+static inline void *rdma_object_find(const RdmaDevice *dev, RdmaKind kind,
+                                     uint32_t handle)
+{
+    return handle < dev->limits.handles[kind] ? dev->tables[kind].slots[handle]
+                                              : NULL;
+}
+
+/* The object with the lowest handle above *@handle, which it updates. */
+void *rdma_object_next(const RdmaDevice *dev, RdmaKind kind, uint32_t *handle);
+/*
+ * Also destroys whatever refers to @obj.  A guest frees an object's pages
+ * even if destruction fails, so it must not.
+ */
+void rdma_object_destroy(RdmaObject *obj);
+
+/*
+ * Each rdma_*_create() takes RDMA_HANDLE_ANY, or the handle that a restored
+ * object had.  On success the object owns the pages and queues given to it.
+ */
+int rdma_context_create(RdmaDevice *dev, uint32_t handle);
+int rdma_pd_create(RdmaDevice *dev, uint32_t handle, uint32_t context,
+                   RdmaPd **pd);
+
+/* pages.c */
+
+/* Makes a list of @count zeros, within the device's limit. */
+int rdma_pages_alloc(RdmaDevice *dev, RdmaPages *pages, uint32_t count);
+void rdma_pages_free(RdmaDevice *dev, RdmaPages *pages);
+bool rdma_pages_are_ram(const RdmaDevice *dev, const uint64_t *addr,
+                        uint32_t count);
+
+/* mr.c */
+
+typedef struct RdmaMrInit {
+    RdmaMrType type;
+    uint32_t access;
+    uint64_t start;
+    uint64_t length;
+    RdmaPages pages;        /* for RDMA_MR_FAST, the room to fill later */
+} RdmaMrInit;
+
+int rdma_mr_create(RdmaPd *pd, uint32_t handle, const RdmaMrInit *init,
+                   RdmaMr **mr);
+RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg);
+bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
+
+/* access.c */
+
+/* The region that grants @access to the range under @key, or NULL. */
+const RdmaMr *rdma_mr_resolve(const RdmaPd *pd, uint32_t key, uint64_t addr,
+                              uint64_t len, uint32_t access);
+/* These take a range that rdma_mr_resolve() has just accepted. */
+uint64_t rdma_mr_guest_addr(const RdmaMr *mr, uint64_t addr);
+bool rdma_mr_read(const RdmaMr *mr, uint64_t addr, void *buf, size_t len);
+bool rdma_mr_write(const RdmaMr *mr, uint64_t addr, const void *buf,
+                   size_t len);
+
+/* These check keys and bounds on each call: a region can go at any time. */
+RdmaStatus rdma_sgl_check(const RdmaPd *pd, const RdmaSgl *sgl,
+                          uint32_t access);
+RdmaStatus rdma_sgl_read(const RdmaPd *pd, const RdmaSgl *sgl, uint64_t offset,
+                         void *buf, size_t len);
+RdmaStatus rdma_sgl_write(const RdmaPd *pd, const RdmaSgl *sgl,
+                          uint64_t offset, const void *buf, size_t len);
+
+/* cq.c */
+
+int rdma_cq_create(RdmaDevice *dev, uint32_t handle, uint32_t context,
+                   uint32_t depth, RdmaQueue *queue, RdmaCq **cq);
+void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
+/* If the CQ overflows, it fails, and so does @qp. */
+void rdma_cq_complete(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+
+/* srq.c */
+
+int rdma_srq_create(RdmaPd *pd, uint32_t handle, const RdmaQueueSize *size,
+                    RdmaQueue *queue, RdmaSrq **srq);
+int rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit);
+
+/* qp.c */
+
+/* @qpn is 0, or the number that a restored QP had. */
+int rdma_qp_create(const RdmaQpInit *init, uint32_t handle, uint32_t qpn,
+                   RdmaQueue *sq, RdmaQueue *rq, RdmaQp **qp);
+const char *rdma_qp_state_name(RdmaQpState state);
+/* A change of state that the guest did not ask for: to SQE or to ERR. */
+void rdma_qp_enter(RdmaQp *qp, RdmaQpState state);
+/* Enters ERR with an event, for a fault that no completion can report. */
+void rdma_qp_fail(RdmaQp *qp, RdmaEvent event);
+void rdma_qp_event(RdmaQp *qp, RdmaEvent event);
+/* The transport has no send request in progress. */
+void rdma_qp_sq_idle(RdmaQp *qp);
+
+/* qp-attr.c */
+
+/* Whether the values that @mask names are in range.  Checks no GID. */
+bool rdma_qp_attr_valid(const RdmaDevice *dev, const RdmaQpAttr *attr,
+                        uint32_t mask);
+int rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask);
+void rdma_qp_query(RdmaQp *qp, RdmaQpAttr *attr);
+
+/* work.c: a corrupt queue looks empty to these, and fails its QP. */
+
+uint32_t rdma_sq_pending(RdmaQp *qp);
+/* Copies request @n and checks its form, but not its keys. */
+RdmaStatus rdma_sq_read(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
+/* Retires the oldest request; @wc is posted if @signaled or an error. */
+void rdma_sq_complete(RdmaQp *qp, const RdmaWc *wc, bool signaled);
+
+/*
+ * Takes the next receive request into qp->recv, unless one is held already.
+ * Returns false if there is none.  A malformed one completes with an error
+ * and fails the QP.
+ */
+bool rdma_rq_take(RdmaQp *qp);
+/* The PD that the keys of qp->recv belong to. */
+const RdmaPd *rdma_rq_pd(const RdmaQp *qp);
+/* Completes the held request; fills in the wr_id of @wc. */
+void rdma_rq_complete(RdmaQp *qp, RdmaWc *wc);
+
+/*
+ * Completes up to @budget requests of a QP in ERR or SQE with a flush error,
+ * and returns their number.
+ */
+int rdma_qp_flush(RdmaQp *qp, int budget);
+
+#endif

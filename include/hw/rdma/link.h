@@ -1,0 +1,75 @@
+/*
+ * The links of a RoCE device, and the choice among them: loopback, the
+ * shared-memory fabric, and a wire, which is the NIC's netdev or a raw socket.
+ *
+ * Calls need the engine's lock unless their comment says otherwise.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_LINK_H
+#define HW_RDMA_LINK_H
+
+#include "hw/rdma/roce.h"
+#include "hw/rdma/source.h"
+
+/* How much of a frame rdma_link_claims() needs to see. */
+#define RDMA_LINK_CLAIM_BYTES 64
+
+typedef struct RdmaLink RdmaLink;
+
+typedef struct RdmaLinkConfig {
+    const char *fabric_dir;     /* or NULL */
+    /* With neither of these two, the wire is the netdev. */
+    const char *interface;      /* a host interface, or NULL */
+    int socket_fd;              /* an AF_PACKET socket to take over, or -1 */
+    const char *pcap_path;      /* or NULL */
+} RdmaLinkConfig;
+
+/* Faults to inject.  Rates are in parts per million. */
+typedef struct RdmaFaults {
+    uint32_t loss;
+    uint32_t corrupt;
+    uint32_t reorder;
+    uint32_t delay_us;
+    uint32_t seed;
+} RdmaFaults;
+
+/*
+ * The link follows dev->port, counts in dev->counters, and delivers to
+ * roce_receive().  An error's message says how to mend the fault.
+ */
+RdmaLink *rdma_link_new(RdmaDevice *dev, const RdmaLinkConfig *config,
+                        GError **error);
+void rdma_link_free(RdmaLink *link);
+
+RoceLink *rdma_link_roce(RdmaLink *link);
+RdmaSource *rdma_link_source(RdmaLink *link);
+
+/* The MAC, MTU or state in dev->port has changed. */
+void rdma_link_port_changed(RdmaLink *link);
+
+bool rdma_link_set_faults(RdmaLink *link, const RdmaFaults *faults,
+                          GError **error);
+/* Starts a new capture, or ends it if @path is NULL. */
+bool rdma_link_set_capture(RdmaLink *link, const char *path, GError **error);
+
+/*
+ * Whether a frame from the netdev is for the link of the port with @mac, and
+ * so not for the NIC.  Needs no lock.
+ */
+bool rdma_link_claims(const RdmaMac *mac, const uint8_t *frame, size_t len);
+/* Takes a claimed frame, in private memory.  Run the transport afterwards. */
+void rdma_link_netdev_input(RdmaLink *link, const uint8_t *frame, size_t len);
+
+/*
+ * The oldest frame that waits for the netdev, or NULL; and its removal.
+ * Sending can re-enter the device, so these need no lock, only one caller at
+ * a time.  Once frames are removed, the source's has_work() tells whether a
+ * sender was waiting for the room.
+ */
+const uint8_t *rdma_link_netdev_peek(RdmaLink *link, size_t *len);
+void rdma_link_netdev_pop(RdmaLink *link);
+/* Whether a frame waits.  Any thread may ask, without the lock. */
+bool rdma_link_netdev_pending(RdmaLink *link);
+
+#endif

@@ -1,0 +1,80 @@
+/*
+ * The RoCE v2 transport.  It opens no socket and reads no clock: frames come
+ * and go through a RoceLink, and time is RdmaDevice.now.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_ROCE_H
+#define HW_RDMA_ROCE_H
+
+#include "hw/rdma/core.h"
+#include "hw/rdma/packet.h"
+
+/* A lane is a queue of a link that can fill up without blocking the others. */
+#define ROCE_MAX_LANES 64
+
+/* The link's choice for one destination. */
+typedef struct RoceRoute {
+    unsigned lane;
+    /* The longest run that it carries, up to ROCE_MAX_RUN; or 0 for none. */
+    uint32_t max_run;
+    /* Frames can vanish, so the sender must bound what is in flight. */
+    bool lossy;
+    /* For the link's own use. */
+    uint32_t flags;
+} RoceRoute;
+
+typedef struct RoceFrame {
+    /* Memory that a peer can still change, unless @has_icrc is set. */
+    const uint8_t *data;
+    size_t len;
+    uint32_t segment;       /* see RocePacket; it is checked on receipt */
+    bool has_icrc;
+    /* If set, the only source address that the frame may have. */
+    const RdmaMac *sender;
+} RoceFrame;
+
+typedef struct RoceLink RoceLink;
+
+/* All of these run under the engine's lock, inside the transport's run(). */
+struct RoceLink {
+    /* The route holds until receive() or flush() is next called. */
+    void (*route)(RoceLink *link, const RdmaMac *dmac, const RdmaGid *dgid,
+                  RoceRoute *route);
+    /*
+     * Room for a frame of @len bytes, which the next call gives up unless it
+     * is commit().  NULL means that the lane is full; flush() must report it
+     * within a bounded time, if need be by dropping frames from then on.
+     */
+    uint8_t *(*reserve)(RoceLink *link, const RoceRoute *route, size_t len);
+    /* Sends the reserved frame: @pkt, @len bytes long, without its ICRC. */
+    void (*commit)(RoceLink *link, const RoceRoute *route,
+                   const RocePacket *pkt, size_t len);
+    /* Ends a batch.  Returns a mask of the full lanes that have room again. */
+    uint64_t (*flush)(RoceLink *link);
+    /*
+     * Passes waiting frames to roce_receive(), until their roce_frame_cost()
+     * reaches @budget.  Returns whether it stopped for that reason.
+     */
+    bool (*receive)(RoceLink *link, int budget);
+};
+
+/* A frame's share of a budget. */
+static inline int roce_frame_cost(size_t len)
+{
+    return 1 + (int)(len / (4 * RDMA_KIB + ROCE_MAX_OVERHEAD));
+}
+
+/* Makes RoCE the transport of @dev.  @link must outlive it. */
+void roce_attach(RdmaDevice *dev, RoceLink *link);
+/* Call it after rdma_device_cleanup(). */
+void roce_detach(RdmaDevice *dev);
+
+/*
+ * Checks a frame and acts on it.  It never calls the link: replies go out in
+ * the transport's next run().  Returns RDMA_ACCEPT, or the drop that it has
+ * counted.
+ */
+RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame);
+
+#endif

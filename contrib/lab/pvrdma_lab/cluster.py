@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Guests that share a network and a fabric directory, and end together."""
+
+import dataclasses
+import fcntl
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from . import host, image
+from .errors import LabError
+from .guest import Guest
+from .network import Network
+from .qemu import Site
+from .spec import MAX_GUESTS, GuestSpec
+from .switch import Switch
+
+_KVM_BOOT_TIMEOUT = 10
+
+
+def _boots_on_kvm(site: Site) -> bool:
+    print('checking whether KVM works ...', file=sys.stderr, flush=True)
+    spec = GuestSpec('rxe', name='kvm-check', netdev='hubport,hubid=0')
+    guest = Guest(dataclasses.replace(site, accelerator='kvm'), spec, 0, {})
+    try:
+        guest.wait_ready(_KVM_BOOT_TIMEOUT)
+    except LabError:
+        return False
+    finally:
+        guest.kill()
+    return True
+
+
+def choose_accelerator(site: Site) -> str:
+    """/dev/kvm may open and yet not work, so a boot decides, once a boot."""
+    if chosen := os.environ.get('PVRDMA_ACCEL'):
+        if chosen not in ('kvm', 'tcg'):
+            raise LabError(f'PVRDMA_ACCEL is "{chosen}"; use kvm or tcg')
+        return chosen
+    if not os.access('/dev/kvm', os.R_OK | os.W_OK):
+        return 'tcg'
+    boot = Path('/proc/sys/kernel/random/boot_id').read_text().strip()
+    host.cache_dir().mkdir(parents=True, exist_ok=True)
+    with open(host.cache_dir() / 'accelerator', 'a+') as memo:
+        fcntl.flock(memo, fcntl.LOCK_EX)
+        memo.seek(0)
+        noted_boot, _, verdict = memo.read().partition(' ')
+        if noted_boot != boot or verdict not in ('kvm', 'tcg'):
+            verdict = 'kvm' if _boots_on_kvm(site) else 'tcg'
+            memo.truncate(0)
+            memo.write(f'{boot} {verdict}')
+    return verdict
+
+
+class Cluster:
+    """It owns *network*, which is a Switch by default.
+
+    *kernel* is a kernel image and its lib/modules/RELEASE folder.
+    """
+
+    def __init__(self, network: Network | None = None, *,
+                 kernel: tuple[Path, Path] | None = None) -> None:
+        self.guests: list[Guest] = []
+        self.network = network or Switch()
+        self._scratch = host.ScratchDir()
+        self._hosts: dict[str, str] = {}
+        self._booted = 0
+        self.folder = self._scratch.path
+        try:
+            site = Site(host.find_qemu(), 'tcg',
+                        image.user_image(*kernel, self.folder) if kernel
+                        else image.ensure_image(), self.network, self.folder)
+            site.fabric.mkdir(mode=0o700)
+            self.site = dataclasses.replace(
+                site, accelerator=choose_accelerator(site))
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> 'Cluster':
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def launch(self, spec: GuestSpec) -> Guest:
+        """Start a guest, and leave Guest.wait_ready() to the caller."""
+        # Addresses are reused late, as peers may still remember them.
+        taken = {guest.index for guest in self.guests}
+        if len(taken) == MAX_GUESTS:
+            raise LabError(f'a cluster holds at most {MAX_GUESTS} guests')
+        while self._booted % MAX_GUESTS in taken:
+            self._booted += 1
+        guest = Guest(self.site, spec, self._booted % MAX_GUESTS, self._hosts)
+        self._booted += 1
+        self._hosts[guest.name] = guest.ip
+        self.guests.append(guest)
+        return guest
+
+    def boot(self, *specs: GuestSpec) -> list[Guest]:
+        """Boot guests side by side. Each knows the names of all so far."""
+        guests = []
+        pool = ThreadPoolExecutor(max(len(specs), 1))
+        try:
+            for spec in specs:
+                guests.append(self.launch(spec))
+            list(pool.map(Guest.wait_ready, guests))
+        except BaseException:
+            for guest in guests:
+                self.remove(guest)
+            raise
+        finally:
+            pool.shutdown()
+        return guests
+
+    def remove(self, guest: Guest) -> None:
+        guest.qemu.close(gently=True)
+        self.guests.remove(guest)
+        self._hosts.pop(guest.name, None)
+
+    def close(self) -> None:
+        try:
+            while self.guests:
+                self.remove(self.guests[-1])
+        finally:
+            self.network.close()
+            self._scratch.close()

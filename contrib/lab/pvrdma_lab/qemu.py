@@ -1,0 +1,162 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""One QEMU process: its command line, its channels and its end."""
+
+import os
+import socket
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import host
+from .host import Word
+from .image import Image
+from .network import Network, Port
+from .qmp import Qmp
+from .spec import Addresses, GuestSpec, Value
+
+DEVICE_ID = 'rdma0'
+NETDEV_ID = 'net0'
+
+# Under emulation, five-level paging and byte-wise string moves only cost time.
+_CPUS = {'kvm': 'host', 'tcg': 'max,la57=off,erms=off,fsrm=off'}
+# An oops ends the guest, so that nothing waits for a half-dead kernel.
+_KERNEL_ARGS = ('console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off '
+                'cryptomgr.notests no_timer_check tsc=reliable audit=0 '
+                'init_on_alloc=0 lsm=capability rcupdate.rcu_expedited=1')
+
+
+@dataclass(frozen=True)
+class Site:
+    """What the guests of one cluster have in common."""
+
+    qemu: Path
+    accelerator: str
+    image: Image
+    network: Network
+    folder: Path
+
+    @property
+    def fabric(self) -> Path:
+        return self.folder / 'fabric'
+
+
+def option(first: str, values: Mapping[str, Value | None]) -> str:
+    """Return a QEMU option, with commas in its values escaped."""
+    def text(value: Value) -> str:
+        if isinstance(value, bool):
+            return 'on' if value else 'off'
+        return str(value).replace(',', ',,')
+
+    return ','.join([first, *(f'{name}={text(value)}' for name, value
+                              in values.items() if value is not None)])
+
+
+def _export(tag: str, path: Path, writable: bool = False) -> list[str]:
+    return ['-fsdev', option('local', {
+        'id': tag, 'path': path, 'security_model': 'none',
+        'multidevs': 'remap', 'readonly': not writable}),
+        '-device', f'virtio-9p-pci,fsdev={tag},mount_tag={tag}']
+
+
+def _files(site: Site, spec: GuestSpec, folder: Path) -> list[Word]:
+    words: list[Word] = ['-kernel', site.image.kernel, '-append',
+                         ' '.join([_KERNEL_ARGS, *spec.kernel_args])]
+    if spec.programs is None:
+        words += ['-initrd', site.image.initramfs, *_export('root', Path('/')),
+                  *_export('modules', site.image.modules.parent)]
+        for number, share in enumerate(spec.shares):
+            words += _export(f'share{number}', share.path, share.writable)
+    else:
+        words += ['-initrd', folder / 'initramfs']
+    if spec.disk:
+        words += ['-drive', option('if=virtio', {
+            'file': folder / 'disk', 'format': 'raw', 'cache': 'unsafe'})]
+    return words
+
+
+def _devices(site: Site, spec: GuestSpec, index: int) -> list[Word]:
+    nic = (f'id=nic0,netdev={NETDEV_ID},mac={Addresses.of(index).mac},'
+           'romfile=,addr=10.0')
+    if spec.kind == 'rxe':
+        return ['-device', f'virtio-net-pci,{nic}']
+    return ['-device', f'vmxnet3,{nic},multifunction=on',
+            '-device', option('pvrdma', {
+                'id': DEVICE_ID, 'addr': '10.1', 'netdev': NETDEV_ID,
+                'fabric': site.fabric if spec.fabric else None,
+                **spec.properties})]
+
+
+class Qemu:
+    def __init__(self, site: Site, spec: GuestSpec, index: int, folder: Path,
+                 extra_args: Sequence[Word] = ()) -> None:
+        self._network = site.network
+        self.port = Port(spec.netdev) if spec.netdev else site.network.plug()
+        self.agent_channel, agent = socket.socketpair()
+        monitor_channel, monitor = socket.socketpair()
+        self.qmp = Qmp(monitor_channel)
+        self._log = folder / 'qemu.log'
+        self.closed = False
+        self.argv = host.to_argv([
+            site.qemu, '-name', folder.name, '-nodefaults', '-no-user-config',
+            '-display', 'none', '-no-reboot',
+            '-machine', 'q35,sata=off,smbus=off,i8042=off,vmport=off',
+            '-accel', site.accelerator, '-cpu', _CPUS[site.accelerator],
+            '-m', spec.memory, '-smp', spec.cpus,
+            '-chardev', option('file', {'id': 'console', 'append': True,
+                                        'path': folder / 'console.log'}),
+            '-serial', 'chardev:console',
+            '-chardev', f'socket,id=monitor,fd={monitor.fileno()}',
+            '-mon', 'monitor,mode=control',
+            '-chardev', f'socket,id=agent,fd={agent.fileno()}',
+            '-device', 'virtio-serial-pci,max_ports=2',
+            '-device', 'virtserialport,chardev=agent,nr=1',
+            *_files(site, spec, folder), *spec.qemu_args,
+            '-netdev', f'{self.port.netdev},id={NETDEV_ID}',
+            *_devices(site, spec, index), *extra_args])
+
+        inherited = list(filter(None, [agent, monitor, self.port.channel]))
+        with open(self._log, 'ab') as log:
+            self._log_start = log.tell()
+            self.process = host.start(
+                site.network.wrap(self.argv), stdout=log, stderr=log,
+                pass_fds=[channel.fileno() for channel in inherited])
+        for channel in inherited:
+            channel.close()
+
+    @property
+    def messages(self) -> str:
+        """What QEMU has printed."""
+        try:
+            printed = self._log.read_bytes()[self._log_start:]
+        except FileNotFoundError:
+            return ''
+        return printed.decode(errors='replace')
+
+    def explain_end(self) -> str:
+        try:
+            status = self.process.wait(5)
+        except subprocess.TimeoutExpired:
+            return 'QEMU closed its channel'
+        how = f'by signal {-status}' if status < 0 else f'with status {status}'
+        return f'QEMU ended {how}\n{self.messages[-4000:]}'.rstrip()
+
+    def cpu_seconds(self) -> float:
+        stat = Path(f'/proc/{self.process.pid}/stat').read_text()
+        user, system = stat.rpartition(')')[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf('SC_CLK_TCK')
+
+    def close(self, *, gently: bool = False) -> None:
+        """End the process. *gently* lets it flush files and clean up."""
+        if gently:
+            self.process.terminate()
+            try:
+                self.process.wait(5)
+            except subprocess.TimeoutExpired:
+                pass
+        self.process.kill()
+        self.process.wait()
+        if not self.closed:
+            self.closed = True
+            self.qmp.close()
+            self._network.unplug(self.port)

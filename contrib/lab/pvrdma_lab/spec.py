@@ -1,0 +1,76 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What a guest is made of, and the addresses that its number gives it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from .host import SYSTEM_PATH, Word
+
+Kind = Literal['pvrdma', 'rxe']
+Value = str | int | bool | Path
+
+MAX_GUESTS = 250
+
+
+@dataclass(frozen=True)
+class Share:
+    """A host folder that the guest sees live, under the same name."""
+
+    path: Path
+    writable: bool = False
+
+
+@dataclass(frozen=True)
+class GuestSpec:
+    kind: Kind = 'pvrdma'
+    name: str | None = None
+    fabric: bool = False
+    """Join the cluster's fabric directory."""
+    memory: int = 1024
+    """In MiB."""
+    cpus: int = 1
+    mtu: int = 1500
+    disk: int = 0
+    """The size in MiB of an empty /dev/vda."""
+    properties: Mapping[str, Value | None] = field(default_factory=dict)
+    """For -device pvrdma. None removes one of the usual properties."""
+    qemu_args: Sequence[Word] = ()
+    kernel_args: Sequence[str] = ()
+    netdev: str | None = None
+    """A -netdev option, less its id, in place of the cluster's network."""
+    shares: Sequence[Share] = ()
+    search_path: str = SYSTEM_PATH
+    """The PATH of commands."""
+    modules: Sequence[str] = ()
+    """Kernel modules to load, beside the drivers."""
+    programs: Sequence[str | Path] | None = None
+    """If set, the guest has copies of only these and a few basic programs.
+
+    It then mounts no 9p, which would block migration, and has no shares.
+    """
+    files: Sequence[Path] = ()
+    """Further host files and folders to copy along with *programs*."""
+
+    @property
+    def all_modules(self) -> list[str]:
+        """In the order of loading: vmw_pvrdma needs its NIC bound first."""
+        drivers = (['vmxnet3', 'vmw_pvrdma'] if self.kind == 'pvrdma' else
+                   ['virtio_net', 'crc32_generic', 'rdma_rxe'])
+        disk = ['virtio_blk'] if self.disk else []
+        return [*drivers, 'rdma_ucm', *disk, *self.modules]
+
+
+@dataclass(frozen=True)
+class Addresses:
+    mac: str
+    ip: str
+    ip6: str
+    link_local: str
+
+    @classmethod
+    def of(cls, index: int) -> 'Addresses':
+        host = index + 1
+        return cls(f'52:54:00:00:00:{host:02x}', f'10.77.0.{host}',
+                   f'fd77::{host}', f'fe80::5054:ff:fe00:{host:x}')

@@ -1,0 +1,138 @@
+/*
+ * Copies to and from memory regions and scatter lists.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "mr.h"
+
+const RdmaMr *rdma_mr_resolve(const RdmaPd *pd, uint32_t key, uint64_t addr,
+                              uint64_t len, uint32_t access)
+{
+    const RdmaMr *mr = rdma_mr_find(pd, key);
+
+    if (!mr || !mr->valid ||
+        key != (access & RDMA_ACCESS_REMOTE ? mr->rkey : mr->lkey) ||
+        (mr->access & access) != access ||
+        !rdma_range_within(addr, len, mr->start, mr->length)) {
+        return NULL;
+    }
+    return mr;
+}
+
+static const uint64_t *page_of(const RdmaMr *mr, uint64_t addr)
+{
+    return &mr->pages.addr[(addr >> RDMA_PAGE_SHIFT) -
+                           (mr->start >> RDMA_PAGE_SHIFT)];
+}
+
+uint64_t rdma_mr_guest_addr(const RdmaMr *mr, uint64_t addr)
+{
+    if (mr->type == RDMA_MR_DMA) {
+        return addr;
+    }
+    return *page_of(mr, addr) + (addr & RDMA_PAGE_MASK);
+}
+
+/* How many of the @len bytes at @addr are adjacent in guest memory. */
+static size_t adjacent_bytes(const RdmaMr *mr, uint64_t addr, size_t len)
+{
+    size_t run = RDMA_PAGE_SIZE - (addr & RDMA_PAGE_MASK);
+
+    if (mr->type == RDMA_MR_DMA) {
+        return len;
+    }
+    for (const uint64_t *page = page_of(mr, addr);
+         run < len && page[1] == page[0] + RDMA_PAGE_SIZE; page++) {
+        run += RDMA_PAGE_SIZE;
+    }
+    return MIN(run, len);
+}
+
+/* Copies to @to_host or, if that is NULL, from @from_host. */
+static bool mr_copy(const RdmaMr *mr, uint64_t addr, uint8_t *to_host,
+                    const uint8_t *from_host, size_t len)
+{
+    const RdmaMemory *mem = &mr->obj.dev->memory;
+
+    for (size_t done = 0, part; done < len; done += part, addr += part) {
+        uint64_t guest = rdma_mr_guest_addr(mr, addr);
+
+        part = adjacent_bytes(mr, addr, len - done);
+        if (to_host ? !rdma_memory_read(mem, guest, to_host + done, part)
+                    : !rdma_memory_write(mem, guest, from_host + done, part)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool rdma_mr_read(const RdmaMr *mr, uint64_t addr, void *buf, size_t len)
+{
+    return mr_copy(mr, addr, buf, NULL, len);
+}
+
+bool rdma_mr_write(const RdmaMr *mr, uint64_t addr, const void *buf,
+                   size_t len)
+{
+    return mr_copy(mr, addr, NULL, buf, len);
+}
+
+static const RdmaMr *sge_resolve(const RdmaPd *pd, const RdmaSge *sge,
+                                 uint32_t access)
+{
+    return rdma_mr_resolve(pd, sge->lkey, sge->addr, sge->length, access);
+}
+
+RdmaStatus rdma_sgl_check(const RdmaPd *pd, const RdmaSgl *sgl,
+                          uint32_t access)
+{
+    for (uint32_t i = 0; i < sgl->count; i++) {
+        if (sgl->sge[i].length && !sge_resolve(pd, &sgl->sge[i], access)) {
+            return RDMA_WC_LOC_PROT_ERR;
+        }
+    }
+    return RDMA_WC_SUCCESS;
+}
+
+static RdmaStatus sgl_copy(const RdmaPd *pd, const RdmaSgl *sgl,
+                           uint64_t offset, uint8_t *to_host,
+                           const uint8_t *from_host, size_t len)
+{
+    uint32_t access = to_host ? 0 : RDMA_ACCESS_LOCAL_WRITE;
+    size_t done = 0;
+
+    if (!rdma_range_within(offset, len, 0, sgl->length)) {
+        return RDMA_WC_LOC_LEN_ERR;
+    }
+    for (const RdmaSge *sge = sgl->sge; done < len; sge++) {
+        const RdmaMr *mr;
+        size_t part;
+
+        if (offset >= sge->length) {
+            offset -= sge->length;
+            continue;
+        }
+        part = MIN(len - done, sge->length - offset);
+        mr = sge_resolve(pd, sge, access);
+        if (!mr ||
+            !mr_copy(mr, sge->addr + offset, to_host ? to_host + done : NULL,
+                     to_host ? NULL : from_host + done, part)) {
+            return RDMA_WC_LOC_PROT_ERR;
+        }
+        done += part;
+        offset = 0;
+    }
+    return RDMA_WC_SUCCESS;
+}
+
+RdmaStatus rdma_sgl_read(const RdmaPd *pd, const RdmaSgl *sgl, uint64_t offset,
+                         void *buf, size_t len)
+{
+    return sgl_copy(pd, sgl, offset, buf, NULL, len);
+}
+
+RdmaStatus rdma_sgl_write(const RdmaPd *pd, const RdmaSgl *sgl,
+                          uint64_t offset, const void *buf, size_t len)
+{
+    return sgl_copy(pd, sgl, offset, NULL, buf, len);
+}

@@ -1,0 +1,114 @@
+/*
+ * The device as a whole: its limits, reset, and changes to its port.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/rdma/core.h"
+
+void rdma_limits_default(RdmaLimits *limits)
+{
+    *limits = (RdmaLimits) {
+        /* One more than the number of objects, as handle 0 is not used. */
+        .handles = {
+            [RDMA_KIND_QP] = 16384 + 1,
+            [RDMA_KIND_SRQ] = 16384 + 1,
+            [RDMA_KIND_MR] = 65536 + 1,
+            [RDMA_KIND_CQ] = 16384 + 1,
+            [RDMA_KIND_PD] = 16384 + 1,
+            [RDMA_KIND_CONTEXT] = 512,
+        },
+        .max_wr = 16384,
+        .max_sge = 32,
+        .max_cqe = 1 << 20,
+        .max_rd_atomic = RDMA_MAX_RD_ATOMIC,
+        .max_dest_rd_atomic = RDMA_MAX_RD_ATOMIC,
+        .gids = 64,
+        .max_mr_size = RDMA_GIB,
+        .max_pages = 1 << 25,
+        .atomics = true,
+        .fast_reg = true,
+    };
+}
+
+void rdma_device_init(RdmaDevice *dev, const RdmaLimits *limits,
+                      const RdmaFrontendOps *frontend)
+{
+    *dev = (RdmaDevice) {
+        .limits = *limits,
+        .frontend = frontend,
+        .port = {
+            .ethernet_mtu = 1500,
+            .pkeys = { RDMA_PKEY_DEFAULT },
+            .pkey_count = 1,
+        },
+    };
+    for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
+        dev->tables[kind].slots = g_new0(RdmaObject *, limits->handles[kind]);
+    }
+}
+
+void rdma_device_reset(RdmaDevice *dev)
+{
+    for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
+        uint32_t handle = 0;
+        RdmaObject *obj;
+
+        while ((obj = rdma_object_next(dev, kind, &handle))) {
+            rdma_object_destroy(obj);
+        }
+        dev->tables[kind].next = 0;
+    }
+    for (uint32_t i = 0; i < dev->port.gid_end; i++) {
+        rdma_device_set_gid(dev, i, NULL);
+    }
+    dev->port.bad_pkeys = 0;
+    dev->port.qkey_violations = 0;
+}
+
+void rdma_device_cleanup(RdmaDevice *dev)
+{
+    rdma_device_reset(dev);
+    for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
+        g_clear_pointer(&dev->tables[kind].slots, g_free);
+    }
+}
+
+void rdma_device_set_ethernet(RdmaDevice *dev, const RdmaMac *mac,
+                              uint32_t mtu, bool up)
+{
+    bool was_up = dev->port.up;
+
+    dev->port.mac = *mac;
+    dev->port.ethernet_mtu = mtu;
+    dev->port.up = up;
+    if (up != was_up) {
+        dev->frontend->event(dev,
+                             up ? RDMA_EVENT_PORT_ACTIVE : RDMA_EVENT_PORT_ERR,
+                             RDMA_PORT_NUMBER);
+    }
+}
+
+int rdma_device_set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
+{
+    RdmaPort *port = &dev->port;
+
+    if (index >= dev->limits.gids ||
+        (gid && (rdma_gid_is_zero(gid) || rdma_gid_is_multicast(gid)))) {
+        return -EINVAL;
+    }
+    if (dev->transport_ops->set_gid && (gid || rdma_port_gid(port, index))) {
+        int ret = dev->transport_ops->set_gid(dev, index, gid);
+
+        /* The guest forgets a removed entry whatever we answer. */
+        if (ret && gid) {
+            return ret;
+        }
+    }
+
+    port->gids[index] = gid ? *gid : (RdmaGid) { };
+    port->gid_end = MAX(port->gid_end, index + 1);
+    while (port->gid_end && rdma_gid_is_zero(&port->gids[port->gid_end - 1])) {
+        port->gid_end--;
+    }
+    return 0;
+}

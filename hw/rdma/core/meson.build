@@ -1,0 +1,15 @@
+rdma_sources += files(
+  'access.c',
+  'counters.c',
+  'cq.c',
+  'device.c',
+  'memory.c',
+  'mr.c',
+  'object.c',
+  'pages.c',
+  'port.c',
+  'qp-attr.c',
+  'qp.c',
+  'srq.c',
+  'work.c',
+)

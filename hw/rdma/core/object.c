@@ -1,0 +1,191 @@
+/*
+ * Handles and lifetimes of verbs objects.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "object.h"
+
+/* Handles go round, because events can outlive the object that they name. */
+static uint32_t free_handle(const RdmaTable *table, uint32_t end)
+{
+    uint32_t handle = table->next;
+
+    if (table->count + 1 >= end) {
+        return RDMA_HANDLE_ANY;
+    }
+    while (!handle || handle >= end || table->slots[handle]) {
+        handle = handle >= end ? 1 : handle + 1;
+    }
+    return handle;
+}
+
+int rdma_object_init(RdmaObject *obj, RdmaDevice *dev, RdmaKind kind,
+                     uint32_t handle, uint32_t context)
+{
+    const RdmaTable *table = &dev->tables[kind];
+    uint32_t end = dev->limits.handles[kind];
+
+    if (handle == RDMA_HANDLE_ANY) {
+        handle = free_handle(table, end);
+        if (handle == RDMA_HANDLE_ANY) {
+            return -ENOMEM;
+        }
+    } else if (handle >= end || table->slots[handle]) {
+        return -EINVAL;
+    }
+
+    *obj = (RdmaObject) {
+        .dev = dev, .kind = kind, .handle = handle, .context = context,
+    };
+    if (context != RDMA_KERNEL_CONTEXT &&
+        (kind == RDMA_KIND_PD || kind == RDMA_KIND_CQ)) {
+        obj->parents[0] = rdma_object_find(dev, RDMA_KIND_CONTEXT, context);
+        if (!obj->parents[0]) {
+            return -EINVAL;
+        }
+    }
+    return 0;
+}
+
+int rdma_object_publish(RdmaObject *obj)
+{
+    RdmaTable *table = &obj->dev->tables[obj->kind];
+    int ret = obj->dev->transport_ops->create(obj);
+
+    if (ret) {
+        return ret;
+    }
+    for (int i = 0; i < RDMA_MAX_PARENTS; i++) {
+        if (obj->parents[i]) {
+            obj->parents[i]->users++;
+        }
+    }
+    table->slots[obj->handle] = obj;
+    table->count++;
+    table->next = obj->handle + 1;
+    return 0;
+}
+
+void *rdma_object_next(const RdmaDevice *dev, RdmaKind kind, uint32_t *handle)
+{
+    const RdmaTable *table = &dev->tables[kind];
+
+    while (table->count && ++*handle < dev->limits.handles[kind]) {
+        if (table->slots[*handle]) {
+            return table->slots[*handle];
+        }
+    }
+    return NULL;
+}
+
+static void free_queue(RdmaDevice *dev, RdmaQueue *queue)
+{
+    if (queue) {
+        dev->frontend->free_queue(dev, queue);
+    }
+}
+
+static void free_members(RdmaObject *obj)
+{
+    RdmaDevice *dev = obj->dev;
+
+    switch (obj->kind) {
+    case RDMA_KIND_QP:
+        free_queue(dev, ((RdmaQp *)obj)->sq);
+        free_queue(dev, ((RdmaQp *)obj)->rq);
+        g_free(((RdmaQp *)obj)->recv);
+        break;
+    case RDMA_KIND_SRQ:
+        free_queue(dev, ((RdmaSrq *)obj)->queue);
+        break;
+    case RDMA_KIND_MR:
+        rdma_pages_free(dev, &((RdmaMr *)obj)->pages);
+        break;
+    case RDMA_KIND_CQ:
+        free_queue(dev, ((RdmaCq *)obj)->queue);
+        break;
+    default:
+        break;
+    }
+}
+
+static bool refers_to(const RdmaObject *obj, const RdmaObject *parent)
+{
+    for (int i = 0; i < RDMA_MAX_PARENTS; i++) {
+        if (obj->parents[i] == parent) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void rdma_object_destroy(RdmaObject *obj)
+{
+    RdmaDevice *dev = obj->dev;
+    RdmaTable *table = &dev->tables[obj->kind];
+
+    for (RdmaKind kind = 0; obj->users && kind < obj->kind; kind++) {
+        uint32_t handle = 0;
+        RdmaObject *user;
+
+        while (obj->users && (user = rdma_object_next(dev, kind, &handle))) {
+            if (refers_to(user, obj)) {
+                rdma_object_destroy(user);
+            }
+        }
+    }
+
+    dev->transport_ops->destroy(obj);
+    for (int i = 0; i < RDMA_MAX_PARENTS; i++) {
+        if (obj->parents[i]) {
+            obj->parents[i]->users--;
+        }
+    }
+    table->slots[obj->handle] = NULL;
+    table->count--;
+    free_members(obj);
+    g_free(obj);
+}
+
+/* For the kinds that are no more than an RdmaObject. */
+static int create_bare(RdmaDevice *dev, RdmaKind kind, uint32_t handle,
+                       uint32_t context, RdmaObject **result)
+{
+    g_autofree RdmaObject *obj = g_new(RdmaObject, 1);
+    int ret = rdma_object_init(obj, dev, kind, handle, context);
+
+    if (!ret) {
+        ret = rdma_object_publish(obj);
+    }
+    if (!ret) {
+        *result = g_steal_pointer(&obj);
+    }
+    return ret;
+}
+
+int rdma_context_create(RdmaDevice *dev, uint32_t handle)
+{
+    RdmaObject *obj;
+
+    if (handle == RDMA_KERNEL_CONTEXT) {
+        return -EINVAL;
+    }
+    return create_bare(dev, RDMA_KIND_CONTEXT, handle, handle, &obj);
+}
+
+int rdma_pd_create(RdmaDevice *dev, uint32_t handle, uint32_t context,
+                   RdmaPd **pd)
+{
+    RdmaObject *obj = NULL;
+    int ret = create_bare(dev, RDMA_KIND_PD, handle, context, &obj);
+
+    G_STATIC_ASSERT(sizeof(RdmaPd) == sizeof(RdmaObject));
+    *pd = (RdmaPd *)obj;
+    return ret;
+}
+
+bool rdma_queue_size_valid(const RdmaDevice *dev, const RdmaQueueSize *size)
+{
+    return size->depth <= dev->limits.max_wr &&
+           size->max_sge <= dev->limits.max_sge;
+}

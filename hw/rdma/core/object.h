@@ -1,0 +1,19 @@
+/*
+ * The two steps that make an object; for the core's own use.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_CORE_OBJECT_H
+#define HW_RDMA_CORE_OBJECT_H
+
+#include "hw/rdma/core.h"
+
+/* Gives @obj a free handle, without taking it yet. */
+int rdma_object_init(RdmaObject *obj, RdmaDevice *dev, RdmaKind kind,
+                     uint32_t handle, uint32_t context);
+/* Offers @obj to the transport, then takes its handle and its parents. */
+int rdma_object_publish(RdmaObject *obj);
+
+bool rdma_queue_size_valid(const RdmaDevice *dev, const RdmaQueueSize *size);
+
+#endif

@@ -1,0 +1,80 @@
+/*
+ * The reports of trace.h, for programs other than QEMU.  RDMA_TRACE=1 in the
+ * environment prints them.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <stdarg.h>
+#include "hw/rdma/trace.h"
+
+static G_GNUC_PRINTF(1, 0) void vreport(const char *format, va_list args)
+{
+    static int enabled = -1;
+
+    if (rdma_load_relaxed(&enabled) < 0) {
+        rdma_store_relaxed(&enabled, g_getenv("RDMA_TRACE") != NULL);
+    }
+    if (rdma_load_relaxed(&enabled)) {
+        g_autofree char *line = g_strdup_vprintf(format, args);
+
+        g_printerr("%s\n", line);
+    }
+}
+
+void rdma_guest_error(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vreport(format, args);
+    va_end(args);
+}
+
+void rdma_host_warning(const char *format, ...)
+    __attribute__((alias("rdma_guest_error")));
+static void report(const char *format, ...) G_GNUC_PRINTF(1, 2)
+    __attribute__((alias("rdma_guest_error")));
+
+void rdma_trace_command(const char *name, int result)
+{
+    report("command %s: %d", name, result);
+}
+
+void rdma_trace_qp_state(uint32_t qpn, const char *from, const char *to)
+{
+    report("qpn %u: %s to %s", qpn, from, to);
+}
+
+void rdma_trace_completion(uint32_t qpn, uint64_t wr_id, unsigned opcode,
+                           unsigned status)
+{
+    report("qpn %u: wr_id %" PRIu64 " opcode %u completes with status %u",
+           qpn, wr_id, opcode, status);
+}
+
+void rdma_trace_event(unsigned type, uint32_t handle)
+{
+    report("event %u for handle %u", type, handle);
+}
+
+void rdma_trace_packet(bool sent, unsigned opcode, uint32_t dest_qpn,
+                       uint32_t psn, uint32_t len)
+{
+    report("%s opcode 0x%02x qpn %u psn %u length %u", sent ? "tx" : "rx",
+           opcode, dest_qpn, psn, len);
+}
+
+void rdma_trace_drop(uint32_t qpn, uint32_t psn, const char *reason)
+{
+    report("qpn %u psn %u: %s", qpn, psn, reason);
+}
+
+void rdma_trace_retransmit(uint32_t qpn, uint32_t psn, const char *reason)
+{
+    report("qpn %u goes back to psn %u: %s", qpn, psn, reason);
+}
+
+void rdma_trace_link(const char *what, const char *detail)
+{
+    report("link %s: %s", what, detail);
+}

@@ -1,0 +1,213 @@
+/*
+ * Work requests: taking them from a QP's queues, completing and flushing.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/rdma/core.h"
+#include "hw/rdma/trace.h"
+
+static void report_corrupt(RdmaQp *qp, const char *queue)
+{
+    qp->obj.dev->counters[RDMA_BAD_RINGS]++;
+    rdma_guest_error("the %s of QP %u is corrupt", queue, qp->qpn);
+}
+
+static uint32_t own_pending(RdmaQp *qp, RdmaQueue *queue)
+{
+    int pending = qp->obj.dev->frontend->pending(qp->obj.dev, queue);
+
+    if (pending < 0 && qp->attr.state != RDMA_QPS_ERR) {
+        report_corrupt(qp, queue == qp->sq ? "send queue" : "receive queue");
+        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+    }
+    return MAX(pending, 0);
+}
+
+uint32_t rdma_sq_pending(RdmaQp *qp)
+{
+    return own_pending(qp, qp->sq);
+}
+
+static bool opcode_allowed(const RdmaQp *qp, RdmaOpcode opcode)
+{
+    const RdmaLimits *limits = &qp->obj.dev->limits;
+
+    if (opcode == RDMA_OP_SEND || opcode == RDMA_OP_SEND_IMM) {
+        return true;
+    }
+    if (qp->init.type != RDMA_QP_RC) {
+        return false;
+    }
+    if (rdma_op_is_local(opcode)) {
+        /* A page list names any guest memory, so it is the kernel's right. */
+        return limits->fast_reg && qp->obj.context == RDMA_KERNEL_CONTEXT;
+    }
+    return limits->atomics || !rdma_op_is_atomic(opcode);
+}
+
+/* A program that assumes inline data has registered nothing. */
+static bool lacks_inline_key(const RdmaSendWr *wr)
+{
+    for (uint32_t i = 0; i < wr->sgl.count; i++) {
+        if (wr->sgl.sge[i].length && !wr->sgl.sge[i].lkey) {
+            return true;
+        }
+    }
+    return false;
+}
+
+RdmaStatus rdma_sq_read(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
+{
+    RdmaDevice *dev = qp->obj.dev;
+    RdmaStatus status = dev->frontend->read_send(qp, n, wr);
+
+    if (qp->init.signal_all) {
+        wr->flags |= RDMA_SEND_SIGNALED;
+    }
+    if (status != RDMA_WC_SUCCESS) {
+        return status;
+    }
+    if (!opcode_allowed(qp, wr->opcode)) {
+        return RDMA_WC_LOC_QP_OP_ERR;
+    }
+    if (wr->sgl.length > RDMA_MAX_MESSAGE ||
+        (rdma_op_is_atomic(wr->opcode) && wr->sgl.length != RDMA_ATOMIC_SIZE)) {
+        return RDMA_WC_LOC_LEN_ERR;
+    }
+    if ((wr->flags & RDMA_SEND_INLINE) && lacks_inline_key(wr)) {
+        dev->counters[RDMA_INLINE_WITHOUT_KEY]++;
+        return RDMA_WC_LOC_PROT_ERR;
+    }
+    return RDMA_WC_SUCCESS;
+}
+
+void rdma_sq_complete(RdmaQp *qp, const RdmaWc *wc, bool signaled)
+{
+    /* The slot goes first: a guest may repost as soon as it sees @wc. */
+    qp->obj.dev->frontend->retire(qp->obj.dev, qp->sq);
+    if (signaled || wc->status != RDMA_WC_SUCCESS) {
+        rdma_cq_complete(qp->init.send_cq, qp, wc);
+    }
+}
+
+static uint32_t srq_pending(RdmaQp *qp)
+{
+    RdmaSrq *srq = qp->init.srq;
+    RdmaDevice *dev = qp->obj.dev;
+    int pending = srq->failed ? -1 : dev->frontend->pending(dev, srq->queue);
+
+    if (pending >= 0) {
+        return pending;
+    }
+    if (!srq->failed) {
+        report_corrupt(qp, "shared receive queue");
+        srq->failed = true;
+        dev->frontend->event(dev, RDMA_EVENT_SRQ_ERR, srq->obj.handle);
+    }
+    rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+    return 0;
+}
+
+/* Moves the oldest request of @queue into qp->recv. */
+static RdmaStatus hold(RdmaQp *qp, RdmaQueue *queue)
+{
+    RdmaDevice *dev = qp->obj.dev;
+    RdmaStatus status;
+
+    if (!qp->recv) {
+        qp->recv = g_new(RdmaRecvWr, 1);
+    }
+    status = dev->frontend->read_recv(dev, queue, qp->recv);
+    dev->frontend->retire(dev, queue);
+    qp->recv_held = true;
+    return status;
+}
+
+static void complete_held(RdmaQp *qp, RdmaStatus status)
+{
+    rdma_rq_complete(qp, &(RdmaWc) { .opcode = RDMA_OP_RECV,
+                                     .status = status });
+}
+
+bool rdma_rq_take(RdmaQp *qp)
+{
+    RdmaSrq *srq = qp->init.srq;
+    RdmaDevice *dev = qp->obj.dev;
+    RdmaStatus status;
+    uint32_t pending;
+
+    if (qp->recv_held) {
+        return true;
+    }
+    pending = srq ? srq_pending(qp) : own_pending(qp, qp->rq);
+    if (!pending) {
+        return false;
+    }
+    status = hold(qp, srq ? srq->queue : qp->rq);
+    if (srq && pending - 1 < srq->limit) {
+        srq->limit = 0;
+        dev->frontend->event(dev, RDMA_EVENT_SRQ_LIMIT, srq->obj.handle);
+    }
+    if (status != RDMA_WC_SUCCESS) {
+        complete_held(qp, status);
+        rdma_qp_enter(qp, RDMA_QPS_ERR);
+        return false;
+    }
+    return true;
+}
+
+const RdmaPd *rdma_rq_pd(const RdmaQp *qp)
+{
+    return qp->init.srq ? qp->init.srq->pd : qp->init.pd;
+}
+
+void rdma_rq_complete(RdmaQp *qp, RdmaWc *wc)
+{
+    wc->wr_id = qp->recv->wr_id;
+    qp->recv_held = false;
+    rdma_cq_complete(qp->init.recv_cq, qp, wc);
+}
+
+static int flush_sends(RdmaQp *qp, int budget)
+{
+    RdmaSendWr wr;
+    int done;
+
+    for (done = 0; done < budget && rdma_sq_pending(qp); done++) {
+        qp->obj.dev->frontend->read_send(qp, 0, &wr);
+        rdma_sq_complete(qp, &(RdmaWc) { .wr_id = wr.wr_id,
+                                         .opcode = wr.opcode,
+                                         .status = RDMA_WC_FLUSH_ERR }, true);
+    }
+    return done;
+}
+
+static int flush_receives(RdmaQp *qp, int budget)
+{
+    int done;
+
+    for (done = 0; done < budget; done++) {
+        if (!qp->recv_held) {
+            if (!qp->rq || !own_pending(qp, qp->rq)) {
+                break;
+            }
+            hold(qp, qp->rq);
+        }
+        complete_held(qp, RDMA_WC_FLUSH_ERR);
+    }
+    if (qp->init.srq && !qp->recv_held && !qp->last_wqe_reported) {
+        qp->last_wqe_reported = true;
+        rdma_qp_event(qp, RDMA_EVENT_LAST_WQE);
+    }
+    return done;
+}
+
+int rdma_qp_flush(RdmaQp *qp, int budget)
+{
+    int done = flush_sends(qp, budget);
+
+    if (qp->attr.state == RDMA_QPS_ERR) {
+        done += flush_receives(qp, budget - done);
+    }
+    return done;
+}

@@ -20,19 +20,23 @@ link_programs() {
     local program
     mkdir -p "$BUILD/bin"
     find "$BUILD/bin" -xtype l -delete
-    find "$BUILD/contrib/contrib" -type f -executable -print0 |
+    find "$BUILD/contrib" -name 'meson-*' -prune -o \
+        -type f -executable -print0 |
         while IFS= read -r -d '' program; do
             ln -sfn "..${program#"$BUILD"}" "$BUILD/bin/${program##*/}"
         done
 }
 
 make_contrib() {
-    meson_setup contrib meson setup --buildtype=debugoptimized -Dtests=false
+    local qemu=$BUILD/qemu-system-x86_64
+    [ -f "$qemu" ] || qemu=
+    meson_setup contrib meson setup --buildtype=debugoptimized -Dtests=false \
+        -Dqemu="$qemu"
     step contrib 'Building the tools' ninja -C "$BUILD/contrib" -j "$JOBS"
     link_programs
 }
 
-# The programs of contrib/, with a link to each in build/bin/.
+# The programs of contrib/ and of the guest tests, linked from build/bin/.
 contrib_build() {
     locked "$BUILD/contrib.lock" make_contrib
 }

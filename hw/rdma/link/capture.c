@@ -1,0 +1,168 @@
+/*
+ * A pcap file of every path, with the packets that a wire would have carried.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+#define PCAP_MAGIC_NANOSECONDS 0xa1b23c4d
+#define PCAP_LINKTYPE_ETHERNET 1
+#define PCAP_SNAP_LEN 65535U
+
+typedef struct PcapHeader {
+    uint32_t magic;
+    uint16_t version_major;
+    uint16_t version_minor;
+    uint32_t reserved[2];
+    uint32_t snap_len;
+    uint32_t link_type;
+} PcapHeader;
+
+typedef struct PcapRecord {
+    uint32_t seconds;
+    uint32_t nanoseconds;
+    uint32_t captured_len;
+    uint32_t len;
+} PcapRecord;
+
+struct LinkCapture {
+    FILE *file;
+    char *path;
+    int error;      /* the errno of a failed write */
+};
+
+static void append(LinkCapture *capture, const void *data, size_t len)
+{
+    if (!capture->error && fwrite(data, 1, len, capture->file) != len) {
+        capture->error = errno;
+    }
+}
+
+static void append_frame(LinkCapture *capture, const uint8_t *frame, size_t len)
+{
+    PcapRecord record = { .captured_len = MIN(len, PCAP_SNAP_LEN), .len = len };
+    struct timespec now;
+
+    clock_gettime(CLOCK_REALTIME, &now);
+    record.seconds = now.tv_sec;
+    record.nanoseconds = now.tv_nsec;
+    append(capture, &record, sizeof(record));
+    append(capture, frame, record.captured_len);
+}
+
+static void append_packet(LinkCapture *capture, const RocePacket *pkt)
+{
+    uint8_t frame[ROCE_MAX_FRAME];
+    size_t len = roce_frame_size(pkt);
+
+    if (len <= sizeof(frame)) {
+        memcpy(roce_encode(pkt, frame), pkt->payload, pkt->payload_len);
+        roce_icrc_store(frame);
+        append_frame(capture, frame, len);
+    }
+}
+
+void link_capture_frame(RdmaLink *link, const uint8_t *frame,
+                        const LinkSlot *slot)
+{
+    RocePacket run;
+
+    if (slot->has_icrc ||
+        roce_decode(frame, slot->len, slot->segment, &run) != RDMA_ACCEPT) {
+        append_frame(link->capture, frame, slot->len);
+    } else if (!run.segment) {
+        append_packet(link->capture, &run);
+    } else {
+        for (uint32_t i = 0; i < roce_packet_count(&run); i++) {
+            RocePacket pkt = run;
+
+            roce_packet_slice(&pkt, i, 1);
+            append_packet(link->capture, &pkt);
+        }
+    }
+}
+
+static void capture_close(LinkCapture *capture)
+{
+    if (fclose(capture->file) && !capture->error) {
+        capture->error = errno;
+    }
+    if (capture->error) {
+        rdma_host_warning("the capture in %s is incomplete and has ended: %s",
+                          capture->path, g_strerror(capture->error));
+    }
+    g_free(capture->path);
+    g_free(capture);
+}
+
+void link_capture_flush(RdmaLink *link)
+{
+    LinkCapture *capture = link->capture;
+
+    if (fflush(capture->file)) {
+        capture->error = errno;
+    }
+    if (capture->error) {
+        g_clear_pointer(&link->capture, capture_close);
+    }
+}
+
+static FILE *create_file(const char *path, GError **error)
+{
+    /* A pipe with no reader, or a slow one, would hang the device. */
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC,
+                  0600);
+    FILE *file = NULL;
+    struct stat st;
+
+    if (fd >= 0 && !fstat(fd, &st)) {
+        errno = EINVAL;
+        file = S_ISREG(st.st_mode) ? fdopen(fd, "w") : NULL;
+    }
+    if (!file) {
+        link_fail(error, "pcap=%s must be a regular file that this user can "
+                  "write", path);
+        if (fd >= 0) {
+            close(fd);
+        }
+    }
+    return file;
+}
+
+bool rdma_link_set_capture(RdmaLink *link, const char *path, GError **error)
+{
+    static const PcapHeader header = {
+        .magic = PCAP_MAGIC_NANOSECONDS,
+        .version_major = 2,
+        .version_minor = 4,
+        .snap_len = PCAP_SNAP_LEN,
+        .link_type = PCAP_LINKTYPE_ETHERNET,
+    };
+    FILE *file = NULL;
+
+    /* The new file may be the old one, which must not be written later. */
+    if (link->capture) {
+        link_capture_flush(link);
+    }
+    if (path) {
+        file = create_file(path, error);
+        if (!file) {
+            return false;
+        }
+    }
+    g_clear_pointer(&link->capture, capture_close);
+    if (file) {
+        link->capture = g_new0(LinkCapture, 1);
+        link->capture->file = file;
+        link->capture->path = g_strdup(path);
+        append(link->capture, &header, sizeof(header));
+        link_capture_flush(link);
+    }
+    return true;
+}

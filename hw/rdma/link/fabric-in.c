@@ -1,0 +1,235 @@
+/*
+ * The fabric peers that send to us.  We call them, in answer to their probes.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <unistd.h>
+
+#include "fabric.h"
+
+static uint64_t bit_of(const FabricSender *sender)
+{
+    return LINK_BIT(sender - sender->channel.fabric->senders);
+}
+
+static void close_sender(FabricSender *sender, const char *why)
+{
+    Fabric *fabric = sender->channel.fabric;
+
+    fabric_trace("fabric sender left", &sender->mac, why);
+    rdma_store_release(&fabric->live_senders,
+                       fabric->live_senders & ~bit_of(sender));
+    fabric_channel_close(&sender->channel);
+    link_ring_detach(&sender->ring);
+}
+
+static void expel_sender(FabricSender *sender, const char *why)
+{
+    sender->channel.fabric->link->dev->counters[RDMA_FABRIC_PEER_ERRORS]++;
+    close_sender(sender, why);
+}
+
+static void close_if_done(FabricSender *sender)
+{
+    const LinkRing *ring = &sender->ring;
+
+    if (ring->corrupt) {
+        expel_sender(sender, "its ring is corrupt");
+    } else if (ring->finished && ring->index == ring->other) {
+        close_sender(sender, "it hung up");
+    }
+}
+
+/* What it sent before it went, such as a last ACK, is still delivered. */
+static void sender_hung_up(FabricSender *sender)
+{
+    fabric_channel_close(&sender->channel);
+    link_ring_finish(&sender->ring);
+    close_if_done(sender);
+}
+
+static void sender_ready(void *opaque)
+{
+    FabricSender *sender = opaque;
+    FabricMessage msg;
+    FabricRead result = fabric_channel_read(&sender->channel, &msg, NULL);
+
+    if (result == FABRIC_READ_END) {
+        sender_hung_up(sender);
+    } else if (result == FABRIC_READ_GARBAGE ||
+               (result == FABRIC_READ_MESSAGE && msg.type != FABRIC_WAKE)) {
+        expel_sender(sender, "it sends garbage");
+    }
+}
+
+void fabric_senders_init(Fabric *fabric)
+{
+    for (unsigned i = 0; i < FABRIC_MAX_PEERS; i++) {
+        FabricSender *sender = &fabric->senders[i];
+
+        fabric_channel_init(&sender->channel, fabric, &sender->ring,
+                            sender_ready, sender);
+    }
+}
+
+void fabric_senders_close(Fabric *fabric, RdmaCounter reason, const char *why)
+{
+    for (uint64_t live = fabric->live_senders; live;) {
+        FabricSender *sender = &fabric->senders[link_take_bit(&live)];
+
+        link_discard_ring(fabric->link, &sender->ring, reason);
+        close_sender(sender, why);
+    }
+}
+
+static FabricSender *find_sender(Fabric *fabric, const FabricId *id)
+{
+    for (uint64_t live = fabric->live_senders; live;) {
+        FabricSender *sender = &fabric->senders[link_take_bit(&live)];
+
+        if (!sender->ring.finished && !memcmp(&sender->id, id, sizeof(*id))) {
+            return sender;
+        }
+    }
+    return NULL;
+}
+
+static bool send_proof(FabricSender *sender, const FabricProbe *probe,
+                       int ring_fd)
+{
+    FabricMessage msg = {
+        .type = ring_fd < 0 ? FABRIC_PROOF : FABRIC_HELLO,
+        .receiver = probe->receiver,
+        .sender = probe->sender,
+        .nonce = probe->nonce,
+    };
+
+    return fabric_channel_send(&sender->channel, &msg, ring_fd);
+}
+
+static bool offer_ring(FabricSender *sender, const FabricProbe *probe)
+{
+    int fd = link_ring_create_file(LINK_RING_SIZE);
+    bool sent = false;
+
+    if (fd >= 0 && link_ring_map(&sender->ring, LINK_RING_SIZE, fd)) {
+        /* A request for wake-ups may be in force, and knew nothing of it. */
+        link_ring_ask(&sender->ring.header->wake_reader, true);
+        sent = send_proof(sender, probe, fd);
+    } else {
+        rdma_host_warning("cannot make a fabric ring, so a peer stays on the "
+                          "wire: %s", g_strerror(errno));
+    }
+    if (fd >= 0) {
+        close(fd);
+    }
+    return sent;
+}
+
+static void call_sender(Fabric *fabric, const FabricProbe *probe)
+{
+    unsigned index = __builtin_ctzll(~fabric->live_senders);
+    FabricSender *sender;
+
+    if (index >= FABRIC_MAX_PEERS ||
+        !link_rate_allows(&fabric->connects, &fabric->link->poller,
+                          FABRIC_CONNECTION_RATE)) {
+        return;
+    }
+    /* A device on another host or fabric has no socket in our directory. */
+    sender = &fabric->senders[index];
+    if (!fabric_channel_open(&sender->channel,
+                             fabric_dir_connect(fabric, &probe->id))) {
+        return;
+    }
+    if (!offer_ring(sender, probe)) {
+        fabric_channel_close(&sender->channel);
+        return;
+    }
+    sender->id = probe->id;
+    sender->mac = probe->sender;
+    sender->answers = (LinkRate) { 0 };
+    rdma_store_release(&fabric->live_senders,
+                       fabric->live_senders | bit_of(sender));
+    fabric_trace("fabric sender joined", &sender->mac, "probe answered");
+    fabric_target_seen(fabric, &sender->mac);
+}
+
+void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len)
+{
+    FabricSender *sender;
+    FabricProbe probe;
+
+    if (!fabric->active || len < sizeof(probe)) {
+        return;
+    }
+    memcpy(&probe, frame, sizeof(probe));
+    if (rdma_get_be16(probe.version) != FABRIC_VERSION ||
+        !rdma_mac_equal(&probe.receiver, &fabric->mac) ||
+        rdma_mac_equal(&probe.sender, &fabric->mac)) {
+        return;
+    }
+
+    /* Anybody can forge probes; that must not make us flood their sender. */
+    sender = find_sender(fabric, &probe.id);
+    if (!sender) {
+        call_sender(fabric, &probe);
+    } else if (rdma_mac_equal(&probe.sender, &sender->mac) &&
+               link_rate_allows(&sender->answers, &fabric->link->poller,
+                                FABRIC_ANSWER_RATE)) {
+        send_proof(sender, &probe, -1);
+    }
+}
+
+/* Returns whether the sender has more. */
+static bool receive_some(FabricSender *sender, int *budget)
+{
+    RdmaLink *link = sender->channel.fabric->link;
+    const LinkRing *ring = &sender->ring;
+    uint32_t frames = ring->frames;
+    bool more;
+
+    if (link_receive_ring(link, &sender->ring, &sender->mac, budget)) {
+        fabric_channel_wake(&sender->channel);
+    }
+    more = ring->frames != frames && !ring->corrupt &&
+           (ring->finished ? ring->index != ring->other
+                           : link_ring_has_data(ring));
+    close_if_done(sender);
+    return more;
+}
+
+void fabric_receive(Fabric *fabric, int *budget)
+{
+    uint64_t waiting = fabric->live_senders;
+
+    /* Senders take turns, of an eighth of a ring at most. */
+    while (waiting && *budget > 0) {
+        uint64_t later = waiting & -LINK_BIT(fabric->next_sender);
+        unsigned index = __builtin_ctzll(later ? later : waiting);
+
+        if (!receive_some(&fabric->senders[index], budget)) {
+            waiting &= ~LINK_BIT(index);
+        }
+        fabric->next_sender = index + 1;
+    }
+}
+
+bool fabric_has_data(Fabric *fabric)
+{
+    for (uint64_t live = rdma_load_acquire(&fabric->live_senders); live;) {
+        if (link_ring_has_data(&fabric->senders[link_take_bit(&live)].ring)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+void fabric_want_wakeups(Fabric *fabric, bool want)
+{
+    for (uint64_t live = rdma_load_acquire(&fabric->live_senders); live;) {
+        const LinkRing *ring = &fabric->senders[link_take_bit(&live)].ring;
+
+        link_ring_ask(&ring->header->wake_reader, want);
+    }
+}

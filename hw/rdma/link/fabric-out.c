@@ -1,0 +1,201 @@
+/*
+ * The fabric peers that we send to.  They call us, in answer to a probe.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "fabric.h"
+
+static FabricReceiver *receiver_of(Fabric *fabric, unsigned lane)
+{
+    return &fabric->receivers[lane - LINK_LANE_FABRIC];
+}
+
+static unsigned lane_of(const FabricReceiver *receiver)
+{
+    return LINK_LANE_FABRIC + (receiver - receiver->channel.fabric->receivers);
+}
+
+void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why)
+{
+    FabricReceiver *receiver = receiver_of(fabric, lane);
+    FabricTarget *target = g_steal_pointer(&receiver->target);
+    RdmaLink *link = fabric->link;
+
+    if (target) {
+        fabric_trace("fabric receiver left", &target->mac, why);
+        link->dev->counters[RDMA_FABRIC_PEERS]--;
+        fabric_target_lost(fabric, target, lane);
+        link_ring_publish(receiver->channel.ring);
+        link_lane_resume(link, lane);
+        link_ring_detach(receiver->channel.ring);
+        link->unpublished &= ~LINK_BIT(lane);
+    } else if (receiver->channel.watch.fd >= 0) {
+        rdma_trace_link("fabric caller refused", why);
+    }
+    fabric_channel_close(&receiver->channel);
+}
+
+void fabric_expel(Fabric *fabric, unsigned lane, const char *why)
+{
+    fabric->link->dev->counters[RDMA_FABRIC_PEER_ERRORS]++;
+    fabric_disconnect(fabric, lane, why);
+}
+
+void fabric_receivers_close(Fabric *fabric, const char *why)
+{
+    for (unsigned i = 0; i < FABRIC_MAX_PEERS; i++) {
+        fabric_disconnect(fabric, LINK_LANE_FABRIC + i, why);
+    }
+}
+
+void fabric_wake_receiver(Fabric *fabric, unsigned lane)
+{
+    fabric_channel_wake(&receiver_of(fabric, lane)->channel);
+}
+
+static void handle_hello(FabricReceiver *receiver, const FabricMessage *msg,
+                         int fd)
+{
+    Fabric *fabric = receiver->channel.fabric;
+    FabricTarget *target = fabric_check_proof(fabric, msg);
+    unsigned lane = lane_of(receiver);
+
+    if (!target) {
+        /* An honest peer can be late, or be answering a forged probe. */
+        fabric_disconnect(fabric, lane, "its nonce is not current");
+    } else if (!link_ring_file_is_safe(fd, LINK_RING_SIZE) ||
+               !link_ring_map(receiver->channel.ring, LINK_RING_SIZE, fd)) {
+        fabric_expel(fabric, lane, "its ring is not usable");
+    } else {
+        fabric_trace("fabric receiver joined", &target->mac, "verified");
+        fabric->link->dev->counters[RDMA_FABRIC_PEERS]++;
+        receiver->target = target;
+        receiver->channel.frames_spent = 0;
+        fabric_target_proven(fabric, target, lane);
+    }
+}
+
+static void handle_message(FabricReceiver *receiver, const FabricMessage *msg,
+                           int fd)
+{
+    Fabric *fabric = receiver->channel.fabric;
+    FabricTarget *target = receiver->target;
+
+    if (!target && msg->type == FABRIC_HELLO) {
+        handle_hello(receiver, msg, fd);
+    } else if (target && msg->type == FABRIC_PROOF) {
+        if (fabric_check_proof(fabric, msg) == target) {
+            fabric_target_proven(fabric, target, lane_of(receiver));
+        }
+    } else if (!target || msg->type != FABRIC_WAKE) {
+        fabric_expel(fabric, lane_of(receiver), "its message is out of turn");
+    }
+}
+
+static void receiver_ready(void *opaque)
+{
+    FabricReceiver *receiver = opaque;
+    Fabric *fabric = receiver->channel.fabric;
+    FabricMessage msg;
+    int fd = -1;
+
+    switch (fabric_channel_read(&receiver->channel, &msg,
+                                receiver->target ? NULL : &fd)) {
+    case FABRIC_READ_MESSAGE:
+        handle_message(receiver, &msg, fd);
+        break;
+    case FABRIC_READ_NOTHING:
+        break;
+    case FABRIC_READ_END:
+        fabric_disconnect(fabric, lane_of(receiver), "it hung up");
+        break;
+    case FABRIC_READ_GARBAGE:
+        fabric_expel(fabric, lane_of(receiver), "it sends garbage");
+        break;
+    }
+    if (fd >= 0) {
+        close(fd);
+    }
+}
+
+static FabricReceiver *free_receiver(Fabric *fabric)
+{
+    for (unsigned i = 0; i < FABRIC_MAX_PEERS; i++) {
+        if (fabric->receivers[i].channel.watch.fd < 0) {
+            return &fabric->receivers[i];
+        }
+    }
+    return NULL;
+}
+
+static void accept_caller(void *opaque)
+{
+    Fabric *fabric = opaque;
+    LinkPoller *poller = &fabric->link->poller;
+    FabricReceiver *receiver = free_receiver(fabric);
+    int fd;
+
+    /* This also keeps us from spinning while we are out of descriptors. */
+    if (!link_rate_allows(&fabric->accepts, poller, FABRIC_CONNECTION_RATE)) {
+        link_watch_set_events(poller, &fabric->listener, 0);
+        link_timer_advance(poller, &fabric->accept_timer,
+                           fabric->accepts.window_end);
+        return;
+    }
+    fd = accept4(fabric->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0) {
+        return;
+    }
+    if (!receiver) {
+        rdma_trace_link("fabric caller refused", "all lanes are in use");
+        close(fd);
+    } else if (fabric_channel_open(&receiver->channel, fd)) {
+        receiver->hello_deadline = link_poller_now(poller) + FABRIC_HELLO_TIME;
+        receiver_ready(receiver);
+        if (!receiver->target && receiver->channel.watch.fd >= 0) {
+            link_timer_advance(poller, &fabric->accept_timer,
+                               receiver->hello_deadline);
+        }
+    }
+}
+
+static void check_callers(void *opaque)
+{
+    Fabric *fabric = opaque;
+    LinkPoller *poller = &fabric->link->poller;
+    int64_t now = link_poller_now(poller);
+
+    link_watch_set_events(poller, &fabric->listener, EPOLLIN);
+    for (unsigned i = 0; i < FABRIC_MAX_PEERS; i++) {
+        const FabricReceiver *receiver = &fabric->receivers[i];
+
+        if (receiver->target || receiver->channel.watch.fd < 0) {
+            continue;
+        }
+        if (now >= receiver->hello_deadline) {
+            fabric_expel(fabric, lane_of(receiver), "it does not say hello");
+        } else {
+            link_timer_advance(poller, &fabric->accept_timer,
+                               receiver->hello_deadline);
+        }
+    }
+}
+
+void fabric_receivers_init(Fabric *fabric)
+{
+    RdmaLink *link = fabric->link;
+
+    link_watch_init(&fabric->listener, accept_caller, fabric);
+    link_timer_init(&link->poller, &fabric->accept_timer, check_callers,
+                    fabric);
+    for (unsigned i = 0; i < FABRIC_MAX_PEERS; i++) {
+        FabricReceiver *receiver = &fabric->receivers[i];
+
+        fabric_channel_init(&receiver->channel, fabric,
+                            &link->lanes[LINK_LANE_FABRIC + i], receiver_ready,
+                            receiver);
+    }
+}

@@ -1,0 +1,260 @@
+/*
+ * Which fabric peer owns a MAC.  The wire decides: a peer gets a MAC's frames
+ * only while it keeps returning the nonces that we send to that MAC.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <sys/random.h>
+
+#include "fabric.h"
+
+/* How long each probe of a round waits for its answer. */
+static const int64_t probe_wait[] = {
+    8 * RDMA_MS, 32 * RDMA_MS, 128 * RDMA_MS, 512 * RDMA_MS, 1024 * RDMA_MS,
+};
+
+#define PROBES_PER_ROUND G_N_ELEMENTS(probe_wait)
+/* After a pause, frames wait for this many probes, to stay in order. */
+#define PROBES_WHILE_HOLDING 3
+/* A peer that keeps hanging up does not get a round for each frame. */
+#define ROUND_GAP (10 * RDMA_MS)
+
+static int64_t device_time(const Fabric *fabric)
+{
+    return fabric->link->dev->now;
+}
+
+static FabricTarget *find_target(Fabric *fabric, const RdmaMac *mac)
+{
+    FabricTarget *last = &fabric->targets[fabric->last_target];
+
+    if (fabric->last_target < fabric->target_count &&
+        rdma_mac_equal(&last->mac, mac)) {
+        return last;
+    }
+    for (unsigned i = 0; i < fabric->target_count; i++) {
+        if (rdma_mac_equal(&fabric->targets[i].mac, mac)) {
+            fabric->last_target = i;
+            return &fabric->targets[i];
+        }
+    }
+    return NULL;
+}
+
+/* There always is one without a receiver, as targets outnumber lanes. */
+static FabricTarget *oldest_idle_target(Fabric *fabric)
+{
+    FabricTarget *oldest = NULL;
+
+    for (unsigned i = 0; i < FABRIC_MAX_TARGETS; i++) {
+        FabricTarget *target = &fabric->targets[i];
+
+        if (!target->receivers &&
+            (!oldest || target->next_round < oldest->next_round)) {
+            oldest = target;
+        }
+    }
+    g_assert(oldest);
+    return oldest;
+}
+
+static FabricTarget *add_target(Fabric *fabric, const RdmaMac *mac)
+{
+    FabricTarget *target = fabric->target_count < FABRIC_MAX_TARGETS
+                           ? &fabric->targets[fabric->target_count++]
+                           : oldest_idle_target(fabric);
+
+    *target = (FabricTarget) {
+        .mac = *mac,
+        .probes_allowed = PROBES_PER_ROUND,
+        .retry_at = RDMA_NEVER,
+        .next_round = INT64_MIN,
+    };
+    return target;
+}
+
+static void stop_holding(Fabric *fabric, FabricTarget *target)
+{
+    for (uint64_t lanes = target->holding ? target->receivers : 0; lanes;) {
+        link_lane_resume(fabric->link, link_take_bit(&lanes));
+    }
+    target->holding = false;
+}
+
+static void send_probe(Fabric *fabric, FabricTarget *target)
+{
+    RdmaLink *link = fabric->link;
+    FabricProbe probe = {
+        .receiver = target->mac,
+        .sender = fabric->mac,
+        .id = fabric->id,
+        .nonce = target->nonce,
+    };
+
+    rdma_put_be16(probe.ethertype, FABRIC_ETHERTYPE);
+    rdma_put_be32(probe.magic, FABRIC_MAGIC);
+    rdma_put_be16(probe.version, FABRIC_VERSION);
+    if (link_rate_allows(&fabric->probes, &link->poller, FABRIC_PROBE_RATE) &&
+        link_send_control(link, &probe, sizeof(probe))) {
+        link->dev->counters[RDMA_FABRIC_PROBES]++;
+    }
+    target->retry_at = link_poller_now(&link->poller) +
+                       probe_wait[target->probes_sent++];
+    link_timer_advance(&link->poller, &fabric->probe_timer, target->retry_at);
+}
+
+static void start_round(Fabric *fabric, FabricTarget *target)
+{
+    target->next_round = device_time(fabric) + FABRIC_PROBE_INTERVAL;
+    if (getrandom(&target->nonce, sizeof(target->nonce), GRND_NONBLOCK) !=
+        sizeof(target->nonce)) {
+        return;
+    }
+    target->nonce_expiry = link_poller_now(&fabric->link->poller) +
+                           FABRIC_PROOF_LIFE;
+    target->round_start = device_time(fabric);
+    target->proven = 0;
+    target->probes_sent = 0;
+    send_probe(fabric, target);
+}
+
+static void give_up_round(Fabric *fabric, FabricTarget *target)
+{
+    for (uint64_t lanes = target->receivers & ~target->proven; lanes;) {
+        fabric_disconnect(fabric, link_take_bit(&lanes),
+                          "the wire no longer leads to it");
+    }
+    target->retry_at = RDMA_NEVER;
+    /* Most likely it is not on the fabric, so do not pester it. */
+    if (!target->receivers) {
+        target->probes_allowed = 1;
+    }
+}
+
+static void retry_probes(void *opaque)
+{
+    Fabric *fabric = opaque;
+    LinkPoller *poller = &fabric->link->poller;
+    int64_t now = link_poller_now(poller);
+
+    for (unsigned i = 0; i < fabric->target_count; i++) {
+        FabricTarget *target = &fabric->targets[i];
+
+        if (now < target->retry_at) {
+            link_timer_advance(poller, &fabric->probe_timer, target->retry_at);
+        } else if (target->probes_sent >= target->probes_allowed) {
+            give_up_round(fabric, target);
+        } else {
+            send_probe(fabric, target);
+            if (target->probes_sent > PROBES_WHILE_HOLDING) {
+                stop_holding(fabric, target);
+            }
+        }
+    }
+}
+
+void fabric_targets_init(Fabric *fabric)
+{
+    link_timer_init(&fabric->link->poller, &fabric->probe_timer, retry_probes,
+                    fabric);
+}
+
+bool fabric_route(Fabric *fabric, const RdmaMac *dmac, RoceRoute *route)
+{
+    int64_t now = device_time(fabric);
+    FabricTarget *target;
+
+    if (!fabric->active || rdma_mac_is_multicast(dmac)) {
+        return false;
+    }
+    target = find_target(fabric, dmac);
+    if (!target) {
+        target = add_target(fabric, dmac);
+    }
+    if (now >= target->next_round && target->retry_at == RDMA_NEVER) {
+        start_round(fabric, target);
+    }
+
+    /* If several peers have the MAC, the wire chooses for each frame. */
+    if (!rdma_is_pow2(target->receivers)) {
+        return false;
+    }
+    if (now >= target->trusted_until) {
+        if (target->retry_at == RDMA_NEVER ||
+            target->probes_sent > PROBES_WHILE_HOLDING) {
+            return false;
+        }
+        target->holding = true;
+        route->flags |= LINK_ROUTE_HELD;
+    }
+    route->lane = __builtin_ctzll(target->receivers);
+    return true;
+}
+
+static bool nonce_equal(const FabricNonce *a, const FabricNonce *b)
+{
+    uint8_t difference = 0;
+
+    /* In constant time, so that a guess tells nothing. */
+    for (size_t i = 0; i < sizeof(a->raw); i++) {
+        difference |= a->raw[i] ^ b->raw[i];
+    }
+    return !difference;
+}
+
+FabricTarget *fabric_check_proof(Fabric *fabric, const FabricMessage *proof)
+{
+    FabricTarget *target = find_target(fabric, &proof->receiver);
+
+    return target && rdma_mac_equal(&proof->sender, &fabric->mac) &&
+           link_poller_now(&fabric->link->poller) < target->nonce_expiry &&
+           nonce_equal(&proof->nonce, &target->nonce) ? target : NULL;
+}
+
+void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane)
+{
+    target->receivers |= LINK_BIT(lane);
+    target->proven |= LINK_BIT(lane);
+    target->trusted_until = target->round_start + FABRIC_PROOF_LIFE;
+    target->probes_allowed = PROBES_PER_ROUND;
+    if (target->proven == target->receivers) {
+        target->retry_at = RDMA_NEVER;
+    }
+    stop_holding(fabric, target);
+}
+
+static void probe_soon(Fabric *fabric, FabricTarget *target)
+{
+    target->probes_allowed = PROBES_PER_ROUND;
+    target->next_round = MIN(target->next_round,
+                             device_time(fabric) + ROUND_GAP);
+}
+
+void fabric_target_lost(Fabric *fabric, FabricTarget *target, unsigned lane)
+{
+    stop_holding(fabric, target);
+    target->receivers &= ~LINK_BIT(lane);
+    target->proven &= ~LINK_BIT(lane);
+    /* A rival must not inherit the trust that this peer has earned. */
+    if (!target->proven) {
+        target->trusted_until = INT64_MIN;
+    }
+    probe_soon(fabric, target);
+}
+
+void fabric_target_seen(Fabric *fabric, const RdmaMac *mac)
+{
+    FabricTarget *target = find_target(fabric, mac);
+
+    if (!target || target->receivers) {
+        return;
+    }
+    if (target->retry_at == RDMA_NEVER) {
+        probe_soon(fabric, target);
+    } else {
+        /* Keep the nonce: an answer to it may be on its way. */
+        target->probes_allowed = PROBES_PER_ROUND;
+        target->probes_sent = 0;
+        send_probe(fabric, target);
+    }
+}

@@ -1,0 +1,236 @@
+/*
+ * Seeded faults.  While any is on, every frame that we send passes through one
+ * more lane, where it can be lost, corrupted, overtaken or delayed.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "internal.h"
+
+#define MILLION 1000000
+#define MAX_DELAY_US MILLION
+#define QUEUE_SIZE (4 * RDMA_MIB)
+/* How long a frame waits to be overtaken, or between tries at a full lane. */
+#define PATIENCE RDMA_MS
+/* From here on, the ICRC covers every bit; earlier fields may change. */
+#define BTH_COVERED_FROM 5
+
+/* What the lane holds. */
+typedef struct Parcel {
+    int64_t due;
+    uint32_t route_flags;
+    uint32_t len;
+    bool has_icrc;
+    uint8_t frame[ROCE_MAX_FRAME];
+} Parcel;
+
+struct LinkFaults {
+    RdmaLink *link;
+    RdmaFaults config;
+    GRand *random;
+    LinkRing queue;
+    LinkTimer timer;
+    /* The frame that waits to be overtaken; its length is 0 if none does. */
+    Parcel held;
+};
+
+static size_t parcel_size(size_t len)
+{
+    return offsetof(Parcel, frame) + len;
+}
+
+static LinkRing *lane_of(const LinkFaults *faults)
+{
+    return &faults->link->lanes[LINK_LANE_FAULTS];
+}
+
+static void wake_at(LinkFaults *faults, int64_t when)
+{
+    link_timer_advance(&faults->link->poller, &faults->timer, when);
+}
+
+static bool strikes(LinkFaults *faults, uint32_t rate, RdmaCounter counter)
+{
+    if (!rate || (uint32_t)g_rand_int_range(faults->random, 0, MILLION) >=
+                 rate) {
+        return false;
+    }
+    faults->link->dev->counters[counter]++;
+    return true;
+}
+
+/* The ICRC goes along on every path, so that the receiver can tell. */
+static void corrupt(LinkFaults *faults, Parcel *parcel)
+{
+    bool ipv4 = rdma_get_be16(parcel->frame + 2 * sizeof(RdmaMac)) ==
+                ROCE_ETHERTYPE_IPV4;
+    int start = ROCE_ETH_SIZE + (ipv4 ? ROCE_IPV4_SIZE : ROCE_IPV6_SIZE) +
+                ROCE_UDP_SIZE + BTH_COVERED_FROM;
+    int bit = g_rand_int_range(faults->random, 8 * start, 8 * (int)parcel->len);
+
+    roce_icrc_store(parcel->frame);
+    parcel->has_icrc = true;
+    parcel->frame[bit / 8] ^= 1 << bit % 8;
+}
+
+static void enqueue(LinkFaults *faults, const Parcel *parcel)
+{
+    link_lane_commit(faults->link, LINK_LANE_FAULTS,
+                     &(LinkSlot) { .len = parcel_size(parcel->len),
+                                   .packets = 1 });
+}
+
+static void release_held(LinkFaults *faults)
+{
+    Parcel *held = &faults->held;
+    uint8_t *room = link_ring_reserve(lane_of(faults), parcel_size(held->len));
+
+    if (room) {
+        memcpy(room, held, parcel_size(held->len));
+        enqueue(faults, held);
+        held->len = 0;
+    }
+}
+
+uint8_t *link_faults_reserve(LinkFaults *faults, size_t len)
+{
+    uint8_t *room = link_lane_reserve(faults->link, LINK_LANE_FAULTS,
+                                      parcel_size(len));
+
+    return room ? room + offsetof(Parcel, frame) : NULL;
+}
+
+void link_faults_commit(LinkFaults *faults, uint32_t route_flags, size_t len)
+{
+    RdmaLink *link = faults->link;
+    const RdmaFaults *config = &faults->config;
+    Parcel *parcel = (void *)link_ring_reserved(lane_of(faults));
+
+    if (link->doom) {
+        link_drop(link, link->doom, 1);
+        return;
+    }
+    if (strikes(faults, config->loss, RDMA_FAULT_LOST)) {
+        return;
+    }
+    parcel->due = link_poller_now(&link->poller) + config->delay_us * RDMA_US;
+    parcel->route_flags = route_flags;
+    parcel->len = len;
+    parcel->has_icrc = false;
+    if (strikes(faults, config->corrupt, RDMA_FAULT_CORRUPTED)) {
+        corrupt(faults, parcel);
+    }
+
+    if (faults->held.len) {
+        enqueue(faults, parcel);
+        release_held(faults);
+    } else if (strikes(faults, config->reorder, RDMA_FAULT_REORDERED)) {
+        memcpy(&faults->held, parcel, parcel_size(len));
+    } else {
+        enqueue(faults, parcel);
+    }
+}
+
+/* Returns when to try again. */
+static int64_t forward_due(LinkFaults *faults, int64_t now)
+{
+    for (;;) {
+        LinkSlot slot;
+        const Parcel *parcel = (const void *)link_ring_peek(&faults->queue,
+                                                            &slot);
+
+        if (!parcel || now < parcel->due) {
+            return parcel ? parcel->due : RDMA_NEVER;
+        }
+        if (!link_forward(faults->link, parcel->route_flags, parcel->frame,
+                          &(LinkSlot) { .len = parcel->len, .packets = 1,
+                                        .has_icrc = parcel->has_icrc })) {
+            return now + PATIENCE;
+        }
+        link_ring_consume(&faults->queue, &slot);
+    }
+}
+
+void link_faults_transmit(LinkFaults *faults)
+{
+    int64_t now;
+
+    if (!faults->held.len && !link_ring_has_data(&faults->queue)) {
+        return;
+    }
+    now = link_poller_now(&faults->link->poller);
+    if (faults->held.len && now >= faults->held.due + PATIENCE) {
+        release_held(faults);
+        link_ring_publish(lane_of(faults));
+    }
+    if (faults->held.len) {
+        wake_at(faults, MAX(now, faults->held.due) + PATIENCE);
+    }
+    wake_at(faults, forward_due(faults, now));
+    link_ring_release(&faults->queue);
+}
+
+static void timer_expired(void *opaque)
+{
+    link_faults_transmit(opaque);
+}
+
+void link_faults_discard(LinkFaults *faults, RdmaCounter reason)
+{
+    link_discard_ring(faults->link, &faults->queue, reason);
+    if (faults->held.len) {
+        link_drop(faults->link, reason, 1);
+        faults->held.len = 0;
+    }
+}
+
+static LinkFaults *faults_new(RdmaLink *link, GError **error)
+{
+    LinkFaults *faults = g_new0(LinkFaults, 1);
+
+    if (!link_lane_map(link, LINK_LANE_FAULTS, QUEUE_SIZE, &faults->queue,
+                       error)) {
+        g_free(faults);
+        return NULL;
+    }
+    faults->link = link;
+    faults->random = g_rand_new_with_seed(0);
+    link_timer_init(&link->poller, &faults->timer, timer_expired, faults);
+    return faults;
+}
+
+void link_faults_free(LinkFaults *faults)
+{
+    g_rand_free(faults->random);
+    g_free(faults);
+}
+
+bool rdma_link_set_faults(RdmaLink *link, const RdmaFaults *faults,
+                          GError **error)
+{
+    bool faulty = faults->loss || faults->corrupt || faults->reorder ||
+                  faults->delay_us;
+
+    if (faults->loss > MILLION || faults->corrupt > MILLION ||
+        faults->reorder > MILLION) {
+        g_set_error(error, RDMA_ERROR, EINVAL,
+                    "a fault cannot strike more often than every frame");
+        return false;
+    }
+    if (faults->delay_us > MAX_DELAY_US) {
+        g_set_error(error, RDMA_ERROR, EINVAL,
+                    "fault-delay-us must be at most %d", MAX_DELAY_US);
+        return false;
+    }
+    if (faulty && !link->faults) {
+        link->faults = faults_new(link, error);
+        if (!link->faults) {
+            return false;
+        }
+    }
+    if (link->faults) {
+        link->faults->config = *faults;
+        g_rand_set_seed(link->faults->random, faults->seed);
+    }
+    link->faulty = faulty;
+    return true;
+}

@@ -1,0 +1,188 @@
+/*
+ * What the parts of a link share.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_LINK_INTERNAL_H
+#define HW_RDMA_LINK_INTERNAL_H
+
+#include "hw/rdma/link.h"
+#include "hw/rdma/trace.h"
+#include "poller.h"
+#include "ring.h"
+
+/* The shortest Ethernet frame, without its checksum. */
+#define LINK_MIN_FRAME 60U
+/* A lane that stays full for this long no longer holds up its senders. */
+#define LINK_STALL_TIME (500 * RDMA_MS)
+
+enum {
+    LINK_LANE_LOOPBACK,
+    LINK_LANE_WIRE,
+    LINK_LANE_FAULTS,
+    LINK_LANE_FABRIC,       /* the first of them */
+};
+
+/* RoceRoute.flags */
+enum {
+    LINK_ROUTE_LOCAL = 1 << 0,
+    LINK_ROUTE_MULTICAST = 1 << 1,
+    /* The lane counts as full until the fabric resumes it. */
+    LINK_ROUTE_HELD = 1 << 2,
+};
+
+#define LINK_BIT(n) (UINT64_C(1) << (n))
+
+typedef struct Fabric Fabric;
+typedef struct LinkCapture LinkCapture;
+typedef struct LinkFaults LinkFaults;
+typedef struct LinkSocket LinkSocket;
+
+struct RdmaLink {
+    RoceLink roce;
+    RdmaSource source;
+    RdmaDevice *dev;
+    LinkPoller poller;
+
+    /* Each is NULL unless it is in use. */
+    Fabric *fabric;
+    LinkSocket *socket;
+    LinkFaults *faults;
+    LinkCapture *capture;
+    bool faulty;
+
+    /* These are also read without the lock. */
+    bool running;
+    bool wants_wakeups;
+    uint64_t blocked;       /* full lanes that a sender waits for */
+    uint64_t resumed;       /* lanes that the next flush reports */
+
+    uint64_t unpublished;
+    uint64_t stalled;       /* lanes that drop what does not fit */
+    int64_t stall_at[ROCE_MAX_LANES];
+    LinkTimer stall_timer;
+    /* The writing ends of all lanes, and the reading ends of two. */
+    LinkRing lanes[ROCE_MAX_LANES];
+    LinkRing loopback;
+    LinkRing wire;
+    unsigned first_input;
+
+    /* Unless it is RDMA_ACCEPT, why the reserved frame will be dropped. */
+    RdmaCounter doom;
+    uint8_t doomed_frame[LINK_SLOT_MAX_LEN];
+};
+
+/* Removes the lowest bit from a mask that has one, and returns its number. */
+static inline unsigned link_take_bit(uint64_t *mask)
+{
+    unsigned bit = __builtin_ctzll(*mask);
+
+    *mask &= *mask - 1;
+    return bit;
+}
+
+/* Each counter of packets is followed by its counter of bytes. */
+static inline void link_count(RdmaLink *link, RdmaCounter packets,
+                              const LinkSlot *slot)
+{
+    link->dev->counters[packets] += slot->packets;
+    link->dev->counters[packets + 1] += slot->len;
+}
+
+static inline RdmaMac link_frame_destination(const uint8_t *frame)
+{
+    RdmaMac mac;
+
+    memcpy(&mac, frame, sizeof(mac));
+    return mac;
+}
+
+static inline RdmaMac link_frame_source(const uint8_t *frame)
+{
+    return link_frame_destination(frame + sizeof(RdmaMac));
+}
+
+/* link.c */
+
+void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets);
+/* Sets @error from errno, as "message: cause".  Returns false. */
+bool link_fail(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
+
+/* lane.c */
+
+void link_lanes_init(RdmaLink *link);
+/* Maps a lane whose reader is in this process. */
+bool link_lane_map(RdmaLink *link, unsigned lane, uint32_t size,
+                   LinkRing *reader, GError **error);
+/* NULL if the lane is full.  A stalled lane dooms the frame instead. */
+uint8_t *link_lane_reserve(RdmaLink *link, unsigned lane, size_t len);
+/* Room for a frame that is counted as a drop once it is committed. */
+uint8_t *link_lane_doom(RdmaLink *link, RdmaCounter reason);
+void link_lane_commit(RdmaLink *link, unsigned lane, const LinkSlot *slot);
+/* Tells the transport to try the lane again. */
+void link_lane_resume(RdmaLink *link, unsigned lane);
+void link_lanes_publish(RdmaLink *link);
+/* The full lanes that have room again. */
+uint64_t link_lanes_collect(RdmaLink *link);
+/* These two take no lock. */
+bool link_lanes_have_work(RdmaLink *link);
+void link_lanes_want_wakeups(RdmaLink *link, bool want);
+
+/* send.c */
+
+void link_route(RoceLink *roce, const RdmaMac *dmac, const RdmaGid *dgid,
+                RoceRoute *route);
+uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len);
+void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
+                 size_t len);
+uint64_t link_flush(RoceLink *roce);
+/* Sends what is committed, as far as the lanes allow. */
+void link_transmit(RdmaLink *link);
+/* Sends a frame that went through fault injection; false if it must wait. */
+bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
+                  const LinkSlot *slot);
+/* Sends a frame of the link's own on the wire, if there is room. */
+bool link_send_control(RdmaLink *link, const void *frame, size_t len);
+
+/* receive.c */
+
+bool link_receive(RoceLink *roce, int budget);
+/*
+ * Delivers frames from the loopback ring, or from the ring of the fabric peer
+ * @sender, until *@budget is spent.  Returns whether to wake the writer.
+ */
+bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
+                       int *budget);
+/* Counts what a ring holds as dropped. */
+void link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason);
+/* Takes a claimed frame, in private memory, from either kind of wire. */
+void link_receive_wire(RdmaLink *link, RdmaCounter packets,
+                       const uint8_t *frame, size_t len);
+
+/* socket.c */
+
+bool link_socket_open(RdmaLink *link, const char *interface, int fd,
+                      GError **error);
+void link_socket_free(LinkSocket *sock);
+void link_socket_port_changed(LinkSocket *sock);
+void link_socket_transmit(LinkSocket *sock);
+void link_socket_receive(LinkSocket *sock, int *budget);
+/* Takes no lock. */
+bool link_socket_has_data(const LinkSocket *sock);
+
+/* faults.c */
+
+void link_faults_free(LinkFaults *faults);
+uint8_t *link_faults_reserve(LinkFaults *faults, size_t len);
+void link_faults_commit(LinkFaults *faults, uint32_t route_flags, size_t len);
+/* Forwards the frames whose time has come. */
+void link_faults_transmit(LinkFaults *faults);
+void link_faults_discard(LinkFaults *faults, RdmaCounter reason);
+
+/* capture.c: these need link->capture. */
+
+void link_capture_frame(RdmaLink *link, const uint8_t *frame,
+                        const LinkSlot *slot);
+void link_capture_flush(RdmaLink *link);
+
+#endif

@@ -1,0 +1,161 @@
+/*
+ * A link's life, and its face towards the event loop.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "fabric.h"
+
+void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets)
+{
+    link->dev->counters[reason] += packets;
+    rdma_trace_drop(0, 0, rdma_counter_name(reason));
+}
+
+bool link_fail(GError **error, const char *format, ...)
+{
+    int cause = errno;
+    g_autofree char *message = NULL;
+    va_list args;
+
+    va_start(args, format);
+    message = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_set_error(error, RDMA_ERROR, cause, "%s: %s", message, g_strerror(cause));
+    return false;
+}
+
+static RdmaLink *link_of(RdmaSource *source)
+{
+    return rdma_container_of(source, RdmaLink, source);
+}
+
+static void link_dispatch(RdmaSource *source)
+{
+    RdmaLink *link = link_of(source);
+
+    link_poller_dispatch(&link->poller);
+    link_transmit(link);
+}
+
+static void link_set_running(RdmaSource *source, bool running)
+{
+    RdmaLink *link = link_of(source);
+
+    rdma_store_relaxed(&link->running, running);
+    if (!running) {
+        /* The VM may resume from a snapshot that these frames postdate. */
+        link_lanes_publish(link);
+        link_discard_ring(link, &link->loopback, RDMA_DROP_STOPPED);
+        if (link->faults) {
+            link_faults_discard(link->faults, RDMA_DROP_STOPPED);
+        }
+    }
+    rdma_link_port_changed(link);
+}
+
+static bool link_has_work(RdmaSource *source)
+{
+    RdmaLink *link = link_of(source);
+
+    return rdma_load_relaxed(&link->running) &&
+           ((link->fabric && fabric_has_data(link->fabric)) ||
+            link_ring_has_data(&link->loopback) ||
+            (link->socket && link_socket_has_data(link->socket)) ||
+            link_lanes_have_work(link));
+}
+
+static void link_want_wakeups(RdmaSource *source, bool want)
+{
+    RdmaLink *link = link_of(source);
+
+    link_ring_ask(&link->loopback.header->wake_reader, want);
+    if (link->fabric) {
+        fabric_want_wakeups(link->fabric, want);
+    }
+    link_lanes_want_wakeups(link, want);
+}
+
+static bool link_open(RdmaLink *link, const RdmaLinkConfig *config,
+                      GError **error)
+{
+    if (!link_poller_init(&link->poller)) {
+        return link_fail(error, "cannot make the link's descriptors");
+    }
+    link->source.fd = link->poller.fd;
+    link_lanes_init(link);
+
+    if ((config->interface || config->socket_fd >= 0) &&
+        !link_socket_open(link, config->interface, config->socket_fd, error)) {
+        return false;
+    }
+    return link_lane_map(link, LINK_LANE_LOOPBACK, LINK_RING_SIZE,
+                         &link->loopback, error) &&
+           link_lane_map(link, LINK_LANE_WIRE, LINK_RING_SIZE, &link->wire,
+                         error) &&
+           (!config->fabric_dir ||
+            fabric_open(link, config->fabric_dir, error)) &&
+           rdma_link_set_capture(link, config->pcap_path, error);
+}
+
+RdmaLink *rdma_link_new(RdmaDevice *dev, const RdmaLinkConfig *config,
+                        GError **error)
+{
+    RdmaLink *link = g_new0(RdmaLink, 1);
+
+    link->dev = dev;
+    link->roce = (RoceLink) {
+        .route = link_route,
+        .reserve = link_reserve,
+        .commit = link_commit,
+        .flush = link_flush,
+        .receive = link_receive,
+    };
+    link->source = (RdmaSource) {
+        .dispatch = link_dispatch,
+        .set_running = link_set_running,
+        .has_work = link_has_work,
+        .want_wakeups = link_want_wakeups,
+    };
+    if (!link_open(link, config, error)) {
+        rdma_link_free(link);
+        return NULL;
+    }
+    rdma_link_port_changed(link);
+    return link;
+}
+
+void rdma_link_free(RdmaLink *link)
+{
+    if (!link) {
+        return;
+    }
+    g_clear_pointer(&link->fabric, fabric_free);
+    g_clear_pointer(&link->socket, link_socket_free);
+    g_clear_pointer(&link->faults, link_faults_free);
+    rdma_link_set_capture(link, NULL, NULL);
+    for (unsigned lane = 0; lane < ROCE_MAX_LANES; lane++) {
+        link_ring_unmap(&link->lanes[lane]);
+    }
+    link_poller_cleanup(&link->poller);
+    g_free(link);
+}
+
+RoceLink *rdma_link_roce(RdmaLink *link)
+{
+    return &link->roce;
+}
+
+RdmaSource *rdma_link_source(RdmaLink *link)
+{
+    return &link->source;
+}
+
+void rdma_link_port_changed(RdmaLink *link)
+{
+    if (link->fabric) {
+        fabric_port_changed(link->fabric);
+    }
+    if (link->socket) {
+        link_socket_port_changed(link->socket);
+    }
+}

@@ -1,0 +1,120 @@
+/*
+ * A queue of frames with one writer and one reader, who need not trust each
+ * other: each keeps its own index, and checks the other's before use.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_LINK_RING_H
+#define HW_RDMA_LINK_RING_H
+
+#include "hw/rdma/packet.h"
+
+/* Small enough to stay in cache, large enough to keep both ends busy. */
+#ifndef LINK_RING_SIZE
+#define LINK_RING_SIZE (512 * RDMA_KIB)
+#endif
+
+#define LINK_RING_HEADER_SIZE (4 * RDMA_KIB)
+#define LINK_SLOT_ALIGN 64U
+#define LINK_SLOT_MAX_LEN (ROCE_MAX_RUN + ROCE_MAX_OVERHEAD)
+/* A slot with this length says that the next one is at the ring's start. */
+#define LINK_SLOT_WRAP UINT32_MAX
+
+/* Processors fetch cache lines in pairs. */
+#define LINK_OWN_LINE __attribute__((aligned(128)))
+
+/* The indices count bytes, and wrap at 2^32. */
+typedef struct LinkRingHeader {
+    uint32_t head LINK_OWN_LINE;
+    uint32_t tail LINK_OWN_LINE;
+    uint32_t wake_reader LINK_OWN_LINE;
+    uint32_t wake_writer LINK_OWN_LINE;
+} LinkRingHeader;
+
+/* What precedes each frame. */
+typedef struct LinkSlot {
+    uint32_t len;
+    uint16_t segment;       /* see RocePacket */
+    uint8_t packets;        /* only for the counters */
+    uint8_t has_icrc;
+} LinkSlot;
+
+/* One end of a ring, in private memory. */
+typedef struct LinkRing {
+    LinkRingHeader *header;
+    uint32_t size;
+    uint32_t index;
+    uint32_t published;     /* @index, as the other end knows it */
+    uint32_t other;         /* the other end's index, when last read */
+    uint32_t gap;           /* what the current slot skips in order to wrap */
+    uint32_t frames;        /* how many have passed */
+    bool finished;          /* the writer has gone, and @other is final */
+    bool corrupt;
+} LinkRing;
+
+/*
+ * Maps an empty ring from @fd, or from private memory if that is -1.  A ring
+ * keeps its first address until link_ring_unmap(), so that the functions
+ * below that take no lock are safe while it changes hands.
+ */
+bool link_ring_map(LinkRing *ring, uint32_t size, int fd);
+/* Lets go of the shared memory. */
+void link_ring_detach(LinkRing *ring);
+void link_ring_unmap(LinkRing *ring);
+
+/* A sealed memory file for a ring; or -1, with errno set. */
+int link_ring_create_file(uint32_t size);
+/* Whether no access to a mapping of a peer's file can ever fault. */
+bool link_ring_file_is_safe(int fd, uint32_t size);
+
+/* The writer.  NULL means that the ring is full or corrupt. */
+uint8_t *link_ring_reserve(LinkRing *ring, size_t len);
+/* The frame that was last reserved. */
+uint8_t *link_ring_reserved(const LinkRing *ring);
+void link_ring_commit(LinkRing *ring, const LinkSlot *slot);
+/* Shows the reader what was committed.  Returns whether to wake it. */
+bool link_ring_publish(LinkRing *ring);
+
+/* The reader.  NULL means that the ring is empty or corrupt. */
+const uint8_t *link_ring_peek(LinkRing *ring, LinkSlot *slot);
+void link_ring_consume(LinkRing *ring, const LinkSlot *slot);
+/* Gives the writer what was consumed.  Returns whether to wake it. */
+bool link_ring_release(LinkRing *ring);
+/* Ignores whatever is published from now on. */
+void link_ring_finish(LinkRing *ring);
+
+/* Whether the other end should hear of our progress before a batch ends. */
+static inline bool link_ring_is_ahead(const LinkRing *ring)
+{
+    return ring->index - ring->published >= ring->size / 8;
+}
+
+/* Any thread may call the rest. */
+
+static inline bool link_ring_has_data(const LinkRing *reader)
+{
+    return rdma_load_relaxed(&reader->header->head) !=
+           rdma_load_relaxed(&reader->published);
+}
+
+/* A blocked writer waits for a quarter of the ring, to resume in bulk. */
+static inline bool link_ring_is_roomy(const LinkRing *ring, uint32_t used)
+{
+    return used <= ring->size - ring->size / 4;
+}
+
+static inline bool link_ring_has_room(const LinkRing *writer)
+{
+    return link_ring_is_roomy(writer, rdma_load_relaxed(&writer->published) -
+                              rdma_load_relaxed(&writer->header->tail));
+}
+
+/* Leaves the cache line shared if the flag has that value already. */
+static inline void link_ring_ask(uint32_t *wake_flag, bool want)
+{
+    if (rdma_load_relaxed(wake_flag) != want) {
+        rdma_store_relaxed(wake_flag, want);
+    }
+}
+
+#endif

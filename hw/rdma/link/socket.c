@@ -1,0 +1,369 @@
+/*
+ * The wire as a raw socket on a host interface.
+ *
+ * Frames arrive in a ring that is shared with the kernel, so a polling guest
+ * finds them with no system call.  They leave in batches.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "internal.h"
+#include "socket-filter.h"
+
+/* A cell holds the kernel's header and one frame.  Blocks hold cells. */
+#define CELL_SIZE (4 * RDMA_KIB + 256)
+#define BLOCK_SIZE (64 * RDMA_KIB)
+#define BLOCK_COUNT 64U
+#define CELLS_PER_BLOCK (BLOCK_SIZE / CELL_SIZE)
+#define CELL_COUNT (CELLS_PER_BLOCK * BLOCK_COUNT)
+#define CELLS_SIZE ((size_t)BLOCK_SIZE * BLOCK_COUNT)
+
+#define SEND_BATCH 64
+
+G_STATIC_ASSERT(CELL_SIZE >=
+                TPACKET_ALIGN(TPACKET2_HDRLEN + 16) + ROCE_MAX_FRAME);
+
+struct LinkSocket {
+    RdmaLink *link;
+    char *interface;        /* NULL if only a bound descriptor was given */
+    int ifindex;
+    RdmaMac mac;
+    LinkWatch watch;
+    LinkWatch interfaces;   /* tells when one is made anew */
+    bool congested;
+    uint8_t *cells;
+    uint32_t next_cell;     /* also read without the lock */
+};
+
+static struct tpacket2_hdr *current_cell(const LinkSocket *sock)
+{
+    size_t index = rdma_load_relaxed(&sock->next_cell);
+
+    return (void *)(sock->cells + index / CELLS_PER_BLOCK * BLOCK_SIZE +
+                    index % CELLS_PER_BLOCK * CELL_SIZE);
+}
+
+bool link_socket_has_data(const LinkSocket *sock)
+{
+    return rdma_load_acquire(&current_cell(sock)->tp_status) & TP_STATUS_USER;
+}
+
+static void count_overruns(LinkSocket *sock)
+{
+    struct tpacket_stats stats;
+    socklen_t len = sizeof(stats);
+
+    if (!getsockopt(sock->watch.fd, SOL_PACKET, PACKET_STATISTICS, &stats,
+                    &len) && stats.tp_drops) {
+        link_drop(sock->link, RDMA_DROP_QUEUE_FULL, stats.tp_drops);
+    }
+}
+
+void link_socket_receive(LinkSocket *sock, int *budget)
+{
+    RdmaLink *link = sock->link;
+    bool overrun = false;
+
+    while (*budget > 0 && link_socket_has_data(sock)) {
+        struct tpacket2_hdr *cell = current_cell(sock);
+        const uint8_t *frame = (uint8_t *)cell + cell->tp_mac;
+
+        if (rdma_link_claims(&sock->mac, frame, cell->tp_snaplen)) {
+            link_receive_wire(link, RDMA_RX_SOCKET_PACKETS, frame,
+                              cell->tp_snaplen);
+        }
+        *budget -= roce_frame_cost(cell->tp_snaplen);
+        overrun |= cell->tp_status & TP_STATUS_LOSING;
+        rdma_store_release(&cell->tp_status, TP_STATUS_KERNEL);
+        rdma_store_relaxed(&sock->next_cell,
+                           (sock->next_cell + 1) % CELL_COUNT);
+    }
+    if (overrun) {
+        count_overruns(sock);
+    }
+}
+
+static void set_congested(LinkSocket *sock, bool congested)
+{
+    sock->congested = congested;
+    link_watch_set_events(&sock->link->poller, &sock->watch,
+                          congested ? EPOLLIN | EPOLLOUT : EPOLLIN);
+}
+
+static RdmaCounter send_failure(int cause)
+{
+    switch (cause) {
+    case ENETDOWN:
+    case ENXIO:
+    case ENODEV:
+        return RDMA_DROP_LINK_DOWN;
+    case EMSGSIZE:
+        rdma_host_warning("RoCE frames are too long for the host interface; "
+                          "raise its MTU to the guest's");
+        return RDMA_DROP_OVER_MTU;
+    default:
+        return RDMA_DROP_QUEUE_FULL;
+    }
+}
+
+/* Returns how many frames have left the queue. */
+static int send_batch(LinkSocket *sock)
+{
+    struct mmsghdr messages[SEND_BATCH];
+    struct iovec iov[SEND_BATCH];
+    LinkRing ahead = sock->link->wire;
+    int count, sent;
+    LinkSlot slot;
+
+    for (count = 0; count < SEND_BATCH; count++) {
+        const uint8_t *frame = link_ring_peek(&ahead, &slot);
+
+        if (!frame) {
+            break;
+        }
+        iov[count] = (struct iovec) { (void *)frame, slot.len };
+        messages[count] = (struct mmsghdr) {
+            .msg_hdr = { .msg_iov = &iov[count], .msg_iovlen = 1 },
+        };
+        link_ring_consume(&ahead, &slot);
+    }
+    sent = sendmmsg(sock->watch.fd, messages, count, MSG_DONTWAIT);
+    if (sent >= 0) {
+        return sent;
+    }
+    if (errno == EAGAIN) {
+        set_congested(sock, true);
+        return 0;
+    }
+    link_drop(sock->link, send_failure(errno), 1);
+    return 1;
+}
+
+void link_socket_transmit(LinkSocket *sock)
+{
+    LinkRing *queue = &sock->link->wire;
+    LinkSlot slot;
+
+    while (!sock->congested && link_ring_has_data(queue)) {
+        for (int gone = send_batch(sock); gone; gone--) {
+            link_ring_peek(queue, &slot);
+            link_ring_consume(queue, &slot);
+        }
+        link_ring_release(queue);
+    }
+}
+
+static int get_option(int fd, int option)
+{
+    int value;
+    socklen_t len = sizeof(value);
+
+    return getsockopt(fd, SOL_SOCKET, option, &value, &len) ? -1 : value;
+}
+
+static void socket_ready(void *opaque)
+{
+    LinkSocket *sock = opaque;
+    int budget = CELL_COUNT;
+
+    if (sock->congested) {
+        set_congested(sock, false);
+    }
+    if (!link_socket_has_data(sock)) {
+        /* Reading the error clears it.  The kernel resumes by itself. */
+        if (get_option(sock->watch.fd, SO_ERROR) == ENETDOWN) {
+            rdma_trace_link("raw socket", "its interface went down");
+        }
+    } else if (!sock->link->running) {
+        link_socket_receive(sock, &budget);
+    }
+}
+
+static bool set_membership(LinkSocket *sock, int option, int type)
+{
+    struct packet_mreq request = {
+        .mr_ifindex = sock->ifindex,
+        .mr_type = type,
+    };
+
+    if (type == PACKET_MR_UNICAST) {
+        request.mr_alen = sizeof(sock->mac);
+        memcpy(request.mr_address, &sock->mac, sizeof(sock->mac));
+    }
+    return !setsockopt(sock->watch.fd, SOL_PACKET, option, &request,
+                       sizeof(request));
+}
+
+/* Has the interface, and then the filter, pass frames for the guest's MAC. */
+static bool listen_for_mac(LinkSocket *sock)
+{
+    return link_socket_attach_filter(sock->watch.fd, &sock->mac) &&
+           set_membership(sock, PACKET_ADD_MEMBERSHIP, PACKET_MR_UNICAST);
+}
+
+void link_socket_port_changed(LinkSocket *sock)
+{
+    const RdmaMac *mac = &sock->link->dev->port.mac;
+
+    if (rdma_mac_equal(mac, &sock->mac)) {
+        return;
+    }
+    set_membership(sock, PACKET_DROP_MEMBERSHIP, PACKET_MR_UNICAST);
+    sock->mac = *mac;
+    if (!listen_for_mac(sock)) {
+        rdma_host_warning("the raw socket cannot follow the guest's new MAC: "
+                          "%s", g_strerror(errno));
+    }
+}
+
+static bool bind_interface(LinkSocket *sock, int ifindex)
+{
+    /* Only a socket for all protocols sees the frames of a bridge's port. */
+    struct sockaddr_ll addr = {
+        .sll_family = AF_PACKET,
+        .sll_protocol = g_htons(ETH_P_ALL),
+        .sll_ifindex = ifindex,
+    };
+
+    sock->ifindex = ifindex;
+    return listen_for_mac(sock) &&
+           set_membership(sock, PACKET_ADD_MEMBERSHIP, PACKET_MR_ALLMULTI) &&
+           !bind(sock->watch.fd, (struct sockaddr *)&addr, sizeof(addr));
+}
+
+static void interfaces_changed(void *opaque)
+{
+    LinkSocket *sock = opaque;
+    int ifindex;
+
+    recv(sock->interfaces.fd, NULL, 0, MSG_DONTWAIT);
+    ifindex = (int)if_nametoindex(sock->interface);
+    if (ifindex && ifindex != sock->ifindex && bind_interface(sock, ifindex)) {
+        rdma_trace_link("raw socket", "its interface is back");
+    }
+}
+
+static bool watch_interfaces(LinkSocket *sock)
+{
+    struct sockaddr_nl addr = {
+        .nl_family = AF_NETLINK,
+        .nl_groups = RTMGRP_LINK,
+    };
+
+    return link_watch_open(&sock->link->poller, &sock->interfaces,
+                           socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC,
+                                  NETLINK_ROUTE)) &&
+           !bind(sock->interfaces.fd, (struct sockaddr *)&addr, sizeof(addr));
+}
+
+static bool map_cells(LinkSocket *sock)
+{
+    const int version = TPACKET_V2;
+    const struct tpacket_req layout = {
+        .tp_block_size = BLOCK_SIZE,
+        .tp_block_nr = BLOCK_COUNT,
+        .tp_frame_size = CELL_SIZE,
+        .tp_frame_nr = CELL_COUNT,
+    };
+    int fd = sock->watch.fd;
+    void *cells;
+
+    if (setsockopt(fd, SOL_PACKET, PACKET_VERSION, &version, sizeof(version)) ||
+        setsockopt(fd, SOL_PACKET, PACKET_RX_RING, &layout, sizeof(layout))) {
+        return false;
+    }
+    cells = mmap(NULL, CELLS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    sock->cells = cells == MAP_FAILED ? NULL : cells;
+    return sock->cells;
+}
+
+static struct sockaddr_ll bound_address(const LinkSocket *sock)
+{
+    struct sockaddr_ll addr = { 0 };
+    socklen_t len = sizeof(addr);
+
+    getsockname(sock->watch.fd, (struct sockaddr *)&addr, &len);
+    return addr;
+}
+
+/* Takes over @fd, or makes a socket if that is -1. */
+static bool take_socket(LinkSocket *sock, int fd, GError **error)
+{
+    if (fd < 0) {
+        fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
+        if (fd < 0) {
+            return link_fail(error, "netdev=%s needs a raw socket; give QEMU "
+                             "CAP_NET_RAW, or pass one with socket-fd=",
+                             sock->interface);
+        }
+    } else if (get_option(fd, SO_DOMAIN) != AF_PACKET ||
+               get_option(fd, SO_TYPE) != SOCK_RAW) {
+        close(fd);
+        g_set_error(error, RDMA_ERROR, EINVAL, "socket-fd must be an open "
+                    "socket of family AF_PACKET and type SOCK_RAW");
+        return false;
+    }
+    return link_watch_open(&sock->link->poller, &sock->watch, fd) ||
+           link_fail(error, "cannot watch the raw socket");
+}
+
+bool link_socket_open(RdmaLink *link, const char *interface, int fd,
+                      GError **error)
+{
+    LinkSocket *sock = g_new0(LinkSocket, 1);
+    int ifindex = interface ? (int)if_nametoindex(interface) : 0;
+
+    link->socket = sock;
+    sock->link = link;
+    sock->interface = g_strdup(interface);
+    sock->mac = link->dev->port.mac;
+    link_watch_init(&sock->watch, socket_ready, sock);
+    link_watch_init(&sock->interfaces, interfaces_changed, sock);
+
+    if ((ifindex || fd >= 0) && !take_socket(sock, fd, error)) {
+        return false;
+    }
+    if (interface && !ifindex) {
+        g_set_error(error, RDMA_ERROR, ENODEV, "the host has no interface "
+                    "'%s'; 'ip link' lists those that it has", interface);
+        return false;
+    }
+    ifindex = interface ? ifindex : bound_address(sock).sll_ifindex;
+    if (ifindex <= 0) {
+        g_set_error(error, RDMA_ERROR, EINVAL, "socket-fd is not bound to an "
+                    "interface; bind it, or name one with netdev=");
+        return false;
+    }
+    if (!map_cells(sock)) {
+        return link_fail(error, "cannot give the raw socket a receive ring; "
+                         "each device needs a new socket of its own");
+    }
+    if (!bind_interface(sock, ifindex) ||
+        bound_address(sock).sll_hatype != ARPHRD_ETHER) {
+        g_set_error(error, RDMA_ERROR, EINVAL, "cannot receive Ethernet frames "
+                    "on %s; choose an Ethernet interface",
+                    interface ? interface : "the interface of socket-fd");
+        return false;
+    }
+    return !interface || watch_interfaces(sock) ||
+           link_fail(error, "cannot watch the host's interfaces");
+}
+
+void link_socket_free(LinkSocket *sock)
+{
+    if (sock->cells) {
+        munmap(sock->cells, CELLS_SIZE);
+    }
+    link_watch_close(&sock->link->poller, &sock->watch);
+    link_watch_close(&sock->link->poller, &sock->interfaces);
+    g_free(sock->interface);
+    g_free(sock);
+}

@@ -24,7 +24,7 @@
 #define RDMA_QPN_MULTICAST 0xffffffU
 #define RDMA_QKEY_GSI 0x80010000U
 
-#define RDMA_MAX_RD_ATOMIC 32
+#define RDMA_MAX_RD_ATOMIC 128
 #define RDMA_MAX_FAST_REG_PAGES 128
 /* The context of the guest kernel's own objects.  It always exists. */
 #define RDMA_KERNEL_CONTEXT 0

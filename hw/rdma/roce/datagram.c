@@ -1,0 +1,134 @@
+/*
+ * Unreliable datagrams, for UD QPs and the GSI QP (9.8.3).
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "engine.h"
+
+/* Set in a request's Q_Key, it asks for the QP's own. */
+#define QKEY_CONTROLLED 0x80000000U
+#define MAD_SIZE 256
+
+/* Sets *@cost unless the link is full, or the request is bad. */
+static RdmaStatus send_datagram(RoceQp *q, const RdmaSendWr *wr, int *cost)
+{
+    RdmaQp *qp = q->qp;
+    const RdmaPort *port = &qp->obj.dev->port;
+    const RdmaGid *sgid = rdma_port_source(port, &wr->ud.av);
+    RdmaStatus status;
+    uint8_t *payload;
+    RoceTx tx;
+
+    if (!sgid) {
+        return RDMA_WC_LOC_QP_OP_ERR;
+    }
+    if (wr->sgl.length > rdma_mtu_bytes(rdma_port_active_mtu(port))) {
+        return RDMA_WC_LOC_LEN_ERR;
+    }
+    roce_tx_begin(&tx, &q->send_task, &wr->ud.av, sgid, wr->ud.qpn);
+    tx.pkt.opcode = ROCE_UD | (wr->opcode == RDMA_OP_SEND ? ROCE_SEND_ONLY
+                                                          : ROCE_SEND_ONLY_IMM);
+    tx.pkt.solicited = wr->flags & RDMA_SEND_SOLICITED;
+    tx.pkt.psn = q->req.fresh_psn;
+    tx.pkt.qkey = wr->ud.qkey & QKEY_CONTROLLED ? qp->attr.qkey : wr->ud.qkey;
+    tx.pkt.imm = wr->imm;
+    tx.pkt.payload_len = wr->sgl.length;
+
+    payload = roce_tx_reserve(&tx);
+    if (!payload) {
+        return RDMA_WC_SUCCESS;
+    }
+    status = rdma_sgl_read(qp->init.pd, &wr->sgl, 0, payload, wr->sgl.length);
+    if (status == RDMA_WC_SUCCESS) {
+        q->req.fresh_psn = roce_psn_add(q->req.fresh_psn, 1);
+        *cost = roce_tx_commit(&tx);
+    }
+    return status;
+}
+
+int roce_datagram_run(RoceQp *q, int budget)
+{
+    RdmaQp *qp = q->qp;
+    int spent = 0;
+    RdmaSendWr wr;
+
+    rdma_qp_sq_idle(qp);
+    while (qp->attr.state == RDMA_QPS_RTS && rdma_sq_pending(qp)) {
+        RdmaStatus status;
+        int cost = 0;
+
+        if (spent >= budget) {
+            roce_task_wake(&q->send_task);
+            break;
+        }
+        status = rdma_sq_read(qp, 0, &wr);
+        if (status == RDMA_WC_SUCCESS) {
+            status = send_datagram(q, &wr, &cost);
+        }
+        if (status == RDMA_WC_SUCCESS && !cost) {
+            break;
+        }
+        rdma_sq_complete(qp, &(RdmaWc) { .wr_id = wr.wr_id,
+                                         .opcode = wr.opcode,
+                                         .status = status,
+                                         .byte_len = wr.sgl.length },
+                         wr.flags & RDMA_SEND_SIGNALED);
+        if (status != RDMA_WC_SUCCESS) {
+            rdma_qp_enter(qp, RDMA_QPS_SQE);
+        }
+        spent += cost;
+    }
+    return spent;
+}
+
+/* An IPv4 header sits at the end of the GRH's room, behind zeros. */
+static RdmaStatus store(RdmaQp *qp, const RocePacket *pkt, bool ipv4)
+{
+    size_t ip_size = ipv4 ? ROCE_IPV4_SIZE : ROCE_IPV6_SIZE;
+    uint8_t grh[RDMA_GRH_SIZE] = { };
+    RdmaStatus status;
+
+    memcpy(grh + sizeof(grh) - ip_size, pkt->ip_header, ip_size);
+    status = rdma_sgl_write(rdma_rq_pd(qp), &qp->recv->sgl, 0, grh,
+                            sizeof(grh));
+    if (status != RDMA_WC_SUCCESS) {
+        return status;
+    }
+    return rdma_sgl_write(rdma_rq_pd(qp), &qp->recv->sgl, sizeof(grh),
+                          pkt->payload, pkt->payload_len);
+}
+
+RdmaCounter roce_datagram_receive(RoceQp *q, const RocePacket *pkt,
+                                  uint16_t pkey_index)
+{
+    RdmaQp *qp = q->qp;
+    bool ipv4 = rdma_gid_is_ipv4(&pkt->dgid);
+    bool has_imm = roce_opcode_flags[pkt->opcode] & ROCE_HAS_IMM;
+    RdmaWc wc = {
+        .opcode = RDMA_OP_RECV,
+        .byte_len = RDMA_GRH_SIZE + pkt->payload_len,
+        .imm = pkt->imm,
+        .src_qpn = pkt->src_qpn,
+        .flags = RDMA_WC_GRH | (ipv4 ? RDMA_WC_IPV4 : 0) |
+                 (has_imm ? RDMA_WC_IMM : 0) |
+                 (pkt->solicited ? RDMA_WC_SOLICITED : 0),
+        .pkey_index = pkey_index,
+    };
+
+    if (qp->init.type == RDMA_QP_GSI && pkt->payload_len != MAD_SIZE) {
+        return RDMA_DROP_BAD_LENGTH;
+    }
+    if (!rdma_rq_take(qp)) {
+        return RDMA_DROP_NO_BUFFER;
+    }
+    /* Anyone can send to this QP, so no packet may put it in error. */
+    if (wc.byte_len > qp->recv->sgl.length) {
+        return RDMA_DROP_BUFFER_TOO_SMALL;
+    }
+    wc.status = store(qp, pkt, ipv4);
+    rdma_rq_complete(qp, &wc);
+    if (wc.status != RDMA_WC_SUCCESS && qp->init.type != RDMA_QP_GSI) {
+        rdma_qp_enter(qp, RDMA_QPS_ERR);
+    }
+    return RDMA_ACCEPT;
+}

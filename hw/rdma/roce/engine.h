@@ -1,0 +1,296 @@
+/*
+ * The state of the RoCE v2 transport; for its own use.
+ *
+ * Each QP has two tasks, which take turns with all others: the requester sends
+ * the guest's requests, and the responder sends ACKs and read data.  Arriving
+ * packets change state at once and wake the tasks; they send nothing.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_ROCE_ENGINE_H
+#define HW_RDMA_ROCE_ENGINE_H
+
+#include "hw/rdma/roce.h"
+#include "fifo.h"
+
+/* The most send requests that one QP has in progress. */
+#define ROCE_MAX_WORK 256
+/* The most packets that one QP has in flight on a lossless route. */
+#define ROCE_MAX_IN_FLIGHT 65536
+
+typedef struct RoceEngine RoceEngine;
+typedef struct RoceQp RoceQp;
+
+typedef struct RoceTask {
+    GList link;
+    GQueue *queue;          /* the ready queue, a gate's waiters, or NULL */
+    RoceQp *owner;
+    /* Returns how much of @budget it spent. */
+    int (*run)(RoceQp *q, int budget);
+} RoceTask;
+
+/* Where tasks wait for room.  An open gate lets them go one at a time. */
+typedef struct RoceGate {
+    GQueue waiters;
+    GList link;
+    bool open;
+} RoceGate;
+
+/* What the QPs that send to one MAC share on a lossy route. */
+typedef struct RocePeer {
+    uint64_t key;
+    uint32_t users;
+    uint32_t in_flight;
+    uint32_t window;
+    uint32_t acked;         /* since the window last grew */
+    int64_t round_trip;
+    RoceGate gate;
+} RocePeer;
+
+/* A send request in progress.  Its scatter list stays in the guest's ring. */
+typedef struct RoceWork {
+    uint64_t wr_id;
+    uint32_t first_psn;
+    uint32_t packets;       /* 0 for a local operation */
+    uint32_t length;
+    /* A READ is asked for in parts of this many packets. */
+    uint32_t part;
+    uint8_t opcode;         /* RdmaOpcode */
+    uint8_t status;         /* an error stalls the queue until it is oldest */
+    bool signaled;
+} RoceWork;
+
+typedef struct RoceRequester {
+    RoceFifo work;
+    /* In this order: the oldest unacknowledged, next and first unsent PSN. */
+    uint32_t unacked_psn;
+    uint32_t next_psn;
+    uint32_t fresh_psn;
+    uint32_t cursor;        /* no work before it holds next_psn */
+    uint32_t fetches;       /* READs and atomics sent before next_psn */
+    uint8_t retries_used;
+    uint8_t rnr_retries_used;
+
+    bool lossy;
+    /* The peer has gone quiet, so only the oldest packet may be sent. */
+    bool quiet;
+    bool probe_due;
+    bool probed;
+    /* We went back to unacked_psn, and need not do so for the same gap. */
+    bool went_back;
+    uint32_t charged;       /* our share of the peer's in_flight */
+
+    int64_t timeout_at;
+    int64_t probe_at;
+    int64_t probe_interval;
+    int64_t rnr_until;
+    int64_t timed_at;       /* when timed_psn was sent, or RDMA_NEVER */
+    uint32_t timed_psn;
+} RoceRequester;
+
+/* The answer to a READ or an atomic. */
+typedef struct RoceReply {
+    uint64_t addr;          /* or the atomic's original value */
+    uint32_t rkey;
+    uint32_t length;
+    uint32_t psn;
+    uint32_t sent;          /* packets */
+    uint32_t msn;
+    bool atomic;
+    bool duplicate;
+} RoceReply;
+
+typedef struct RoceResponder {
+    uint32_t expected_psn;
+    uint32_t msn;
+    bool established;
+
+    /* The message in progress: ROCE_IS_SEND, ROCE_IS_WRITE or 0. */
+    uint16_t message;
+    uint32_t received;
+    uint64_t write_addr;
+    uint32_t write_rkey;
+    uint32_t write_length;
+
+    /* These leave in order: replies, then the NAK or else the ACK. */
+    RoceFifo replies;
+    uint8_t nak_due;        /* a syndrome, or 0 */
+    uint32_t nak_psn;
+    bool ack_due;
+    /* The requester has been told to send expected_psn again. */
+    bool gap_reported;
+
+    /* The latest atomic replies, to answer duplicates with. */
+    RoceFifo atomics;
+} RoceResponder;
+
+struct RoceQp {
+    RdmaQp *qp;
+    RoceEngine *engine;
+    RocePeer *peer;         /* RC only, from RTR on */
+    RoceTask send_task;
+    RoceTask reply_task;
+    /* The heap may hold an earlier time than the QP needs, never a later. */
+    int64_t timer_at;
+    uint32_t timer_index;
+    RoceRequester req;
+    RoceResponder resp;
+};
+
+struct RoceEngine {
+    RdmaDevice *dev;
+    RoceLink *link;
+    GHashTable *qps;        /* by number */
+    GHashTable *peers;      /* by RocePeer.key */
+    uint32_t next_qpn;
+    GQueue ready;
+    GQueue open_gates;
+    RoceGate lanes[ROCE_MAX_LANES];
+    GPtrArray *timers;      /* a binary heap of QPs */
+};
+
+static inline RoceQp *roce_qp(const RdmaQp *qp)
+{
+    return qp->obj.transport;
+}
+
+static inline void roce_count(RoceQp *q, RdmaCounter counter)
+{
+    q->engine->dev->counters[counter]++;
+}
+
+static inline uint32_t roce_qp_mtu(const RoceQp *q)
+{
+    return rdma_mtu_bytes(q->qp->attr.path_mtu);
+}
+
+/* The packets of a message.  An empty one still takes a packet. */
+static inline uint32_t roce_qp_packets(const RoceQp *q, uint32_t length)
+{
+    return length ? (length - 1) / roce_qp_mtu(q) + 1 : 1;
+}
+
+static inline bool roce_qp_is_sending(const RoceQp *q)
+{
+    return q->qp->attr.state == RDMA_QPS_RTS ||
+           q->qp->attr.state == RDMA_QPS_SQD;
+}
+
+static inline uint32_t roce_psn_add(uint32_t psn, uint32_t n)
+{
+    return (psn + n) & RDMA_PSN_MASK;
+}
+
+/* How far @a is ahead of @b: half of the space is ahead, half behind. */
+static inline int32_t roce_psn_diff(uint32_t a, uint32_t b)
+{
+    return (int32_t)((a - b) << 8) >> 8;
+}
+
+/* Cuts off what lies before @psn.  Returns false if that is all of @pkt. */
+static inline bool roce_packet_skip_to(RocePacket *pkt, uint32_t psn)
+{
+    int32_t old = roce_psn_diff(psn, pkt->psn);
+    int32_t count = (int32_t)roce_packet_count(pkt);
+
+    if (old > 0 && old < count) {
+        roce_packet_slice(pkt, old, count - old);
+    }
+    return roce_psn_diff(pkt->psn, psn) >= 0;
+}
+
+static inline RoceWork *roce_work(const RoceQp *q, uint32_t n)
+{
+    return roce_fifo_at(&q->req.work, n);
+}
+
+static inline uint32_t roce_work_end(const RoceWork *work)
+{
+    return roce_psn_add(work->first_psn, work->packets);
+}
+
+/* engine.c */
+RoceQp *roce_qp_find(RoceEngine *e, uint32_t qpn);
+
+/* schedule.c */
+/* Makes a task ready.  One that waits at a gate keeps its place there. */
+void roce_task_wake(RoceTask *task);
+/* Makes a task ready even if it waits at a gate. */
+void roce_task_force(RoceTask *task);
+void roce_task_cancel(RoceTask *task);
+void roce_gate_wait(RoceGate *gate, RoceTask *task);
+void roce_gate_open(RoceEngine *e, RoceGate *gate);
+void roce_gate_close(RoceEngine *e, RoceGate *gate);
+void roce_schedule_run(RoceEngine *e, int budget);
+bool roce_schedule_busy(const RoceEngine *e);
+
+/* timer.c */
+/* Sees to it that roce_requester_timer() runs at @when or earlier. */
+void roce_timer_set(RoceQp *q, int64_t when);
+void roce_timer_cancel(RoceQp *q);
+int64_t roce_timers_deadline(const RoceEngine *e);
+void roce_timers_run(RoceEngine *e);
+
+/* peer.c */
+/* Follows the QP's path; leaves its peer if it has none. */
+void roce_peer_update(RoceQp *q);
+void roce_peer_leave(RoceQp *q);
+/* Brings the QP's share of the peer's window up to date. */
+void roce_peer_charge(RoceQp *q);
+void roce_peer_acked(RocePeer *peer, uint32_t packets);
+void roce_peer_congested(RocePeer *peer);
+void roce_peer_timed(RocePeer *peer, int64_t round_trip);
+/* How long a silence lasts before a requester asks again for an ACK. */
+int64_t roce_peer_patience(const RocePeer *peer);
+
+/* transmit.c */
+/* A frame on its way to the link. */
+typedef struct RoceTx {
+    RoceTask *task;
+    RoceRoute route;
+    RocePacket pkt;
+    size_t len;
+} RoceTx;
+
+/* Routes, and fills in the addresses and the P_Key of tx->pkt. */
+void roce_tx_begin(RoceTx *tx, RoceTask *task, const RdmaAv *av,
+                   const RdmaGid *sgid, uint32_t dest_qpn);
+/*
+ * Sets the payload's length and segment to the most of @remaining bytes that
+ * one frame takes, and returns the number of packets.
+ */
+uint32_t roce_tx_fit(RoceTx *tx, uint32_t remaining);
+/* Returns where the payload goes, or NULL if the task now waits for room. */
+uint8_t *roce_tx_reserve(RoceTx *tx);
+/* Returns the frame's cost. */
+int roce_tx_commit(RoceTx *tx);
+
+/* requester.c */
+int roce_requester_run(RoceQp *q, int budget);
+
+/* completer.c */
+void roce_requester_reset(RoceQp *q, uint32_t psn);
+/* Starts the timers, if they are not running, for packets just sent. */
+void roce_requester_sent(RoceQp *q);
+/* Completes the oldest requests, as far as they are done or have failed. */
+void roce_requester_retire(RoceQp *q);
+void roce_requester_timer(RoceQp *q);
+RdmaCounter roce_requester_receive(RoceQp *q, RocePacket *pkt);
+/* Copies request @n from the guest again, and checks it against its record. */
+RdmaStatus roce_work_reload(RoceQp *q, uint32_t n, RdmaSendWr *wr);
+
+/* responder.c */
+void roce_responder_reset(RoceQp *q);
+RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt);
+/* Ends the connection with the NAK @syndrome for @psn. */
+void roce_responder_fail(RoceQp *q, uint8_t syndrome, uint32_t psn);
+
+/* reply.c */
+int roce_reply_run(RoceQp *q, int budget);
+
+/* datagram.c */
+int roce_datagram_run(RoceQp *q, int budget);
+RdmaCounter roce_datagram_receive(RoceQp *q, const RocePacket *pkt,
+                                  uint16_t pkey_index);
+
+#endif

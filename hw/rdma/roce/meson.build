@@ -1,0 +1,16 @@
+rdma_sources += files(
+  'completer.c',
+  'datagram.c',
+  'engine.c',
+  'icrc.c',
+  'opcode.c',
+  'packet.c',
+  'peer.c',
+  'receive.c',
+  'reply.c',
+  'requester.c',
+  'responder.c',
+  'schedule.c',
+  'timer.c',
+  'transmit.c',
+)

@@ -1,0 +1,166 @@
+/*
+ * The checks that every packet passes before it reaches a QP (9.6), whichever
+ * link it came from.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/rdma/trace.h"
+#include "engine.h"
+
+static RdmaCounter check_transport(const RdmaQp *qp, const RocePacket *pkt)
+{
+    uint8_t transport = qp->init.type == RDMA_QP_RC ? ROCE_RC : ROCE_UD;
+
+    if (pkt->opcode != ROCE_CNP &&
+        (pkt->opcode & ROCE_TRANSPORT_MASK) != transport) {
+        return RDMA_DROP_WRONG_TRANSPORT;
+    }
+    return RDMA_ACCEPT;
+}
+
+static RdmaCounter check_state(const RdmaQp *qp, const RocePacket *pkt)
+{
+    bool ready = roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST ?
+                 qp->attr.state >= RDMA_QPS_RTR &&
+                 qp->attr.state != RDMA_QPS_ERR :
+                 roce_qp_is_sending(roce_qp(qp));
+
+    return ready ? RDMA_ACCEPT : RDMA_DROP_QP_STATE;
+}
+
+static RdmaCounter check_addresses(const RdmaQp *qp, const RocePacket *pkt)
+{
+    if (qp->init.type == RDMA_QP_RC &&
+        (!rdma_gid_equal(&pkt->sgid, &qp->attr.av.dgid) ||
+         !rdma_gid_equal(&pkt->dgid, &qp->sgid))) {
+        return RDMA_DROP_WRONG_ADDRESS;
+    }
+    return RDMA_ACCEPT;
+}
+
+/* The entry of the port's table that admits @pkt to @qp, or -1. */
+static int match_pkey(const RdmaQp *qp, const RocePacket *pkt)
+{
+    const RdmaPort *port = &qp->obj.dev->port;
+    int own = qp->attr.pkey_index;
+
+    if (qp->init.type == RDMA_QP_GSI) {
+        return rdma_port_match_pkey(port, pkt->pkey);
+    }
+    return rdma_pkey_matches(port->pkeys[own], pkt->pkey) ? own : -1;
+}
+
+static RdmaCounter check_keys(const RdmaQp *qp, const RocePacket *pkt)
+{
+    uint32_t qkey = qp->init.type == RDMA_QP_GSI ? RDMA_QKEY_GSI
+                                                 : qp->attr.qkey;
+
+    if (match_pkey(qp, pkt) < 0) {
+        return RDMA_DROP_BAD_PKEY;
+    }
+    if ((roce_opcode_flags[pkt->opcode] & ROCE_HAS_DETH) && pkt->qkey != qkey) {
+        return RDMA_DROP_BAD_QKEY;
+    }
+    return RDMA_ACCEPT;
+}
+
+static RdmaCounter check_qp(const RdmaQp *qp, const RocePacket *pkt)
+{
+    RdmaCounter why = check_transport(qp, pkt);
+
+    why = why ? why : check_state(qp, pkt);
+    why = why ? why : check_addresses(qp, pkt);
+    return why ? why : check_keys(qp, pkt);
+}
+
+static RdmaCounter check_port(const RdmaDevice *dev, const RoceFrame *frame,
+                              const RocePacket *pkt)
+{
+    bool multicast = rdma_gid_is_multicast(&pkt->dgid);
+
+    if (frame->sender && !rdma_mac_equal(frame->sender, &pkt->smac)) {
+        return RDMA_DROP_BAD_SOURCE_MAC;
+    }
+    if (multicast) {
+        return RDMA_DROP_UNKNOWN_GROUP;
+    }
+    if (!rdma_port_has_gid(&dev->port, &pkt->dgid)) {
+        return RDMA_DROP_UNKNOWN_GID;
+    }
+    if (pkt->version) {
+        return RDMA_DROP_BAD_VERSION;
+    }
+    if (!pkt->dest_qpn) {
+        return RDMA_DROP_QP_ZERO;
+    }
+    if (multicast != (pkt->dest_qpn == RDMA_QPN_MULTICAST)) {
+        return RDMA_DROP_BAD_MULTICAST;
+    }
+    return RDMA_ACCEPT;
+}
+
+static RdmaCounter check_icrc(const RoceFrame *frame)
+{
+    return frame->has_icrc && !roce_icrc_valid(frame->data) ? RDMA_DROP_BAD_ICRC
+                                                            : RDMA_ACCEPT;
+}
+
+static RdmaCounter deliver(RoceQp *q, RocePacket *pkt)
+{
+    if (pkt->opcode == ROCE_CNP) {
+        roce_count(q, RDMA_CNPS_RECEIVED);
+        if (q->peer) {
+            roce_peer_congested(q->peer);
+        }
+        return RDMA_ACCEPT;
+    }
+    if (q->qp->init.type != RDMA_QP_RC) {
+        return roce_datagram_receive(q, pkt, match_pkey(q->qp, pkt));
+    }
+    if (roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST) {
+        return roce_responder_receive(q, pkt);
+    }
+    return roce_requester_receive(q, pkt);
+}
+
+static RdmaCounter receive_unicast(RoceEngine *e, const RoceFrame *frame,
+                                   RocePacket *pkt)
+{
+    RoceQp *q = roce_qp_find(e, pkt->dest_qpn);
+    RdmaCounter why = q ? check_qp(q->qp, pkt) : RDMA_DROP_UNKNOWN_QP;
+
+    why = why ? why : check_icrc(frame);
+    return why ? why : deliver(q, pkt);
+}
+
+static void count_drop(RdmaDevice *dev, const RocePacket *pkt, RdmaCounter why)
+{
+    RdmaPort *port = &dev->port;
+
+    dev->counters[why]++;
+    if (why == RDMA_DROP_BAD_PKEY && port->bad_pkeys < UINT16_MAX) {
+        port->bad_pkeys++;
+    }
+    if (why == RDMA_DROP_BAD_QKEY && port->qkey_violations < UINT16_MAX) {
+        port->qkey_violations++;
+    }
+    rdma_trace_drop(pkt->dest_qpn, pkt->psn, rdma_counter_name(why));
+}
+
+RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
+{
+    RocePacket pkt;
+    RdmaCounter why = roce_decode(frame->data, frame->len, frame->segment,
+                                  &pkt);
+
+    why = why ? why : check_port(dev, frame, &pkt);
+    if (!why) {
+        rdma_trace_packet(false, pkt.opcode, pkt.dest_qpn, pkt.psn,
+                          pkt.payload_len);
+        why = receive_unicast(dev->transport, frame, &pkt);
+    }
+    if (why) {
+        count_drop(dev, &pkt, why);
+    }
+    return why;
+}

@@ -1,0 +1,114 @@
+/*
+ * The RC responder's sending side: read data, atomic results, ACKs and NAKs.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "engine.h"
+
+static bool is_fatal(uint8_t syndrome)
+{
+    return syndrome > ROCE_NAK_SEQUENCE;
+}
+
+/* The region has gone since the request was accepted. */
+static void abandon_read(RoceQp *q, const RoceReply *reply, uint32_t psn)
+{
+    if (reply->duplicate) {
+        roce_fifo_pop(&q->resp.replies);
+    } else {
+        q->resp.replies.count = 0;
+        roce_responder_fail(q, ROCE_NAK_ACCESS, psn);
+    }
+}
+
+static bool read_payload(const RoceQp *q, const RoceReply *reply,
+                         uint32_t offset, uint8_t *payload, uint32_t len)
+{
+    const RdmaMr *mr = rdma_mr_resolve(q->qp->init.pd, reply->rkey, reply->addr,
+                                       reply->length, RDMA_ACCESS_REMOTE_READ);
+
+    return mr && rdma_mr_read(mr, reply->addr + offset, payload, len);
+}
+
+/* Each of these returns its cost, or 0 if the link is full. */
+static int send_reply(RoceQp *q, RoceTx *tx)
+{
+    RoceReply *reply = roce_fifo_at(&q->resp.replies, 0);
+    RocePacket *pkt = &tx->pkt;
+    uint32_t offset = reply->sent * roce_qp_mtu(q);
+    uint32_t packets = roce_tx_fit(tx, reply->length - offset);
+    bool last = offset + pkt->payload_len == reply->length;
+    uint8_t *payload;
+
+    pkt->opcode = reply->atomic ? ROCE_ATOMIC_ACKNOWLEDGE :
+                  roce_opcode_part(ROCE_READ_RESPONSE_ONLY, !reply->sent, last);
+    pkt->psn = roce_psn_add(reply->psn, reply->sent);
+    pkt->syndrome = ROCE_ACK_NO_CREDITS;
+    pkt->msn = reply->msn;
+    pkt->original = reply->addr;
+    payload = roce_tx_reserve(tx);
+    if (!payload) {
+        return 0;
+    }
+    if (pkt->payload_len &&
+        !read_payload(q, reply, offset, payload, pkt->payload_len)) {
+        abandon_read(q, reply, pkt->psn);
+        return 1;
+    }
+    reply->sent += packets;
+    if (last) {
+        roce_fifo_pop(&q->resp.replies);
+    }
+    return roce_tx_commit(tx);
+}
+
+/* One ACK covers all that arrived since the last turn. */
+static int send_ack(RoceQp *q, RoceTx *tx)
+{
+    RoceResponder *r = &q->resp;
+    RocePacket *pkt = &tx->pkt;
+
+    roce_tx_fit(tx, 0);
+    pkt->opcode = ROCE_ACKNOWLEDGE;
+    pkt->psn = r->nak_due ? r->nak_psn : roce_psn_add(r->expected_psn, -1);
+    pkt->syndrome = r->nak_due ? r->nak_due : ROCE_ACK_NO_CREDITS;
+    pkt->msn = r->msn;
+    if (!roce_tx_reserve(tx)) {
+        return 0;
+    }
+    r->nak_due = 0;
+    r->ack_due = false;
+    return roce_tx_commit(tx);
+}
+
+int roce_reply_run(RoceQp *q, int budget)
+{
+    RoceResponder *r = &q->resp;
+    RdmaQp *qp = q->qp;
+    int spent = 0;
+    RoceTx tx;
+
+    /*
+     * A failed QP reads no more memory, unless the requester needs the data
+     * to reach the NAK that says why.  An ACK for finished work still goes.
+     */
+    if (qp->attr.state == RDMA_QPS_ERR && !is_fatal(r->nak_due)) {
+        r->replies.count = 0;
+    }
+    roce_tx_begin(&tx, &q->reply_task, &qp->attr.av, &qp->sgid,
+                  qp->attr.dest_qpn);
+    while (r->replies.count || r->nak_due || r->ack_due) {
+        int cost;
+
+        if (spent >= budget) {
+            roce_task_wake(&q->reply_task);
+            break;
+        }
+        cost = r->replies.count ? send_reply(q, &tx) : send_ack(q, &tx);
+        if (!cost) {
+            break;
+        }
+        spent += cost;
+    }
+    return spent;
+}

@@ -1,0 +1,79 @@
+/*
+ * Building frames in the link's own memory.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/rdma/trace.h"
+#include "engine.h"
+
+#define DYNAMIC_PORTS 0xc000
+
+/* The same for all packets of a flow, so that switches keep their order. */
+static uint16_t source_port(const RdmaQp *qp, const RdmaAv *av)
+{
+    uint32_t flow = av->flow_label ? av->flow_label : qp->qpn;
+
+    return DYNAMIC_PORTS | (flow ^ flow >> 14);
+}
+
+void roce_tx_begin(RoceTx *tx, RoceTask *task, const RdmaAv *av,
+                   const RdmaGid *sgid, uint32_t dest_qpn)
+{
+    const RdmaQp *qp = task->owner->qp;
+    const RdmaPort *port = &qp->obj.dev->port;
+    RoceLink *link = task->owner->engine->link;
+
+    tx->task = task;
+    tx->pkt = (RocePacket) {
+        .dmac = rdma_gid_is_multicast(&av->dgid) ? rdma_multicast_mac(&av->dgid)
+                                                 : av->dmac,
+        .smac = port->mac,
+        .dgid = av->dgid,
+        .sgid = *sgid,
+        .flow_label = av->flow_label,
+        .traffic_class = av->traffic_class,
+        .hop_limit = av->hop_limit,
+        .src_port = source_port(qp, av),
+        .pkey = port->pkeys[qp->attr.pkey_index],
+        .dest_qpn = dest_qpn,
+        .src_qpn = qp->qpn,
+    };
+    link->route(link, &tx->pkt.dmac, &tx->pkt.dgid, &tx->route);
+}
+
+uint32_t roce_tx_fit(RoceTx *tx, uint32_t remaining)
+{
+    uint32_t mtu = roce_qp_mtu(tx->task->owner);
+    uint32_t room = MAX(tx->route.max_run & ~(mtu - 1), mtu);
+
+    tx->pkt.payload_len = MIN(remaining, room);
+    tx->pkt.segment = tx->pkt.payload_len > mtu ? mtu : 0;
+    return roce_packet_count(&tx->pkt);
+}
+
+uint8_t *roce_tx_reserve(RoceTx *tx)
+{
+    RoceEngine *e = tx->task->owner->engine;
+    uint8_t *frame, *payload;
+
+    tx->len = roce_frame_size(&tx->pkt);
+    frame = e->link->reserve(e->link, &tx->route, tx->len);
+    if (!frame) {
+        roce_gate_wait(&e->lanes[tx->route.lane], tx->task);
+        return NULL;
+    }
+    payload = roce_encode(&tx->pkt, frame);
+    tx->pkt.payload = payload;
+    return payload;
+}
+
+int roce_tx_commit(RoceTx *tx)
+{
+    RoceLink *link = tx->task->owner->engine->link;
+    const RocePacket *pkt = &tx->pkt;
+
+    rdma_trace_packet(true, pkt->opcode, pkt->dest_qpn, pkt->psn,
+                      pkt->payload_len);
+    link->commit(link, &tx->route, pkt, tx->len);
+    return roce_frame_cost(tx->len);
+}

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+# The host-device transport.
+
+# These two are part of rdmacm-mux as well.
+rdma_host_port_source = files('host-port.c')
+rdma_mux_stream_source = files('mux-stream.c')
+
+rdma_sources += rdma_host_port_source + rdma_mux_stream_source + files(
+  'device.c',
+  'events.c',
+  'gsi.c',
+  'leases.c',
+  'mr.c',
+  'mux-client.c',
+  'path.c',
+  'qp.c',
+  'work.c',
+)

@@ -1,0 +1,138 @@
+/*
+ * Turns a guest's address vector into the host's, and caches address handles.
+ *
+ * The guest's idea of the peer's MAC is not used: the host resolves it again.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "internal.h"
+
+#define MAX_CACHED_PATHS 1024
+/* A handle holds the peer's MAC, which may change. */
+#define HANDLE_LIFE (30000 * RDMA_MS)
+/* Finding that a peer is absent blocks for a second, so that is cached too. */
+#define FAILURE_LIFE (5000 * RDMA_MS)
+#define SL_MASK 0xf
+
+/* It has no padding, since it is compared as bytes. */
+typedef struct PathKey {
+    RdmaGid sgid;
+    RdmaGid dgid;
+    uint32_t flow_label;
+    uint16_t sl;
+    uint8_t hop_limit;
+    uint8_t traffic_class;
+} PathKey;
+
+struct VerbsAh {
+    PathKey key;
+    struct ibv_ah *host;
+    int64_t expires;
+};
+
+bool verbs_path(const Verbs *verbs, const RdmaGid *sgid, const RdmaAv *av,
+                struct ibv_ah_attr *attr)
+{
+    int index = rdma_host_port_find_gid(&verbs->port, sgid);
+
+    if (index < 0) {
+        verbs_warn_missing_gid(verbs, sgid);
+        return false;
+    }
+    *attr = (struct ibv_ah_attr) {
+        .grh = {
+            .flow_label = av->flow_label & RDMA_FLOW_LABEL_MASK,
+            .sgid_index = index,
+            .hop_limit = av->hop_limit,
+            .traffic_class = av->traffic_class,
+        },
+        .sl = av->sl & SL_MASK,
+        .is_global = 1,
+        .port_num = verbs->port.number,
+    };
+    memcpy(attr->grh.dgid.raw, av->dgid.raw, sizeof(av->dgid.raw));
+    return true;
+}
+
+static void clear_ah(void *data)
+{
+    VerbsAh *ah = data;
+
+    g_clear_pointer(&ah->host, ibv_destroy_ah);
+}
+
+void verbs_ah_put(VerbsAh *ah)
+{
+    g_rc_box_release_full(ah, clear_ah);
+}
+
+static void uncache(void *ah)
+{
+    verbs_ah_put(ah);
+}
+
+static int compare_keys(const void *a, const void *b, void *unused)
+{
+    return memcmp(a, b, sizeof(PathKey));
+}
+
+GTree *verbs_path_cache_new(void)
+{
+    return g_tree_new_full(compare_keys, NULL, NULL, uncache);
+}
+
+static VerbsAh *create_ah(const RdmaPd *pd, const PathKey *key,
+                          const RdmaAv *av)
+{
+    Verbs *verbs = verbs_of(&pd->obj);
+    struct ibv_ah_attr attr;
+    VerbsAh *ah;
+
+    if (!verbs_path(verbs, &key->sgid, av, &attr)) {
+        return NULL;
+    }
+    ah = g_rc_box_new0(VerbsAh);
+    ah->key = *key;
+    ah->host = ibv_create_ah(verbs_host_pd(pd), &attr);
+    ah->expires = pd->obj.dev->now + (ah->host ? HANDLE_LIFE : FAILURE_LIFE);
+    if (!ah->host) {
+        verbs_refused(verbs, "reach the destination of a datagram", errno);
+    }
+    return ah;
+}
+
+VerbsAh *verbs_ah_get(const RdmaPd *pd, const RdmaAv *av)
+{
+    const RdmaGid *sgid = rdma_port_source(&pd->obj.dev->port, av);
+    GTree *cache = ((VerbsPd *)pd->obj.transport)->paths;
+    PathKey key = {
+        .dgid = av->dgid,
+        .flow_label = av->flow_label,
+        .sl = av->sl,
+        .hop_limit = av->hop_limit,
+        .traffic_class = av->traffic_class,
+    };
+    VerbsAh *ah;
+
+    if (!sgid) {
+        return NULL;
+    }
+    key.sgid = *sgid;
+    ah = g_tree_lookup(cache, &key);
+    if (!ah || ah->expires <= pd->obj.dev->now) {
+        ah = create_ah(pd, &key, av);
+        if (!ah) {
+            return NULL;
+        }
+        if (g_tree_nnodes(cache) >= MAX_CACHED_PATHS) {
+            g_tree_remove_all(cache);
+        }
+        g_tree_replace(cache, &ah->key, ah);
+    }
+    return g_rc_box_acquire(ah);
+}
+
+struct ibv_ah *verbs_ah_host(const VerbsAh *ah)
+{
+    return ah->host;
+}

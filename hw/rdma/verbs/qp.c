@@ -1,0 +1,259 @@
+/*
+ * The host twins of QPs and SRQs: their lives and attributes.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "internal.h"
+
+static int create_twin(Verbs *verbs, VerbsQp *vqp)
+{
+    const RdmaQpInit *init = &vqp->guest->init;
+    const RdmaQueueSize *recv = init->srq ? &init->srq->size : &init->recv_size;
+    /* Some adapters refuse an empty queue, or entries with no room. */
+    struct ibv_qp_init_attr attr = {
+        .qp_context = vqp,
+        .srq = init->srq ? init->srq->obj.transport : NULL,
+        .cap = {
+            .max_send_wr = MAX(init->send_size.depth, 1),
+            .max_send_sge = MAX(init->send_size.max_sge, 1),
+            .max_recv_wr = init->srq ? 0 : MAX(recv->depth, 1),
+            .max_recv_sge = init->srq ? 0 : MAX(recv->max_sge, 1),
+        },
+        .qp_type = init->type == RDMA_QP_RC ? IBV_QPT_RC : IBV_QPT_UD,
+        .sq_sig_all = 1,
+    };
+    int err;
+
+    vqp->cq = ibv_create_cq(verbs->port.context,
+                            attr.cap.max_send_wr + recv->depth, vqp,
+                            verbs->channel, 0);
+    if (!vqp->cq) {
+        return verbs_refused(verbs, "make a CQ", errno);
+    }
+    attr.send_cq = vqp->cq;
+    attr.recv_cq = vqp->cq;
+    vqp->host = ibv_create_qp(verbs_host_pd(init->pd), &attr);
+    if (!vqp->host) {
+        err = errno;
+        ibv_destroy_cq(vqp->cq);
+        return verbs_refused(verbs, "make a QP", err);
+    }
+    vqp->sends = g_new0(VerbsSend, init->send_size.depth);
+    vqp->guest->qpn = vqp->host->qp_num;
+    return 0;
+}
+
+int verbs_qp_create(RdmaQp *qp)
+{
+    Verbs *verbs = verbs_of(&qp->obj);
+    g_autofree VerbsQp *vqp = g_new0(VerbsQp, 1);
+    int ret = 0;
+
+    vqp->guest = qp;
+    if (qp->init.type == RDMA_QP_GSI) {
+        if (verbs->gsi) {
+            return -EBUSY;
+        }
+        verbs->gsi = qp;
+    } else if (qp->obj.context == RDMA_KERNEL_CONTEXT) {
+        /* Its buffers could be anywhere, and the host has none of them. */
+        rdma_host_warning("a host device serves only programs, not the guest "
+                          "kernel's own RDMA users; drop ibdev= for those");
+        ret = -EOPNOTSUPP;
+    } else {
+        ret = create_twin(verbs, vqp);
+    }
+    if (!ret) {
+        qp->obj.transport = g_steal_pointer(&vqp);
+    }
+    return ret;
+}
+
+void verbs_qp_destroy(RdmaQp *qp)
+{
+    Verbs *verbs = verbs_of(&qp->obj);
+    VerbsQp *vqp = qp->obj.transport;
+
+    if (vqp->link.data) {
+        g_queue_unlink(&verbs->turns, &vqp->link);
+    }
+    if (vqp->host) {
+        ibv_destroy_qp(vqp->host);
+        verbs_qp_forget_work(vqp);
+        ibv_destroy_cq(vqp->cq);
+    } else {
+        verbs->gsi = NULL;
+    }
+    g_free(vqp->sends);
+    g_free(vqp);
+}
+
+/* Returns 0 or an errno. */
+static int move_twin(VerbsQp *vqp, RdmaQpState state, struct ibv_qp_attr *attr,
+                     uint32_t mask)
+{
+    int err;
+
+    attr->qp_state = (enum ibv_qp_state)state;
+    err = ibv_modify_qp(vqp->host, attr, mask | IBV_QP_STATE);
+    if (!err) {
+        vqp->host_state = state;
+    }
+    return err;
+}
+
+static bool mtu_fits(const Verbs *verbs, RdmaMtu mtu)
+{
+    struct ibv_port_attr port;
+
+    if (ibv_query_port(verbs->port.context, verbs->port.number, &port) ||
+        mtu <= (RdmaMtu)port.active_mtu) {
+        return true;
+    }
+    rdma_host_warning("the guest asks for a path MTU of %u, but %s carries "
+                      "only %u; give the guest's NIC and the host's interface "
+                      "the same MTU", rdma_mtu_bytes(mtu), verbs->port.device,
+                      rdma_mtu_bytes((RdmaMtu)port.active_mtu));
+    return false;
+}
+
+static bool translate_attr(const RdmaQp *qp, const RdmaQpAttr *attr,
+                           uint32_t mask, struct ibv_qp_attr *host)
+{
+    const Verbs *verbs = verbs_of(&qp->obj);
+
+    /* The P_Key index stays 0: a RoCE port has only the default key. */
+    *host = (struct ibv_qp_attr) {
+        .path_mtu = attr->path_mtu,
+        .qkey = attr->qkey,
+        .rq_psn = attr->rq_psn & RDMA_PSN_MASK,
+        .sq_psn = attr->sq_psn & RDMA_PSN_MASK,
+        .dest_qp_num = attr->dest_qpn,
+        .qp_access_flags = attr->access & RDMA_ACCESS_ALL,
+        .max_rd_atomic = attr->max_rd_atomic,
+        .max_dest_rd_atomic = attr->max_dest_rd_atomic,
+        .min_rnr_timer = attr->min_rnr_timer,
+        .port_num = verbs->port.number,
+        .timeout = attr->timeout,
+        .retry_cnt = attr->retry_cnt,
+        .rnr_retry = attr->rnr_retry,
+    };
+    if ((mask & RDMA_ATTR_PATH_MTU) && !mtu_fits(verbs, attr->path_mtu)) {
+        return false;
+    }
+    return !(mask & RDMA_ATTR_AV) ||
+           verbs_path(verbs, rdma_port_source(&qp->obj.dev->port, &attr->av),
+                      &attr->av, &host->ah_attr);
+}
+
+int verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
+{
+    RdmaQpState to = mask & RDMA_ATTR_STATE ? attr->state : qp->attr.state;
+    VerbsQp *vqp = qp->obj.transport;
+    struct ibv_qp_attr host;
+    int err = 0;
+
+    if (!vqp->host) {
+        return 0;
+    }
+    mask &= ~(RDMA_ATTR_STATE | RDMA_ATTR_CUR_STATE | RDMA_ATTR_SQD_NOTIFY);
+    if (!translate_attr(qp, attr, mask, &host)) {
+        return -EINVAL;
+    }
+    /*
+     * The send queue drains because we post no more.  The twin follows only
+     * for a change of attributes that needs the state.
+     */
+    if (to == RDMA_QPS_SQD && !mask) {
+        return 0;
+    }
+    if (to == RDMA_QPS_SQD && vqp->host_state != to) {
+        err = move_twin(vqp, to, &host, 0);
+    }
+    if (!err) {
+        err = move_twin(vqp, to, &host, mask);
+    }
+    if (err) {
+        return verbs_refused(verbs_of(&qp->obj), mask & RDMA_ATTR_AV ?
+                             "reach the peer of a QP" : "modify a QP", err);
+    }
+    if (to == RDMA_QPS_RESET) {
+        verbs_qp_forget_work(vqp);
+    } else if (to == RDMA_QPS_RTR) {
+        vqp->uses_srq = qp->init.srq;
+    }
+    return 0;
+}
+
+void verbs_qp_changed(RdmaQp *qp, uint32_t mask)
+{
+    VerbsQp *vqp = qp->obj.transport;
+
+    if (vqp->host && qp->attr.state == RDMA_QPS_ERR &&
+        vqp->host_state != RDMA_QPS_ERR) {
+        move_twin(vqp, RDMA_QPS_ERR, &(struct ibv_qp_attr) { 0 }, 0);
+    }
+    verbs_schedule(qp);
+}
+
+static bool query_twin(VerbsQp *vqp, struct ibv_qp_attr *attr, int mask)
+{
+    struct ibv_qp_init_attr init;
+
+    return vqp->host && !ibv_query_qp(vqp->host, attr, mask, &init);
+}
+
+void verbs_qp_follow(VerbsQp *vqp)
+{
+    struct ibv_qp_attr attr;
+
+    if (vqp->host_state == RDMA_QPS_ERR) {
+        return;
+    }
+    if (!query_twin(vqp, &attr, IBV_QP_STATE)) {
+        attr.qp_state = IBV_QPS_ERR;
+    }
+    if (attr.qp_state == IBV_QPS_ERR || attr.qp_state == IBV_QPS_SQE) {
+        vqp->host_state = (RdmaQpState)attr.qp_state;
+        rdma_qp_enter(vqp->guest, vqp->host_state);
+    }
+}
+
+void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
+{
+    struct ibv_qp_attr host;
+
+    if (attr->state != RDMA_QPS_RESET &&
+        query_twin(qp->obj.transport, &host,
+                   IBV_QP_STATE | IBV_QP_RQ_PSN | IBV_QP_SQ_PSN)) {
+        attr->rq_psn = host.rq_psn;
+        attr->sq_psn = host.sq_psn;
+        /* rxe fails an idle responder without a completion or an event. */
+        if (host.qp_state == IBV_QPS_ERR) {
+            verbs_qp_follow(qp->obj.transport);
+            attr->state = qp->attr.state;
+        }
+    }
+}
+
+int verbs_srq_create(RdmaSrq *srq)
+{
+    struct ibv_srq_init_attr attr = {
+        .srq_context = srq,
+        .attr = {
+            .max_wr = srq->size.depth,
+            .max_sge = MAX(srq->size.max_sge, 1),
+        },
+    };
+
+    srq->obj.transport = ibv_create_srq(verbs_host_pd(srq->pd), &attr);
+    return srq->obj.transport ? 0 : verbs_refused(verbs_of(&srq->obj),
+                                                  "make an SRQ", errno);
+}
+
+int verbs_srq_modify(RdmaSrq *srq, uint32_t limit)
+{
+    struct ibv_srq_attr attr = { .srq_limit = limit };
+
+    return -ibv_modify_srq(srq->obj.transport, &attr, IBV_SRQ_LIMIT);
+}

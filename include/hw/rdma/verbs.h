@@ -1,0 +1,50 @@
+/*
+ * The transport in which a host RXE or HCA carries the traffic.  Each PD,
+ * region, SRQ and QP has a twin on the host, whose keys and numbers the guest
+ * sees, so the adapter reads and writes guest memory directly.
+ *
+ * Guest RAM must be a shared mapping of small pages, and must not be discarded.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_VERBS_H
+#define HW_RDMA_VERBS_H
+
+#include "hw/rdma/core.h"
+#include "hw/rdma/source.h"
+
+typedef struct Verbs Verbs;
+
+typedef struct VerbsConfig {
+    const char *device;
+    unsigned port;
+    /* Optional: the port's Ethernet interface. */
+    const char *interface;
+    /*
+     * Optional, such as "192.0.2.64/26".  A guest address in it is added to
+     * the interface for as long as the guest has it.
+     */
+    const char *subnet;
+} VerbsConfig;
+
+Verbs *verbs_open(const VerbsConfig *config, GError **error);
+/* If it was attached, call this after rdma_device_cleanup(). */
+void verbs_close(Verbs *verbs);
+
+/* Lowers @limits to what the host can do. */
+void verbs_restrict(const Verbs *verbs, RdmaLimits *limits);
+/* Makes @verbs the transport of @dev, which has the restricted limits. */
+void verbs_attach(Verbs *verbs, RdmaDevice *dev);
+RdmaSource *verbs_source(Verbs *verbs);
+
+/* These two need the engine's lock. */
+
+/*
+ * Hands over a socket that is connected to rdmacm-mux; -1 for none.  If the
+ * daemon breaks the protocol, the socket is shut down.
+ */
+void verbs_set_mux(Verbs *verbs, int fd);
+/* Takes back the host addresses, for a process that is about to end. */
+void verbs_withdraw_addresses(Verbs *verbs);
+
+#endif

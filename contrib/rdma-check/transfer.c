@@ -9,12 +9,14 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#define GUARD_BYTE      0xa5
 #define MAX_GAP         (GUARD_SIZE + 64)
 /* Payloads start anywhere in a page, so that short ones cross pages too. */
 #define MAX_SKEW        4096
 #define SMALLEST_MTU    256
 #define GOLDEN_RATIO    UINT64_C(0x9e3779b97f4a7c15)
+
+/* They differ, or a transfer that ran over would copy guard onto guard. */
+static const uint8_t guard_byte[] = { [CLIENT] = 0xa5, [SERVER] = 0x5a };
 
 const OpInfo op_info[OP_COUNT] = {
     [OP_SEND] = { "send", IBV_WR_SEND, IBV_WC_SEND, .is_send = true },
@@ -210,12 +212,12 @@ void transfer_prepare(const Transfer *t, Side side, uint8_t *memory,
     for (int i = 0; i < layout->count; i++) {
         const Piece *piece = &layout->pieces[i];
 
-        memset(memory + at, GUARD_BYTE, piece->offset - at);
+        memset(memory + at, guard_byte[side], piece->offset - at);
         memcpy(memory + piece->offset, content, piece->length);
         content += piece->length;
         at = piece->offset + piece->length;
     }
-    memset(memory + at, GUARD_BYTE, layout->end - at);
+    memset(memory + at, guard_byte[side], layout->end - at);
 }
 
 void transfer_report(const Transfer *t, const char *format, ...)
@@ -231,11 +233,11 @@ void transfer_report(const Transfer *t, const char *format, ...)
 }
 
 /* @position is the number of payload bytes that come before the guard. */
-static bool verify_guard(const Transfer *t, const uint8_t *guard,
+static bool verify_guard(const Transfer *t, Side side, const uint8_t *guard,
                          uint32_t length, uint32_t position)
 {
     for (uint32_t i = 0; i < length; i++) {
-        if (guard[i] != GUARD_BYTE) {
+        if (guard[i] != guard_byte[side]) {
             transfer_report(t, "a guard byte outside the buffer, next to "
                             "payload byte %u, was overwritten with 0x%02x",
                             position, guard[i]);
@@ -276,7 +278,7 @@ bool transfer_verify(const Transfer *t, Side side, const uint8_t *memory,
     for (int i = 0; i < layout->count; i++) {
         const Piece *piece = &layout->pieces[i];
 
-        if (!verify_guard(t, memory + at, piece->offset - at, position) ||
+        if (!verify_guard(t, side, memory + at, piece->offset - at, position) ||
             !verify_piece(t, memory + piece->offset, content + position,
                           piece->length, position)) {
             return false;
@@ -284,5 +286,5 @@ bool transfer_verify(const Transfer *t, Side side, const uint8_t *memory,
         position += piece->length;
         at = piece->offset + piece->length;
     }
-    return verify_guard(t, memory + at, layout->end - at, position);
+    return verify_guard(t, side, memory + at, layout->end - at, position);
 }

@@ -1,0 +1,106 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Run rdma-check and verbs-cases, and change the network around them."""
+
+import contextlib
+import dataclasses
+import json
+import re
+import signal
+
+from pvrdma_lab import wait_until
+
+LISTENING = '^listening'
+
+
+@dataclasses.dataclass(frozen=True)
+class Totals:
+    transfers: int
+    bytes: int
+
+
+def passed(result):
+    """Return the totals of an rdma-check that passed."""
+    found = re.search(r'^passed: (\d+) transfers, (\d+) bytes', result.stdout,
+                      re.MULTILINE)
+    assert found and not result.status, result.output
+    return Totals(*map(int, found.groups()))
+
+
+def check(path, *options, both=(), address=None, timeout=120):
+    """Run rdma-check to success, with *both* as options of both ends."""
+    server, client = path.run(
+        ['rdma-check', *both],
+        ['rdma-check', '--seed', 1, *both, *options,
+         address or path.server.ip], output=LISTENING, timeout=timeout)
+    assert passed(server) == passed(client)
+    return passed(client)
+
+
+@contextlib.contextmanager
+def start_endless_check(path, *options, both=(), address=None):
+    """Yield rdma-check's (server, client) once they have connected."""
+    with path.server.guest.serve(['rdma-check', *both],
+                                 output=LISTENING) as server, \
+            path.client.guest.spawn(
+                ['rdma-check', '--iterations', 0, '--progress', *both,
+                 *options, address or path.server.ip]) as client:
+        client.wait_for('^connected')
+        yield server, client
+
+
+@contextlib.contextmanager
+def checked_load(path, *options, **keywords):
+    """Checked transfers run during the block, go on after it, and pass."""
+    with start_endless_check(path, *options, **keywords) as (server, client):
+        yield
+        lines = client.stdout.count('progress')
+        wait_until(lambda: client.stdout.count('progress') > lines
+                   or not client.running, 'more transfers', 60)
+        client.kill(signal.SIGINT)
+        assert passed(client.wait()) == passed(server.wait())
+
+
+def run_cases(guest, group, timeout=120):
+    """Run one group of verbs-cases."""
+    result = guest.run(['verbs-cases', '-p', group], timeout=timeout)
+    assert f'\nok 1 {group}' in result.stdout
+
+
+@contextlib.contextmanager
+def ip_changes(place, *changes):
+    """Add addresses or routes, such as 'route {} ...', in a guest or bridge.
+
+    They go again after the block.
+    """
+    def apply(verb, lines):
+        place.run(['ip', '-batch', '-'],
+                  stdin=''.join(line.format(verb) + '\n' for line in lines))
+
+    apply('add', changes)
+    try:
+        yield
+    finally:
+        apply('delete', reversed(changes))
+
+
+@contextlib.contextmanager
+def roce_rules(bridge, *rules, family='bridge'):
+    """Apply nftables rules to forwarded RoCE frames.
+
+    Yields a function that returns the packet count of each rule's counter.
+    """
+    def counts():
+        listing = json.loads(bridge.run(['nft', '--json', 'list', 'table',
+                                         family, 'roce']))
+        return [step['counter']['packets'] for item in listing['nftables']
+                for step in item.get('rule', {}).get('expr', [])
+                if 'counter' in step]
+
+    bridge.run(['nft', '-f', '-'], stdin='\n'.join([
+        f'table {family} roce {{ chain forward {{',
+        'type filter hook forward priority 0',
+        *(f'udp dport 4791 {rule}' for rule in rules), '}', '}', '']))
+    try:
+        yield counts
+    finally:
+        bridge.run(['nft', 'delete', 'table', family, 'roce'])

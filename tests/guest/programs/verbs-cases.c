@@ -1,0 +1,18 @@
+/*
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ *
+ * verbs-cases: the verbs that no stock program checks. Run a group with -p.
+ */
+
+#include "verbs-cases.h"
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    add_datagram_cases();
+    add_error_cases();
+    add_event_cases();
+    add_query_cases();
+    add_transfer_cases();
+    return g_test_run();
+}

@@ -1,0 +1,92 @@
+/*
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ *
+ * verbs-cases: two QPs on the first RDMA device, connected to each other.
+ */
+
+#ifndef VERBS_CASES_H
+#define VERBS_CASES_H
+
+#include <errno.h>
+#include <glib.h>
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#define PORT            1
+#define BUFFER_SIZE     (256 * 1024)
+#define QUEUE_DEPTH     64
+#define MAX_SGES        32
+#define QKEY            0x11223344
+#define UNUSED_KEY      0x7fffff42
+#define FULL_ACCESS     (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | \
+                         IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+#define assert_ok(call) g_assert_cmpint(call, ==, 0)
+
+typedef struct End {
+    struct ibv_comp_channel *channel;
+    struct ibv_cq *cq;
+    struct ibv_qp *qp;
+    struct ibv_mr *mr;
+    uint8_t *buffer;
+    /* What end_move() sets; a case may change it first. */
+    struct ibv_qp_attr attr;
+} End;
+
+typedef struct PairOptions {
+    bool datagram;
+    bool srq;                   /* for b */
+    bool unconnected;           /* leave both in RESET */
+    bool signal_all;
+    int b_cq_size;
+    size_t buffer_size;
+} PairOptions;
+
+/* a's buffer starts as a pattern and b's as zeros. */
+typedef struct Pair {
+    struct ibv_context *context;
+    struct ibv_pd *pd;
+    struct ibv_srq *srq;
+    End a;
+    End b;
+} Pair;
+
+typedef struct Request {
+    struct ibv_send_wr wr;
+    struct ibv_sge sge;
+} Request;
+
+Pair *pair_new(PairOptions options);
+void pair_free(Pair *p);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pair, pair_free)
+void pair_connect(Pair *p);
+/* Takes one step; end_start() takes all of them, from RESET to @state. */
+void end_move(End *end, enum ibv_qp_state state);
+void end_start(End *end, enum ibv_qp_state state);
+enum ibv_qp_state end_state(End *end);
+
+struct ibv_sge end_sge(const End *end, size_t offset, uint32_t length);
+/* A signalled request from the start of a's buffer to the start of b's. */
+Request request_new(const Pair *p, enum ibv_wr_opcode opcode, uint32_t length);
+void request_aim(Request *r, uint64_t address, uint32_t rkey);
+void post(End *end, Request r);
+void post_receive(End *end, uint64_t id, uint32_t length);
+
+struct ibv_wc expect_completion(End *end, enum ibv_wc_status status);
+void expect_no_completion(End *end);
+void expect_cq_event(End *end);
+void expect_no_cq_event(End *end);
+/* @object is the QP, CQ or SRQ that the event must name. */
+void expect_event(Pair *p, enum ibv_event_type type, const void *object);
+void expect_no_event(Pair *p);
+/* Sends from a to b, and waits for both completions. */
+struct ibv_wc deliver(Pair *p, Request r);
+void assert_zero(const uint8_t *bytes, size_t length);
+
+void add_datagram_cases(void);
+void add_error_cases(void);
+void add_event_cases(void);
+void add_query_cases(void);
+void add_transfer_cases(void);
+
+#endif

@@ -1,0 +1,123 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Every byte arrives, on each path; and rdma-check notices when not."""
+
+import re
+import subprocess
+
+import pytest
+
+from checking import LISTENING, check, roce_rules, start_endless_check
+from helpers import BIN, counter_changes, full, paths
+
+
+def test_mixed_transfers(path):
+    with path.carries(1_000_000):
+        assert check(path, '-n', 200).transfers == 200
+
+
+def test_many_sges_over_tcp_and_small_packets(path):
+    totals = check(path, '-n', 100, '--sges', 32, '--size', '0:8K',
+                   both=['--mtu', 256])
+    assert totals.transfers == 100
+
+
+@pytest.mark.full
+def test_large_transfers_in_large_packets(path):
+    path.set_mtu(9000)
+    with path.carries(10_000_000):
+        check(path, '-n', 24, '--size', '512K:2M', '--depth', 4,
+              '--ops', 'send,write-imm,read')
+
+
+@paths('fabric', 'wire')
+def test_deep_queue_with_polling(path):
+    totals = check(path, '-n', 1500, '--depth', 1024, '--size', '0:2K',
+                   both=['--poll'])
+    assert totals.transfers == 1500
+
+
+@paths('wire', 'to-rxe', 'from-rxe')
+@pytest.mark.parametrize('percent', [full(1), 5])
+def test_transfers_survive_loss(path, bridge, percent):
+    ours = (path.server if path.name == 'from-rxe' else path.client).guest
+    before = ours.counters()
+    rule = f'numgen random mod 100 < {percent} counter drop'
+    with roce_rules(bridge, rule) as counts:
+        check(path, '-n', 1000 // percent, '--size', '0:16K',
+              both=['--tcp', '--ack-timeout', 14, '--timeout', 15])
+        dropped, = counts()
+    assert dropped > 5
+    if path.name != 'from-rxe':
+        assert counter_changes(ours, before)['retransmits'] > 0
+
+
+@paths('wire', 'to-rxe')
+def test_atomics_are_not_repeated_after_a_lost_reply(path, bridge):
+    atomic_acknowledge = 0x12
+    rule = (f'@th,64,8 {atomic_acknowledge} numgen inc mod 7 == 0 '
+            'counter drop')
+    with roce_rules(bridge, rule) as counts:
+        check(path, '-n', 40, '--ops', 'fetch-add,cmp-swap', '--depth', 4,
+              both=['--ack-timeout', 14])
+        assert counts()[0] >= 5
+
+
+@paths('wire')
+@pytest.mark.parametrize('fault, operation, finder, message', [
+    ('flip-bit', 'send', 'server', r'byte 2999 is 0x\w\w, expected'),
+    ('short', 'write', 'server', 'byte 2999 is'),
+    ('short', 'read', 'client', 'byte 2999 is'),
+    ('long', 'write', 'server', 'guard byte .* next to payload byte 3000'),
+    ('early', 'read', 'client', 'byte 0 is'),
+    ('immediate', 'write-imm', 'server', 'immediate data is'),
+    ('operand', 'fetch-add', 'server', 'byte . is'),
+    ('key', 'write', 'client', 'error completion: remote access error'),
+])
+def test_fault_is_noticed(path, fault, operation, finder, message):
+    with path.server.guest.serve(['rdma-check'], output=LISTENING) as server:
+        results = {
+            'client': path.client.guest.run(
+                ['rdma-check', '-S', 1, '-o', operation, '-s', 3000,
+                 path.server.ip], check=False,
+                env={'LD_PRELOAD': f'{BIN}/faulty-verbs.so', 'FAULT': fault}),
+            'server': server.wait(check=False)}
+    assert re.search(rf'transfer 5 \({operation}, .*{message}',
+                     results[finder].stderr), results
+    for result in results.values():
+        assert result.status == 1 and 'passed' not in result.stdout
+
+
+@paths('wire')
+@pytest.mark.parametrize('both', [[], ['--tcp']], ids=['cm', 'tcp'])
+def test_server_notices_a_killed_client(path, both):
+    with start_endless_check(path, both=both) as (server, client):
+        server.wait_for('^connected')
+        client.kill()
+        assert server.wait(20, check=False).status == 1
+
+
+@paths('wire')
+@pytest.mark.parametrize('both', [[], ['--tcp']], ids=['cm', 'tcp'])
+def test_client_may_start_first(path, both):
+    with path.client.guest.spawn(['rdma-check', '-n', 7, *both,
+                                  path.server.ip]) as client:
+        client.wait_for('^waiting for a server')
+        path.server.guest.run(['rdma-check', *both])
+        assert 'passed: 7 transfers' in client.wait().stdout
+
+
+@pytest.mark.parametrize('options, message', [
+    ('--ops write,wrote', "unknown operation 'wrote'"),
+    ('--size 4X', "'4X' is not a size"),
+    ('--size 2K:1K', 'smaller size first'),
+    ('--size 99999999999999999999M', 'must fit in 1 GiB'),
+    ('--depth -1', '--depth must be from 1 to 1024'),
+    ('--sges 33', '--sges must be from 1 to 32'),
+    ('--iterations -1', 'not a whole number'),
+    ('--mtu 1500', '--mtu must be 256'),
+    ('one two', "unexpected argument 'two'"),
+])
+def test_wrong_command_line(options, message):
+    result = subprocess.run([BIN / 'rdma-check', *options.split()], text=True,
+                            capture_output=True, timeout=30, check=False)
+    assert result.returncode == 2 and message in result.stderr

@@ -15,6 +15,7 @@ from pvrdma_lab.rdma import join_fabric
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 BIN = ROOT / 'build/bin'
 PATHS = ('fabric', 'wire', 'loopback', 'to-rxe', 'from-rxe')
+TOOL_PORT = 18515
 KIB = 1 << 10
 MIB = 1 << 20
 
@@ -65,9 +66,8 @@ class Guests:
 
     def boot(self, *specs):
         """Boot guests that end with the test."""
-        shares = [Share(BIN)] if BIN.is_dir() else []
         return self.cluster.boot(*(
-            dataclasses.replace(spec, shares=[*shares, *spec.shares],
+            dataclasses.replace(spec, shares=[Share(ROOT), *spec.shares],
                                 search_path=f'{BIN}:{SYSTEM_PATH}')
             for spec in specs))
 
@@ -181,15 +181,26 @@ class Path:
                                   f'{server.output[-4000:]}') from None
             return server.wait(timeout), client
 
-    def run_tool(self, command, *, gid_option='-g', link_local=False,
-                 port=18515, **options):
-        """Run a program of the pingpong or perftest (-x) kind at both ends."""
+    def tool_commands(self, command, gid_option='-g', link_local=False):
+        """Complete a command of the pingpong or perftest (-x) kind."""
         def at(end):
             index = end.link_local_index if link_local else end.gid_index
             return [*command, '-d', end.device, gid_option, index]
 
-        return self.run(at(self.server), [*at(self.client), self.server.ip],
+        return at(self.server), [*at(self.client), self.server.ip]
+
+    def run_tool(self, command, *, gid_option='-g', link_local=False,
+                 port=TOOL_PORT, **options):
+        return self.run(*self.tool_commands(command, gid_option, link_local),
                         port=port, **options)
+
+    @contextlib.contextmanager
+    def start_tool(self, command, **options):
+        """Keep a tool running at both ends; yield (server, client)."""
+        listen, connect = self.tool_commands(command, **options)
+        with self.server.guest.serve(listen, port=TOOL_PORT) as server, \
+                self.client.guest.spawn(connect) as client:
+            yield server, client
 
     @contextlib.contextmanager
     def carries(self, min_bytes):

@@ -3,7 +3,9 @@
 
 import os
 import shlex
+import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -19,6 +21,7 @@ Command = str | Sequence[Word]
 
 T = TypeVar('T')
 
+_INSTALLED_QEMU = 'qemu-system-x86_64-pvrdma'
 SYSTEM_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'
 
 
@@ -42,13 +45,19 @@ def cache_dir() -> Path:
 
 
 def find_qemu() -> Path:
-    """Return $PVRDMA_QEMU, or else the checkout's own build."""
-    built = Path(__file__).resolve().parents[3] / 'build/qemu-system-x86_64'
-    qemu = Path(os.environ.get('PVRDMA_QEMU') or built).absolute()
-    if not os.access(qemu, os.X_OK):
-        raise LabError(f'no QEMU at {qemu}: run scripts/build, or set '
-                       'PVRDMA_QEMU')
-    return qemu
+    """Return $PVRDMA_QEMU, the checkout's build, or the installed QEMU."""
+    if chosen := os.environ.get('PVRDMA_QEMU'):
+        if not (found := shutil.which(chosen)):
+            raise LabError(f'PVRDMA_QEMU is {chosen}, which is no program')
+        return Path(found).absolute()
+    for place in (Path(__file__).resolve().parent / '../../../build'
+                  / 'qemu-system-x86_64',
+                  Path(sys.argv[0]).resolve().parent / _INSTALLED_QEMU,
+                  _INSTALLED_QEMU):
+        if found := shutil.which(str(place)):
+            return Path(os.path.abspath(found))
+    raise LabError('no QEMU with the pvrdma device: run scripts/build, '
+                   f'install {_INSTALLED_QEMU}, or set PVRDMA_QEMU')
 
 
 def environment() -> dict[str, str]:

@@ -1,0 +1,153 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""How later commands reach a lab that stays.
+
+The process that owns the guests listens on an abstract Unix socket, which
+leaves no file. A client sends its standard streams and its parsed command
+line, and gets back an exit status. Closing the connection cancels the action.
+"""
+
+import contextlib
+import errno
+import json
+import os
+import signal
+import socket
+import struct
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+
+from ..errors import LabError
+from .lab import Lab
+from .options import DEFAULT_NAME
+from .terminal import Status, Terminal
+
+_CREDENTIALS = struct.Struct('3i')
+_STREAMS = [0, 1, 2]
+
+
+def _address(name: str) -> str:
+    return f'\0pvrdma-lab/{os.geteuid()}/{name}'
+
+
+def _is_ours(connection: socket.socket) -> bool:
+    """An abstract socket has no permissions, so each end checks the other."""
+    _, user, _ = _CREDENTIALS.unpack(connection.getsockopt(
+        socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return bool(user == os.geteuid())
+
+
+@contextlib.contextmanager
+def listen(name: str | None) -> Iterator[socket.socket | None]:
+    """Claim a name. A lab without one cannot be reached."""
+    if not name:
+        yield None
+        return
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(_address(name))
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise
+            raise LabError(f'lab "{name}" is up already: end it with `down`, '
+                           'or choose another --name') from None
+        listener.listen()
+        yield listener
+
+
+def _answer(connection: socket.socket, lab: Lab) -> None:
+    if not _is_ours(connection):
+        return
+    _, streams, _, _ = socket.recv_fds(connection, 1, len(_STREAMS))
+    if len(streams) != len(_STREAMS):
+        return
+    terminal = Terminal(*streams)
+
+    def await_hangup() -> None:
+        with contextlib.suppress(OSError):
+            connection.recv(1)
+        terminal.gone.set()
+
+    try:
+        with connection.makefile('rb') as reader:
+            args = Namespace(**json.loads(reader.readline()))
+        threading.Thread(target=await_hangup, daemon=True).start()
+        status = lab.perform(args, terminal)
+    finally:
+        terminal.close()
+    with contextlib.suppress(OSError):
+        connection.sendall(bytes([status]))
+    if args.action == 'down':
+        lab.ended.set()
+        threading.Event().wait()  # the client returns when this process ends
+
+
+def serve(listener: socket.socket, lab: Lab) -> None:
+    def answer(connection: socket.socket) -> None:
+        with connection, contextlib.suppress(OSError, ValueError):
+            try:
+                _answer(connection, lab)
+            finally:
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def accept() -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                threading.Thread(target=answer, args=[listener.accept()[0]],
+                                 daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()
+
+
+def request(args: Namespace) -> int:
+    name = args.name or DEFAULT_NAME
+    with socket.socket(socket.AF_UNIX) as connection:
+        try:
+            connection.connect(_address(name))
+        except ConnectionRefusedError:
+            raise LabError(f'lab "{name}" is not up: start it with '
+                           '`pvrdma-lab up`') from None
+        if not _is_ours(connection):
+            raise LabError(f'another user holds the name "{name}"')
+        socket.send_fds(connection, [b'!'], _STREAMS)
+        connection.sendall(json.dumps(vars(args)).encode() + b'\n')
+        with connection.makefile('rb') as reader:
+            reply = reader.read()
+    if not reply:
+        raise LabError(f'lab "{name}" has ended')
+    return reply[0]
+
+
+def _keep_lab(args: Namespace, terminal: Terminal, ready: int) -> None:
+    os.setsid()
+    with listen(args.name or DEFAULT_NAME) as listener, \
+            Lab(args, terminal) as lab:
+        assert listener
+        serve(listener, lab)
+        lab.perform(Namespace(action='status', print_qemu=False), terminal)
+        with open(os.devnull, 'r+') as nothing:
+            for stream in _STREAMS:
+                os.dup2(nothing.fileno(), stream)
+        os.write(ready, b'!')
+        os.close(ready)
+        lab.ended.wait()
+
+
+def start_lasting_lab(args: Namespace, terminal: Terminal) -> int:
+    """Fork the lab's owner. The parent returns once the guests are ready."""
+    awaited, ready = os.pipe()
+    owner = os.fork()
+    if not owner:
+        os.close(awaited)
+        _keep_lab(args, terminal, ready)
+        return 0
+    os.close(ready)
+    try:
+        if os.read(awaited, 1):
+            return 0
+    except BaseException:
+        os.kill(owner, signal.SIGTERM)
+        os.waitpid(owner, 0)
+        raise
+    os.waitpid(owner, 0)
+    return Status.LAB_FAILED

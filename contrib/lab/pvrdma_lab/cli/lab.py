@@ -1,0 +1,266 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""A lab: its guests, and the actions on them."""
+
+import os
+import select
+import shlex
+import shutil
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from .. import host
+from ..cluster import Cluster
+from ..errors import LabError
+from ..guest import Guest
+from ..process import Process
+from ..spec import GuestSpec, Share
+from . import stats
+from .job import GUEST_BIN, GUEST_DIR, Job, install_tools
+from .options import fault_properties
+from .terminal import Status, Terminal, table
+
+_FAILED_RUNS_KEPT = 10
+_GUEST_OWN = ('/', '/dev', '/proc', '/run', '/sys')
+_RSH = f'{GUEST_BIN}/lab-rsh'
+_MPI_SETTINGS = {
+    'UCX_TLS': 'rc_v,self',
+    'OMPI_ALLOW_RUN_AS_ROOT': '1',
+    'OMPI_ALLOW_RUN_AS_ROOT_CONFIRM': '1',
+    'OMPI_MCA_plm_rsh_agent': _RSH,
+    'OMPI_MCA_orte_default_hostfile': f'{GUEST_DIR}/hosts.openmpi',
+    'OMPI_MCA_rmaps_base_oversubscribe': '1',
+    'OMPI_MCA_rmaps_base_mapping_policy': 'node',
+    'OMPI_MCA_hwloc_base_binding_policy': 'none',
+    'OMPI_MCA_pml': 'ucx',
+    'OMPI_MCA_osc': 'ucx',
+    'OMPI_MCA_btl': 'self',
+    # Left alone, Open MPI uses UCX only on one vendor's adapters.
+    'OMPI_MCA_pml_ucx_devices': 'any',
+    'OMPI_MCA_pml_ucx_tls': 'any',
+    'HYDRA_LAUNCHER': 'rsh',
+    'HYDRA_LAUNCHER_EXEC': _RSH,
+    'HYDRA_HOST_FILE': f'{GUEST_DIR}/hosts.mpich',
+}
+
+
+def _spec(args: Namespace, rank: int) -> GuestSpec:
+    name = f'guest{rank}'
+    properties = {**fault_properties(args), **dict(args.property)}
+    if args.pcap:
+        properties['pcap'] = Path(args.pcap, f'{name}.pcap')
+    return GuestSpec(
+        kind='rxe' if rank >= args.guests - args.rxe else 'pvrdma', name=name,
+        fabric=args.link == 'fabric', memory=args.memory, cpus=args.cpus,
+        mtu=args.mtu, disk=args.disk, properties=properties,
+        shares=[Share(Path(args.cwd), writable=True)],
+        qemu_args=[word for pattern in args.trace
+                   for word in ('-trace', pattern)])
+
+
+def _forward_input(terminal: Terminal, process: Process) -> None:
+    stdin = terminal.descriptors[0]
+    try:
+        while process.running and not terminal.gone.is_set():
+            if select.select([stdin], [], [], 0.1)[0]:
+                if not (data := os.read(stdin, 4096)):
+                    process.close_stdin()
+                    return
+                process.write(data)
+    except (OSError, LabError):
+        terminal.gone.set()
+
+
+class Lab:
+    def __init__(self, args: Namespace, terminal: Terminal) -> None:
+        if args.cwd in _GUEST_OWN:
+            raise LabError(f'the current directory is shared with the guests, '
+                           f'and {args.cwd} cannot be; change to another')
+        for folder in args.pcap, args.logs:
+            if folder:
+                os.makedirs(folder, exist_ok=True)
+        self.ended = threading.Event()
+        self._logs = Path(args.logs) if args.logs else None
+        self._life = threading.Lock()
+        self._cluster = Cluster(kernel=(Path(args.kernel), Path(args.modules))
+                                if args.kernel else None)
+        self.guests: list[Guest] = []
+        try:
+            self.guests = self._cluster.boot(
+                *(_spec(args, rank) for rank in range(args.guests)))
+            for guest in self.guests:
+                self._prepare(guest)
+        except BaseException:
+            self._cluster.close()
+            raise
+        if args.print_qemu:
+            terminal.write(2, os.fsencode(self._command_lines() + '\n'))
+
+    def __enter__(self) -> 'Lab':
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+        self.ended.set()
+
+    def perform(self, args: Namespace, terminal: Terminal) -> int:
+        """Carry out an action, and return the exit status."""
+        actions: dict[str, Callable[[Namespace, Terminal], int | None]] = {
+            'run': self._exec, 'exec': self._exec, 'mpirun': self._mpirun,
+            'shell': self._shell, 'status': self._status, 'stats': self._stats,
+            'fault': self._fault, 'kill': self._kill, 'restart': self._restart,
+            'down': lambda *_: self._close()}
+        try:
+            status = actions[args.action](args, terminal) or 0
+            if getattr(args, 'stats', False):
+                terminal.print(stats.render(stats.collect(self.guests)))
+        except LabError as error:
+            terminal.note(str(error))
+            return Status.LAB_FAILED
+        return status
+
+    def finish(self, status: int, terminal: Terminal) -> None:
+        """Keep the logs of a failed run, of which only the last few stay."""
+        if self._logs or status in (0, Status.TIMED_OUT, Status.CANCELLED):
+            return
+        runs = host.cache_dir() / 'failed-runs'
+        self._logs = runs / f'{time.strftime("%Y%m%d-%H%M%S")}-{os.getpid()}'
+        self._logs.mkdir(parents=True)
+        for old in sorted(runs.iterdir())[:-_FAILED_RUNS_KEPT]:
+            shutil.rmtree(old, ignore_errors=True)
+        terminal.note(f"the guests' logs are in {self._logs}")
+
+    def _close(self) -> None:
+        with self._life:
+            try:
+                for guest in self._cluster.guests:
+                    self._save_logs(guest)
+            finally:
+                self._cluster.close()
+
+    def _save_logs(self, guest: Guest) -> None:
+        if self._logs:
+            (self._logs / f'{guest.name}-kernel.log').write_text(
+                guest.kernel_log())
+            shutil.copy(guest.folder / 'qemu.log',
+                        self._logs / f'{guest.name}-qemu.log')
+
+    def _prepare(self, guest: Guest) -> None:
+        install_tools(guest)
+        guest.env.update(
+            PVRDMA_RANK=str(guest.index), PVRDMA_SIZE=str(len(self.guests)),
+            PVRDMA_GUESTS=' '.join(each.name for each in self.guests),
+            PVRDMA_ADDR=guest.ip, PVRDMA_DEVICE=guest.device,
+            PVRDMA_GID_INDEX=str(guest.gid_index()))
+
+    def _find(self, name: str) -> Guest:
+        for guest in self.guests:
+            if name in (guest.name, str(guest.index)):
+                return guest
+        raise LabError(f'there is no guest "{name}"; the last one is '
+                       f'{self.guests[-1].name}')
+
+    def _running(self, names: Sequence[str]) -> list[Guest]:
+        """Return the guests named, or else all that run."""
+        chosen = list(dict.fromkeys(map(self._find, names)))
+        for guest in chosen:
+            if not guest.alive:
+                raise LabError(f'{guest.name} is down; `pvrdma-lab restart '
+                               f'{guest.name}` boots it')
+        chosen = chosen or [guest for guest in self.guests if guest.alive]
+        if not chosen:
+            raise LabError('all guests are down')
+        return chosen
+
+    def _job(self, args: Namespace, terminal: Terminal,
+             members: Sequence[Guest], labels: bool = False,
+             presets: Mapping[str, str] | None = None) -> Job:
+        env = {**(presets or {}), **args.inherited, **dict(args.env)}
+        env['PATH'] = ':'.join(filter(None, [env.get('PATH'), GUEST_BIN,
+                                             host.SYSTEM_PATH]))
+        return Job(self.guests, members, terminal, args.cwd, env, labels,
+                   getattr(args, 'timeout', 0))
+
+    def _exec(self, args: Namespace, terminal: Terminal) -> int:
+        members = clients = self._running(args.on)
+        command, server = args.command, None
+        with self._job(args, terminal, members, not args.no_labels) as job:
+            if args.server or args.pair:
+                first, clients = members[0], members[1:] or members
+                server = job.start_server(first, args.server or command)
+                command = [*command, first.ip] if args.pair else command
+            if job.verdict() is None:
+                for guest in clients:
+                    job.start(guest, command).close_stdin()
+            status = job.wait(args.keep_going,
+                              server if args.stop_server else None)
+        return status
+
+    def _mpirun(self, args: Namespace, terminal: Terminal) -> int:
+        members = self._running([])
+        for flavour, separator in ('openmpi', ' slots='), ('mpich', ':'):
+            members[0].write(f'{GUEST_DIR}/hosts.{flavour}', ''.join(
+                f'{guest.name}{separator}{guest.spec.cpus}\n'
+                for guest in members))
+        with self._job(args, terminal, members, presets=_MPI_SETTINGS) as job:
+            job.start(members[0], [args.launcher, *args.command]).close_stdin()
+            status = job.wait()
+        return status
+
+    def _shell(self, args: Namespace, terminal: Terminal) -> int:
+        guest, = self._running([args.guest])
+        stdin = terminal.descriptors[0]
+        command = 'exec bash --norc'
+        if interactive := os.isatty(stdin):
+            columns, rows = os.get_terminal_size(stdin)
+            command = (f'stty rows {rows} columns {columns}; '
+                       f"PS1='\\h:\\w# ' {command}")
+        with self._job(args, terminal, [guest]) as job:
+            shell = job.start(guest, command, terminal=interactive)
+            _forward_input(terminal, shell)
+            status = job.wait()
+        return status
+
+    def _command_lines(self) -> str:
+        return '\n'.join(shlex.join(guest.qemu.argv) for guest in self.guests)
+
+    def _status(self, args: Namespace, terminal: Terminal) -> None:
+        def row(guest: Guest) -> list[object]:
+            state = 'down'
+            if guest.alive:
+                state = 'active' if guest.port_active() else 'port down'
+            return [guest.name, state, guest.device, guest.ip,
+                    guest.env['PVRDMA_GID_INDEX'],
+                    self._cluster.site.accelerator,
+                    guest.pid if guest.alive else '-']
+
+        terminal.print(self._command_lines() if args.print_qemu else table([
+            ['guest', 'state', 'device', 'address', 'GID', 'accelerator',
+             'QEMU'], *map(row, self.guests)]))
+
+    def _stats(self, args: Namespace, terminal: Terminal) -> None:
+        stats.show(self._running(args.on), terminal, args.watch, args.json)
+
+    def _fault(self, args: Namespace, terminal: Terminal) -> None:
+        devices = [guest for guest in self._running(args.on)
+                   if guest.spec.kind == 'pvrdma']
+        if not devices:
+            raise LabError('faults need a guest with the pvrdma device')
+        for guest in devices:
+            for name, value in fault_properties(args).items():
+                guest.set(name, value)
+        terminal.print(stats.render_faults(devices))
+
+    def _kill(self, args: Namespace, _: Terminal) -> None:
+        with self._life:
+            self._find(args.guest).kill()
+
+    def _restart(self, args: Namespace, _: Terminal) -> None:
+        guest = self._find(args.guest)
+        with self._life:
+            if guest not in self._cluster.guests:
+                raise LabError('the lab has ended')
+            guest.restart()
+            self._prepare(guest)

@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Tables of what the devices have counted."""
+
+import json
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ..guest import Guest
+from .options import PPM_PER_PERCENT
+from .terminal import Terminal, table
+
+Snapshot = dict[str, dict[str, Any]]
+"""For each guest's name, the device's `counters` and `qps`."""
+
+_LINKS = ('fabric', 'netdev', 'socket', 'loopback')
+_MAX_QP_ROWS = 32
+_CLEAR_SCREEN = '\033[H\033[J'
+
+
+def collect(guests: Sequence[Guest]) -> Snapshot:
+    return {guest.name: {'counters': guest.counters(), 'qps': guest.get('qps')}
+            for guest in guests if guest.spec.kind == 'pvrdma' and guest.alive}
+
+
+def _traffic(now: Snapshot, before: Snapshot, seconds: float) -> str:
+    def megabits(name: str, counter: str) -> float:
+        old, new = (int(snapshot.get(name, now[name])['counters'][counter])
+                    for snapshot in (before, now))
+        return round(max(new - old, 0) * 8 / seconds / 1e6, 1)
+
+    rows: list[list[object]] = [
+        ['guest', 'link', 'tx packets', 'tx bytes', 'rx packets', 'rx bytes',
+         *(['tx Mb/s', 'rx Mb/s'] if before else [])]]
+    for name, device in now.items():
+        for link in _LINKS:
+            totals = [device['counters'].get(f'{way}-{link}-{unit}', 0)
+                      for way in ('tx', 'rx') for unit in ('packets', 'bytes')]
+            if any(totals):
+                rates = [megabits(name, f'{way}-{link}-bytes')
+                         for way in ('tx', 'rx') if before]
+                rows.append([name, link, *totals, *rates])
+    return table(rows) if rows[1:] else 'no traffic'
+
+
+def _troubles(now: Snapshot) -> str:
+    rows: list[list[object]] = [['guest', 'retransmits', 'RNR NAKs', 'drops']]
+    for name, device in now.items():
+        counters = device['counters']
+        drops = ', '.join(f'{counter.removeprefix("drop-")} {count}'
+                          for counter, count in sorted(counters.items())
+                          if counter.startswith('drop-') and count)
+        rows.append([name, counters['retransmits'], counters['rnr-naks-sent'],
+                     drops or 'none'])
+    return table(rows)
+
+
+def _qps(now: Snapshot) -> str:
+    qps = [{'guest': name, **qp} for name, device in now.items()
+           for qp in device['qps']]
+    if not qps:
+        return 'no QPs'
+    columns = list(dict.fromkeys(key for qp in qps for key in qp))
+    text = table([[*columns], *([qp.get(column, '-') for column in columns]
+                                for qp in qps[:_MAX_QP_ROWS])])
+    if len(qps) > _MAX_QP_ROWS:
+        text += f'\n{len(qps) - _MAX_QP_ROWS} more; --json has them all'
+    return text
+
+
+def render(now: Snapshot, before: Snapshot | None = None,
+           seconds: float = 1) -> str:
+    if not now:
+        return 'no guest with the pvrdma device is up'
+    return '\n\n'.join([_traffic(now, before or {}, seconds), _troubles(now),
+                        _qps(now)])
+
+
+def show(guests: Sequence[Guest], terminal: Terminal, watch: bool,
+         as_json: bool) -> None:
+    on_screen = watch and os.isatty(terminal.descriptors[1])
+    before: Snapshot = {}
+    then = 0.0
+    while True:
+        now, instant = collect(guests), time.monotonic()
+        terminal.print(json.dumps(now) if as_json else
+                       _CLEAR_SCREEN * on_screen
+                       + render(now, before, instant - then) + '\n' * watch)
+        if not watch or terminal.gone.wait(1):
+            return
+        before, then = now, instant
+
+
+def render_faults(guests: Sequence[Guest]) -> str:
+    shares = ('loss', 'corrupt', 'reorder')
+    return table([
+        ['guest', *(f'{name} %' for name in shares), 'delay us', 'seed',
+         'link'],
+        *([guest.name,
+           *(guest.get(f'fault-{name}') / PPM_PER_PERCENT for name in shares),
+           guest.get('fault-delay-us'), guest.get('fault-seed'),
+           'down' if guest.get('fault-link-down') else 'up']
+          for guest in guests)])

@@ -1,0 +1,113 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Measure perftest in guests on each link, beside Linux rxe and the host.
+
+Machines differ and are noisy: only ratios within one run count.
+"""
+
+import argparse
+import os
+import pathlib
+import re
+import sys
+
+import guest_pairs
+import host_peers
+from pvrdma_lab import Bridge, Cluster, LabError, host
+from results import Results
+
+ROOT = pathlib.Path(__file__).resolve().parents[2]
+SUBJECTS = ('host', *guest_pairs.SUBJECTS)
+QUICK_MEASURES = '^write 1 MiB$|^send latency|^bandwidth|^latency'
+
+
+def parse():
+    parser = argparse.ArgumentParser(prog='scripts/bench', description=__doc__)
+    add = parser.add_argument
+    add('--quick', action='store_true',
+        help='one short sample of one bandwidth and one latency')
+    add('--only', action='append', choices=SUBJECTS,
+        help='measure only this subject; may repeat')
+    add('-k', metavar='REGEX', type=re.compile,
+        help='only the measures whose name matches')
+    add('--repeats', type=int, metavar='N', help='samples of each (default 5)')
+    add('--seconds', type=float, default=1, metavar='S',
+        help='the length of a sample (default 1)')
+    add('--property', action='append', default=[], metavar='NAME=VALUE',
+        help='for -device pvrdma; iothread=io0 makes that thread too')
+    add('--output', type=pathlib.Path, default=ROOT / 'build/bench',
+        metavar='DIR', help='for bench.json and bench.svg (build/bench)')
+    args = parser.parse_args()
+    if args.repeats is None:
+        args.repeats = 1 if args.quick else 5
+    if args.repeats < 1 or args.seconds <= 0:
+        parser.error('--repeats and --seconds must be above 0')
+    args.k = args.k or re.compile(QUICK_MEASURES if args.quick else '')
+    args.property = dict(text.partition('=')[::2] for text in args.property)
+    return args
+
+
+def take_samples(results, measures, args):
+    """Go round the measures, so that a noisy moment hits each only once."""
+    chosen = [each for each in measures if args.k.search(each[1])]
+    for _ in range(args.repeats):
+        for each in list(chosen):
+            subject, measure, unit, sample = each
+            try:
+                value = sample()
+            except LabError as error:
+                results.failures.append(f'FAILED {subject} {measure}: {error}')
+                chosen.remove(each)
+                continue
+            results.add(subject, measure, unit, value)
+            print(f'{subject}, {measure}: {value:.4g} {unit}', file=sys.stderr)
+
+
+def measure(cluster, subject, results, args):
+    bridge = cluster.network
+    if subject == 'host':
+        take_samples(results, host_peers.measures(bridge, args.seconds), args)
+        return
+    try:
+        with guest_pairs.boot_pair(cluster, subject, args.property) as pair:
+            take_samples(results, guest_pairs.measures(
+                bridge, pair, subject, args.seconds), args)
+    except LabError as error:
+        results.failures.append(f'FAILED {subject}: {error}')
+
+
+def conditions(cluster, args):
+    cpuinfo = pathlib.Path('/proc/cpuinfo').read_text()
+    return {'cpu': re.search(r'model name\s*: (.*)', cpuinfo)[1],
+            'cores': len(os.sched_getaffinity(0)),
+            'load_at_start': os.getloadavg()[0],
+            'accelerator': cluster.site.accelerator,
+            'qemu': host.run([cluster.site.qemu, '--version']).splitlines()[0],
+            'guest_kernel': cluster.site.image.modules.name,
+            'properties': args.property, 'repeats': args.repeats,
+            'seconds': args.seconds}
+
+
+def main():
+    args = parse()
+    results = Results()
+    args.output.mkdir(parents=True, exist_ok=True)
+    with Cluster(Bridge()) as cluster:
+        noted = conditions(cluster, args)
+        for subject in dict.fromkeys(args.only or SUBJECTS):
+            measure(cluster, subject, results, args)
+    title = '{cores} cores of {cpu}, guests on {accelerator}'.format(**noted)
+    print(f'\n{title}\n\n{results.text()}')
+    results.write_json(args.output / 'bench.json', noted)
+    if results.series:
+        results.write_plot(args.output / 'bench.svg', title)
+        print(f'\nWrote bench.json and bench.svg in {args.output}')
+    return 1 if results.failures or not results.series else 0
+
+
+if __name__ == '__main__':
+    try:
+        sys.exit(main())
+    except (LabError, OSError) as error:
+        sys.exit(f'bench: {error}')
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""The benchmark's samples, their ratios, and their table, JSON and plot."""
+
+import dataclasses
+import json
+import statistics
+
+from pvrdma_lab.cli.terminal import table
+
+GBPS = 'Gb/s'
+MICROSECONDS = 'us'
+RATE = 'k messages/s'
+
+
+@dataclasses.dataclass
+class Series:
+    subject: str
+    measure: str
+    unit: str
+    samples: list = dataclasses.field(default_factory=list)
+
+    @property
+    def median(self):
+        return statistics.median(self.samples)
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """A bound on the ratio of two medians, each named by subject, measure."""
+
+    ours: tuple
+    peer: tuple
+    bound: float
+    at_least: bool = True
+
+
+HOST_TCP_BW = ('host TCP', 'bandwidth 1 MiB')
+HOST_TCP_LAT = ('host TCP', 'latency 64 B')
+HOST_UDP_BW = ('host UDP', 'bandwidth 4 KiB')
+TARGETS = [
+    *(Target(('fabric', f'{verb} 1 MiB'), HOST_TCP_BW, 1)
+      for verb in ('write', 'read', 'send')),
+    *(Target(('fabric', f'{verb} latency 64 B'), HOST_TCP_LAT, bound, False)
+      for verb, bound in (('send', 1), ('write', 3), ('read', 3))),
+    Target(('fabric', 'writes of 64 B'), ('rxe', 'writes of 64 B'), 100),
+    Target(('tap', 'write 1 MiB'), HOST_UDP_BW, 0.7),
+    Target(('socket', 'write 1 MiB'), HOST_UDP_BW, 0.7),
+    Target(('tap', 'send latency 64 B'), ('rxe', 'send latency 64 B'), 0.2,
+           False),
+    Target(('tap', 'write 1 MiB, 1% loss'), ('tap', 'write 1 MiB'), 0.25),
+]
+
+
+def _short(number):
+    return float(f'{number:.3g}')
+
+
+class Results:
+    def __init__(self):
+        self.series = {}
+        self.failures = []
+
+    def add(self, subject, measure, unit, sample):
+        self.series.setdefault((subject, measure), Series(
+            subject, measure, unit)).samples.append(sample)
+
+    def ratios(self):
+        for target in TARGETS:
+            if target.ours in self.series and target.peer in self.series:
+                ratio = (self.series[target.ours].median
+                         / self.series[target.peer].median)
+                yield {
+                    'of': ', '.join(target.ours), 'to': ', '.join(target.peer),
+                    'ratio': _short(ratio),
+                    'target': f'{">=" if target.at_least else "<="} '
+                              f'{target.bound}',
+                    'met': (ratio >= target.bound if target.at_least
+                            else ratio <= target.bound)}
+
+    def text(self):
+        parts = [table([
+            ['subject', 'measure', 'median', 'least', 'most', 'unit'],
+            *([each.subject, each.measure, _short(each.median),
+               _short(min(each.samples)), _short(max(each.samples)), each.unit]
+              for each in self.series.values())])]
+        if ratios := list(self.ratios()):
+            parts.append(table([
+                ['of', 'to', 'ratio', 'target', ''],
+                *([row['of'], row['to'], row['ratio'], row['target'],
+                   'met' if row['met'] else 'MISSED'] for row in ratios)]))
+        return '\n\n'.join(parts + self.failures)
+
+    def write_json(self, file, conditions):
+        file.write_text(json.dumps({
+            'conditions': conditions,
+            'series': [{**dataclasses.asdict(each), 'median': each.median}
+                       for each in self.series.values()],
+            'ratios': list(self.ratios()), 'failures': self.failures,
+        }, indent=1) + '\n')
+
+    def write_plot(self, file, title):
+        """One panel a unit: each median is a dot, and its spread a line."""
+        from matplotlib.figure import Figure  # slow, and --help needs none
+
+        panels = {}
+        for each in self.series.values():
+            panels.setdefault(each.unit, []).append(each)
+        subjects = list(dict.fromkeys(subject for subject, _ in self.series))
+        figure = Figure((8, 0.22 * len(self.series) + len(panels) + 0.5),
+                        layout='constrained')
+        figure.suptitle(title, fontsize='medium')
+        grid = figure.subplots(len(panels), squeeze=False, gridspec_kw={
+            'height_ratios': [len(rows) + 1 for rows in panels.values()]})
+        for (axes,), (unit, rows) in zip(grid, panels.items()):
+            for y, each in enumerate(rows):
+                colour = f'C{subjects.index(each.subject)}'
+                axes.hlines(y, min(each.samples), max(each.samples), colour)
+                axes.plot(each.median, y, 'o', color=colour)
+                axes.annotate(f'{_short(each.median):g}',
+                              (max(each.samples), y), (6, 0), va='center',
+                              textcoords='offset points', fontsize='small')
+            axes.set_yticks(range(len(rows)), [
+                f'{each.subject}: {each.measure}' for each in rows])
+            better = 'less' if unit == MICROSECONDS else 'more'
+            axes.set(xscale='log', xlabel=f'{unit} ({better} is better)',
+                     ylim=(len(rows) - 0.4, -0.6), xmargin=0.12)
+            axes.grid(axis='x', alpha=0.3)
+        figure.savefig(file)

@@ -5,29 +5,31 @@ Machines differ and are noisy: only ratios within one run count.
 """
 
 import argparse
+import contextlib
 import os
 import pathlib
 import re
 import sys
+from typing import Any
 
 import guest_pairs
 import host_peers
 from pvrdma_lab import Bridge, Cluster, LabError, host
-from results import Results
+from results import Measure, Results, extract
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 SUBJECTS = ('host', *guest_pairs.SUBJECTS)
 QUICK_MEASURES = '^write 1 MiB$|^send latency|^bandwidth|^latency'
 
 
-def parse():
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog='scripts/bench', description=__doc__)
     add = parser.add_argument
     add('--quick', action='store_true',
         help='one short sample of one bandwidth and one latency')
     add('--only', action='append', choices=SUBJECTS,
         help='measure only this subject; may repeat')
-    add('-k', metavar='REGEX', type=re.compile,
+    add('-k', metavar='REGEX', type=lambda text: re.compile(text),
         help='only the measures whose name matches')
     add('--repeats', type=int, metavar='N', help='samples of each (default 5)')
     add('--seconds', type=float, default=1, metavar='S',
@@ -46,38 +48,39 @@ def parse():
     return args
 
 
-def take_samples(results, measures, args):
+def take_samples(results: Results, measures: list[Measure],
+                 args: argparse.Namespace) -> None:
     """Go round the measures, so that a noisy moment hits each only once."""
-    chosen = [each for each in measures if args.k.search(each[1])]
+    chosen = [each for each in measures if args.k.search(each.name)]
     for _ in range(args.repeats):
         for each in list(chosen):
-            subject, measure, unit, sample = each
+            title = f'{each.subject}, {each.name}'
             try:
-                value = sample()
+                value = each.sample()
             except LabError as error:
-                results.failures.append(f'FAILED {subject} {measure}: {error}')
+                results.failures.append(f'FAILED {title}: {error}')
                 chosen.remove(each)
                 continue
-            results.add(subject, measure, unit, value)
-            print(f'{subject}, {measure}: {value:.4g} {unit}', file=sys.stderr)
+            results.add(each, value)
+            print(f'{title}: {value:.4g} {each.unit}', file=sys.stderr)
 
 
-def measure(cluster, subject, results, args):
-    bridge = cluster.network
+def measure(cluster: Cluster, bridge: Bridge, subject: str, results: Results,
+            args: argparse.Namespace) -> None:
     if subject == 'host':
         take_samples(results, host_peers.measures(bridge, args.seconds), args)
         return
     try:
-        with guest_pairs.boot_pair(cluster, subject, args.property) as pair:
-            take_samples(results, guest_pairs.measures(
-                bridge, pair, subject, args.seconds), args)
+        with contextlib.closing(guest_pairs.Pair(cluster, bridge, subject,
+                                                 args.property)) as pair:
+            take_samples(results, pair.measures(args.seconds), args)
     except LabError as error:
         results.failures.append(f'FAILED {subject}: {error}')
 
 
-def conditions(cluster, args):
+def conditions(cluster: Cluster, args: argparse.Namespace) -> dict[str, Any]:
     cpuinfo = pathlib.Path('/proc/cpuinfo').read_text()
-    return {'cpu': re.search(r'model name\s*: (.*)', cpuinfo)[1],
+    return {'cpu': extract(r'model name\s*: (.*)', cpuinfo),
             'cores': len(os.sched_getaffinity(0)),
             'load_at_start': os.getloadavg()[0],
             'accelerator': cluster.site.accelerator,
@@ -87,14 +90,15 @@ def conditions(cluster, args):
             'seconds': args.seconds}
 
 
-def main():
+def main() -> int:
     args = parse()
     results = Results()
     args.output.mkdir(parents=True, exist_ok=True)
-    with Cluster(Bridge()) as cluster:
+    bridge = Bridge()
+    with Cluster(bridge) as cluster:
         noted = conditions(cluster, args)
         for subject in dict.fromkeys(args.only or SUBJECTS):
-            measure(cluster, subject, results, args)
+            measure(cluster, bridge, subject, results, args)
     title = '{cores} cores of {cpu}, guests on {accelerator}'.format(**noted)
     print(f'\n{title}\n\n{results.text()}')
     results.write_json(args.output / 'bench.json', noted)

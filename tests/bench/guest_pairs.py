@@ -1,13 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Unmodified perftest between two guests, on each kind of link."""
 
-import contextlib
 import dataclasses
-import re
+import functools
 
-from pvrdma_lab import GuestSpec, LabError
+from pvrdma_lab import Bridge, Cluster, Guest, GuestSpec, LabError
+from pvrdma_lab.host import Word
 from pvrdma_lab.rdma import join_fabric
-from results import GBPS, MICROSECONDS, RATE
+from results import GBPS, MICROSECONDS, RATE, Measure, extract
 
 MIB = 1 << 20
 LINK_COUNTERS = {'fabric': 'fabric', 'tap': 'netdev', 'socket': 'socket'}
@@ -32,10 +32,10 @@ class Test:
     unit: str
     program: str
     size: int
-    options: tuple = ()
+    options: tuple[str, ...] = ()
     lossy: bool = False
 
-    def seconds_each(self, sample):
+    def seconds_each(self, sample: float) -> float:
         """How long one iteration took."""
         if self.unit == GBPS:
             return self.size * 8 / (sample * 1e9)
@@ -53,105 +53,90 @@ TESTS = [
 ]
 
 
-@contextlib.contextmanager
-def boot_pair(cluster, subject, properties):
-    bridge = cluster.network
-    spec = GuestSpec('rxe' if subject == 'rxe' else 'pvrdma', mtu=_MTU,
-                     fabric=subject == 'fabric', properties=properties,
-                     qemu_args=['-object', 'iothread,id=io0'] * (
-                         'iothread' in properties))
-    specs = [spec, spec]
-    if subject == 'socket':
-        # As on two hosts: a bridge for each, and a cable between the uplinks.
-        bridge.run(['ip', '-batch', '-'], stdin=(
+class Pair:
+    """Two guests on one kind of link."""
+
+    def __init__(self, cluster: Cluster, bridge: Bridge, subject: str,
+                 properties: dict[str, str]) -> None:
+        self._cluster = cluster
+        self._bridge = bridge
+        self._subject = subject
+        self._iterations: dict[Test, int] = {}
+        spec = GuestSpec('rxe' if subject == 'rxe' else 'pvrdma', mtu=_MTU,
+                         fabric=subject == 'fabric', properties=properties,
+                         qemu_args=['-object', 'iothread,id=io0'] * (
+                             'iothread' in properties))
+        if subject == 'socket':
+            self._server, self._client = self._boot_on_two_bridges(spec)
+        else:
+            self._server, self._client = cluster.boot(spec, spec)
+        if subject == 'fabric':
+            join_fabric(self._server, self._client)
+
+    def close(self) -> None:
+        self._cluster.remove(self._server)
+        self._cluster.remove(self._client)
+
+    def measures(self, seconds: float) -> list[Measure]:
+        return [Measure(self._subject, test.measure, test.unit,
+                        functools.partial(self._sample, test, seconds))
+                for test in TESTS if self._subject == 'tap' or not test.lossy]
+
+    def _boot_on_two_bridges(self, spec: GuestSpec) -> list[Guest]:
+        """As on two hosts, with a cable between the bridges' uplinks."""
+        self._bridge.run(['ip', '-batch', '-'], stdin=(
             'link add br1 up type bridge mcast_snooping 0\n'
             'link add up0 type veth peer up1\n'
-            f'link set up0 mtu {_MTU} master {bridge.name} up\n'
+            f'link set up0 mtu {_MTU} master {self._bridge.name} up\n'
             f'link set up1 mtu {_MTU} master br1 up\n'))
-        specs = [dataclasses.replace(
-            spec, properties={**properties, 'netdev': uplink})
-            for uplink in ('up0', 'up1')]
-    pair = cluster.boot(*specs)
-    try:
-        if subject == 'socket':
-            bridge.run(['ip', 'link', 'set', pair[1].tap, 'master', 'br1'])
-        if subject == 'fabric':
-            join_fabric(*pair)
-        yield pair
-    finally:
-        for guest in pair:
-            cluster.remove(guest)
+        guests = self._cluster.boot(*(
+            dataclasses.replace(spec, properties={**spec.properties,
+                                                  'netdev': uplink})
+            for uplink in ('up0', 'up1')))
+        self._bridge.run(f'ip link set {guests[1].tap} master br1')
+        return guests
 
+    def _sample(self, test: Test, seconds: float) -> float:
+        if test.lossy:
+            self._bridge.run(['nft', '-f', '-'], stdin=_LOSS_RULES)
+        try:
+            if test not in self._iterations:
+                self._iterations[test] = self._calibrate(test, seconds)
+            return self._run(test, self._iterations[test])
+        finally:
+            if test.lossy:
+                self._bridge.run('nft delete table bridge bench')
 
-@contextlib.contextmanager
-def _losing_packets(bridge):
-    bridge.run(['nft', '-f', '-'], stdin=_LOSS_RULES)
-    try:
-        yield
-    finally:
-        bridge.run(['nft', 'delete', 'table', 'bridge', 'bench'])
-
-
-def _link_bytes(guest, subject):
-    counters = guest.counters()
-    return sum(counters[f'{way}-{LINK_COUNTERS[subject]}-bytes']
-               for way in ('tx', 'rx'))
-
-
-def _perftest(pair, subject, test, iterations):
-    server, client = pair
-    before = subject in LINK_COUNTERS and _link_bytes(client, subject)
-
-    def command(guest):
-        return [test.program, '-F', '-x', guest.gid_index(), '-s', test.size,
-                '-n', iterations, *test.options]
-
-    with server.serve(command(server), port=_PORT) as listener:
-        text = client.run([*command(client), server.ip], timeout=120).stdout
-        listener.wait()
-    if subject in LINK_COUNTERS and (_link_bytes(client, subject) - before
-                                     < test.size * iterations):
-        raise LabError(f'the data did not go by {subject}')
-    row = re.search(rf'^ *{test.size} +{iterations} .*', text, re.MULTILINE)
-    column, scale = _COLUMN[test.unit]
-    if not row or not float(row[0].split()[column]):
-        raise LabError(f'{test.program} printed no result:\n{text}')
-    return float(row[0].split()[column]) * scale
-
-
-class _Sampler:
-    """Unrecorded runs first warm up, and find a count that fills the time."""
-
-    def __init__(self, bridge, pair, subject, test, seconds):
-        self._setting = (pair, subject, test)
-        self._bridge = bridge
-        self._test = test
-        self._seconds = seconds
-        self._iterations = None
-
-    def __call__(self):
-        if not self._iterations:
-            self._iterations = self._calibrate()
-        return self._run(self._iterations)
-
-    def _calibrate(self):
-        count = 5 if self._test.size == MIB else 300
+    def _calibrate(self, test: Test, seconds: float) -> int:
+        """Warm up, and find the number of iterations that fills the time."""
+        count = 5 if test.size == MIB else 300
         while True:
-            each = self._test.seconds_each(self._run(count))
-            wanted = min(max(int(self._seconds / each), 5), _MOST_ITERATIONS)
-            if wanted <= 20 * count:
+            each = test.seconds_each(self._run(test, count))
+            wanted = min(max(int(seconds / each), 5), _MOST_ITERATIONS)
+            if wanted <= 8 * count:
                 return wanted
             count = wanted // 4
 
-    def _run(self, iterations):
-        with (_losing_packets(self._bridge) if self._test.lossy
-              else contextlib.nullcontext()):
-            return _perftest(*self._setting, iterations)
+    def _link_bytes(self) -> int:
+        counters = self._client.counters()
+        return sum(counters[f'{way}-{LINK_COUNTERS[self._subject]}-bytes']
+                   for way in ('tx', 'rx'))
 
+    def _run(self, test: Test, iterations: int) -> float:
+        def command(guest: Guest) -> list[Word]:
+            return [test.program, '-F', '-x', guest.gid_index(),
+                    '-s', test.size, '-n', iterations, *test.options]
 
-def measures(bridge, pair, subject, seconds):
-    """Yield (subject, measure, unit, a function that takes one sample)."""
-    for test in TESTS:
-        if subject == 'tap' or not test.lossy:
-            yield subject, test.measure, test.unit, _Sampler(
-                bridge, pair, subject, test, seconds)
+        counted = self._subject in LINK_COUNTERS
+        before = self._link_bytes() if counted else 0
+        with self._server.serve(command(self._server), port=_PORT) as server:
+            text = self._client.run([*command(self._client), self._server.ip],
+                                    timeout=120).stdout
+            server.wait()
+        if counted and self._link_bytes() - before < test.size * iterations:
+            raise LabError(f'the data did not go by {self._subject}')
+        row = extract(rf'^ *({test.size} +{iterations} .*)', text).split()
+        column, scale = _COLUMN[test.unit]
+        if not float(row[column]):
+            raise LabError(f'{test.program} measured zero:\n{text}')
+        return float(row[column]) * scale

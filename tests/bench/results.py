@@ -3,8 +3,13 @@
 
 import dataclasses
 import json
+import re
 import statistics
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from pvrdma_lab import LabError
 from pvrdma_lab.cli.terminal import table
 
 GBPS = 'Gb/s'
@@ -12,15 +17,29 @@ MICROSECONDS = 'us'
 RATE = 'k messages/s'
 
 
+class Measure(NamedTuple):
+    subject: str
+    name: str
+    unit: str
+    sample: Callable[[], float]
+
+
+def extract(pattern: str, text: str) -> str:
+    """Return the pattern's group from a program's output."""
+    if not (found := re.search(pattern, text, re.MULTILINE)):
+        raise LabError(f'found no result in:\n{text}')
+    return found[1]
+
+
 @dataclasses.dataclass
 class Series:
     subject: str
     measure: str
     unit: str
-    samples: list = dataclasses.field(default_factory=list)
+    samples: list[float] = dataclasses.field(default_factory=list)
 
     @property
-    def median(self):
+    def median(self) -> float:
         return statistics.median(self.samples)
 
 
@@ -28,8 +47,8 @@ class Series:
 class Target:
     """A bound on the ratio of two medians, each named by subject, measure."""
 
-    ours: tuple
-    peer: tuple
+    ours: tuple[str, str]
+    peer: tuple[str, str]
     bound: float
     at_least: bool = True
 
@@ -51,20 +70,20 @@ TARGETS = [
 ]
 
 
-def _short(number):
+def _short(number: float) -> float:
     return float(f'{number:.3g}')
 
 
 class Results:
-    def __init__(self):
-        self.series = {}
-        self.failures = []
+    def __init__(self) -> None:
+        self.series: dict[tuple[str, str], Series] = {}
+        self.failures: list[str] = []
 
-    def add(self, subject, measure, unit, sample):
-        self.series.setdefault((subject, measure), Series(
-            subject, measure, unit)).samples.append(sample)
+    def add(self, measure: Measure, sample: float) -> None:
+        self.series.setdefault(measure[:2], Series(
+            measure.subject, measure.name, measure.unit)).samples += [sample]
 
-    def ratios(self):
+    def ratios(self) -> Iterator[dict[str, Any]]:
         for target in TARGETS:
             if target.ours in self.series and target.peer in self.series:
                 ratio = (self.series[target.ours].median
@@ -77,7 +96,7 @@ class Results:
                     'met': (ratio >= target.bound if target.at_least
                             else ratio <= target.bound)}
 
-    def text(self):
+    def text(self) -> str:
         parts = [table([
             ['subject', 'measure', 'median', 'least', 'most', 'unit'],
             *([each.subject, each.measure, _short(each.median),
@@ -90,7 +109,7 @@ class Results:
                    'met' if row['met'] else 'MISSED'] for row in ratios)]))
         return '\n\n'.join(parts + self.failures)
 
-    def write_json(self, file, conditions):
+    def write_json(self, file: Path, conditions: dict[str, Any]) -> None:
         file.write_text(json.dumps({
             'conditions': conditions,
             'series': [{**dataclasses.asdict(each), 'median': each.median}
@@ -98,11 +117,12 @@ class Results:
             'ratios': list(self.ratios()), 'failures': self.failures,
         }, indent=1) + '\n')
 
-    def write_plot(self, file, title):
+    def write_plot(self, file: Path, title: str) -> None:
         """One panel a unit: each median is a dot, and its spread a line."""
-        from matplotlib.figure import Figure  # slow, and --help needs none
+        # Imported late, so that --help works before it is installed.
+        from matplotlib.figure import Figure  # type: ignore[import]
 
-        panels = {}
+        panels: dict[str, list[Series]] = {}
         for each in self.series.values():
             panels.setdefault(each.unit, []).append(each)
         subjects = list(dict.fromkeys(subject for subject, _ in self.series))

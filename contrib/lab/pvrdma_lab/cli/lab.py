@@ -204,7 +204,11 @@ class Lab:
             members[0].write(f'{GUEST_DIR}/hosts.{flavour}', ''.join(
                 f'{guest.name}{separator}{guest.spec.cpus}\n'
                 for guest in members))
-        with self._job(args, terminal, members, presets=_MPI_SETTINGS) as job:
+        presets = dict(_MPI_SETTINGS)
+        if any(guest.spec.kind == 'rxe' for guest in members):
+            # UCX takes rxe's IPv4 datagrams for IPv6, and drops them.
+            presets['UCX_IB_GID_INDEX'] = '0'
+        with self._job(args, terminal, members, presets=presets) as job:
             job.start(members[0], [args.launcher, *args.command]).close_stdin()
             status = job.wait()
         return status

@@ -21,9 +21,9 @@ NETDEV_ID = 'net0'
 # Under emulation, five-level paging and byte-wise string moves only cost time.
 _CPUS = {'kvm': 'host', 'tcg': 'max,la57=off,erms=off,fsrm=off'}
 # An oops ends the guest, so that nothing waits for a half-dead kernel.
-_KERNEL_ARGS = ('console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off '
-                'cryptomgr.notests no_timer_check tsc=reliable audit=0 '
-                'init_on_alloc=0 lsm=capability rcupdate.rcu_expedited=1')
+KERNEL_ARGS = ('console=ttyS0 loglevel=5 oops=panic panic=-1 mitigations=off '
+               'cryptomgr.notests no_timer_check tsc=reliable audit=0 '
+               'init_on_alloc=0 lsm=capability rcupdate.rcu_expedited=1')
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _export(tag: str, path: Path, writable: bool = False) -> list[str]:
 
 def _files(site: Site, spec: GuestSpec, folder: Path) -> list[Word]:
     words: list[Word] = ['-kernel', site.image.kernel, '-append',
-                         ' '.join([_KERNEL_ARGS, *spec.kernel_args])]
+                         ' '.join([KERNEL_ARGS, *spec.kernel_args])]
     if spec.programs is None:
         words += ['-initrd', site.image.initramfs, *_export('root', Path('/')),
                   *_export('modules', site.image.modules.parent)]

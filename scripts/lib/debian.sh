@@ -26,7 +26,7 @@ install_packages() {
     fi
     if [ "$EUID" != 0 ]; then
         say "Missing packages: ${missing[*]}"
-        if ! { sudo -n true 2>/dev/null || sudo -v; }; then
+        if ! command -v sudo >/dev/null || ! sudo true; then
             die 'packages are missing, and sudo does not work. As root, run:' \
                 "apt-get install --no-install-recommends ${missing[*]}"
         fi

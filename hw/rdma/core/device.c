@@ -8,13 +8,12 @@
 void rdma_limits_default(RdmaLimits *limits)
 {
     *limits = (RdmaLimits) {
-        /* One more than the number of objects, as handle 0 is not used. */
         .handles = {
-            [RDMA_KIND_QP] = 16384 + 1,
-            [RDMA_KIND_SRQ] = 16384 + 1,
-            [RDMA_KIND_MR] = 65536 + 1,
-            [RDMA_KIND_CQ] = 16384 + 1,
-            [RDMA_KIND_PD] = 16384 + 1,
+            [RDMA_KIND_QP] = 16384,
+            [RDMA_KIND_SRQ] = 16384,
+            [RDMA_KIND_MR] = 65536,
+            [RDMA_KIND_CQ] = 16384,
+            [RDMA_KIND_PD] = 16384,
             [RDMA_KIND_CONTEXT] = 512,
         },
         .max_wr = 16384,

@@ -1,0 +1,18 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+#
+# Read by QEMU's build once grafted, and by the top-level meson.build, which
+# leaves out the glue.
+
+rdma_sources = []
+rdma_glue_sources = []
+subdir('core')
+subdir('roce')
+subdir('link')
+subdir('vmw')
+
+rdma_libraries = [dependency('libisal')]
+
+if meson.project_name() == 'qemu'
+  system_ss.add(when: 'CONFIG_PVRDMA',
+                if_true: [rdma_sources, rdma_glue_sources, rdma_libraries])
+endif

@@ -1,0 +1,50 @@
+/*
+ * What the parts of the PVRDMA front end share.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_VMW_FRONTEND_H
+#define HW_RDMA_VMW_FRONTEND_H
+
+#include "hw/rdma/trace.h"
+#include "ring.h"
+
+static inline PvrdmaDevice *pvrdma_of(RdmaDevice *rdma)
+{
+    return rdma_container_of(rdma, PvrdmaDevice, rdma);
+}
+
+/* Looks up a handle as a command carries it. */
+static inline void *pvrdma_find(PvrdmaDevice *dev, RdmaKind kind,
+                                uint32_t le_handle)
+{
+    return rdma_object_find(&dev->rdma, kind, rdma_le32(le_handle));
+}
+
+/* wqe.c and cqe.c: see RdmaFrontendOps. */
+RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
+RdmaStatus pvrdma_read_recv(RdmaDevice *rdma, RdmaQueue *ring, RdmaRecvWr *wr);
+bool pvrdma_complete(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc);
+
+/* events.c */
+void pvrdma_notify(RdmaCq *cq);
+void pvrdma_event(RdmaDevice *rdma, RdmaEvent event, uint32_t handle);
+void pvrdma_events_retry(PvrdmaDevice *dev);
+/* Forgets both rings and their backlogs. */
+void pvrdma_events_reset(PvrdmaDevice *dev);
+
+/* shared-region.c */
+int pvrdma_share(PvrdmaDevice *dev, uint64_t addr);
+
+/* command.c */
+int pvrdma_command_run(PvrdmaDevice *dev);
+
+/* @cmd is our own copy, and @resp starts out as zeros. */
+typedef int PvrdmaHandler(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
+                          PvrdmaResponse *resp);
+
+/* command-qp.c */
+PvrdmaHandler pvrdma_create_qp, pvrdma_modify_qp, pvrdma_query_qp;
+PvrdmaHandler pvrdma_create_srq, pvrdma_modify_srq, pvrdma_query_srq;
+
+#endif

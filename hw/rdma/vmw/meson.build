@@ -1,0 +1,21 @@
+rdma_sources += files(
+  'command-qp.c',
+  'command.c',
+  'config.c',
+  'cqe.c',
+  'device.c',
+  'doorbell.c',
+  'events.c',
+  'ring.c',
+  'shared-region.c',
+  'wqe.c',
+)
+
+rdma_glue_sources += files(
+  'qemu-engine.c',
+  'qemu-memory.c',
+  'qemu-monitor.c',
+  'qemu-nic.c',
+  'qemu-pci.c',
+  'qemu-trace.c',
+)

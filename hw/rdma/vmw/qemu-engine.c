@@ -1,0 +1,369 @@
+/*
+ * When and where the engine runs.
+ *
+ * Doorbells run a short pass on the vCPU; all else runs in the event loop.  A
+ * guest that polls a CQ keeps ringing, so it takes a lease on the engine's work,
+ * and peers need not wake a thread.  The guest can stop polling without notice,
+ * so a timer ends the lease.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "qemu/osdep.h"
+#include "hw/pci/msix.h"
+#include "qemu/main-loop.h"
+#include "system/runstate.h"
+#include "qemu-pvrdma.h"
+
+/* Budgets of one pass; see RdmaTransportOps.run. */
+#define DOORBELL_BUDGET 32
+#define LOOP_BUDGET 64
+/* Enough for a request and its ACK to cross the loopback. */
+#define ROUNDS 3
+#define LEASE_NS (500 * RDMA_US)
+
+static void raise_interrupts(PvrdmaState *s)
+{
+    PCIDevice *pci = PCI_DEVICE(s);
+    uint32_t due = qatomic_xchg(&s->engine.interrupts, 0);
+
+    for (; due && msix_enabled(pci); due &= due - 1) {
+        msix_notify(pci, ctz32(due));
+    }
+}
+
+static bool has_output(PvrdmaState *s)
+{
+    return qatomic_read(&s->engine.interrupts) ||
+           (s->link && rdma_link_netdev_pending(s->link));
+}
+
+/* Both of these can re-enter the device, so they run outside its lock. */
+static void deliver_output(void *opaque)
+{
+    raise_interrupts(opaque);
+    pvrdma_nic_send(opaque);
+}
+
+static void read_clock(PvrdmaState *s)
+{
+    s->dev.rdma.now = qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
+}
+
+static bool try_lock(PvrdmaState *s)
+{
+    if (qemu_mutex_trylock(&s->engine.lock)) {
+        return false;
+    }
+    read_clock(s);
+    return true;
+}
+
+void pvrdma_lock(PvrdmaState *s)
+{
+    if (!try_lock(s)) {
+        qatomic_inc(&s->engine.waiters);
+        qemu_mutex_lock(&s->engine.lock);
+        qatomic_dec(&s->engine.waiters);
+        read_clock(s);
+    }
+}
+
+void pvrdma_unlock(PvrdmaState *s)
+{
+    PvrdmaEngine *e = &s->engine;
+    int64_t deadline = pvrdma_device_deadline(&s->dev);
+    uint32_t interrupts = e->running ? pvrdma_take_interrupts(&s->dev) : 0;
+
+    /* A timer that is too early costs less than moving it for each packet. */
+    if (e->running && deadline < e->timer_at) {
+        e->timer_at = deadline;
+        timer_mod(e->timer, deadline);
+    }
+    if (interrupts) {
+        qatomic_or(&e->interrupts, interrupts);
+    }
+    qemu_mutex_unlock(&e->lock);
+
+    if (!has_output(s)) {
+        return;
+    }
+    if (bql_locked()) {
+        deliver_output(s);
+    } else {
+        qemu_bh_schedule(e->bql_bh);
+    }
+}
+
+void pvrdma_kick(PvrdmaState *s)
+{
+    qemu_bh_schedule(s->engine.run_bh);
+}
+
+static bool mailbox_push(PvrdmaMailbox *box, uint32_t offset, uint32_t value)
+{
+    if (box->tail - qatomic_load_acquire(&box->head) == PVRDMA_MAILBOX_SIZE) {
+        return false;
+    }
+    box->doorbells[box->tail % PVRDMA_MAILBOX_SIZE].offset = offset;
+    box->doorbells[box->tail % PVRDMA_MAILBOX_SIZE].value = value;
+    qatomic_store_release(&box->tail, box->tail + 1);
+    return true;
+}
+
+static void mailbox_drain(PvrdmaState *s)
+{
+    PvrdmaMailbox *box = &s->engine.mailbox;
+    uint32_t tail = qatomic_load_acquire(&box->tail);
+
+    while (box->head != tail) {
+        uint32_t slot = box->head % PVRDMA_MAILBOX_SIZE;
+
+        pvrdma_doorbell_write(&s->dev, box->doorbells[slot].offset,
+                              box->doorbells[slot].value);
+        qatomic_store_release(&box->head, box->head + 1);
+    }
+}
+
+static bool has_work(PvrdmaState *s)
+{
+    return qatomic_read(&s->engine.unfinished) ||
+           s->source->has_work(s->source);
+}
+
+/* Under the engine's lock. */
+static void run_pass(PvrdmaState *s, int budget)
+{
+    bool more = false;
+
+    mailbox_drain(s);
+    for (int round = 0; s->engine.running && round < ROUNDS; round++) {
+        more = pvrdma_device_run(&s->dev, budget);
+        if (more || !s->source->has_work(s->source)) {
+            break;
+        }
+    }
+    qatomic_set(&s->engine.unfinished, more);
+}
+
+/* Leaves what remains, and what comes next, to the poller or to the loop. */
+static void hand_over(PvrdmaState *s)
+{
+    /* Pairs with the barrier of want_wakeups() when the lease ends. */
+    smp_mb();
+    if (qatomic_read(&s->engine.leased) || !qatomic_read(&s->engine.running)) {
+        return;
+    }
+    if (!has_work(s)) {
+        s->source->want_wakeups(s->source, true);
+    }
+    if (has_work(s)) {
+        pvrdma_kick(s);
+    }
+}
+
+static void loop_pass(PvrdmaState *s)
+{
+    run_pass(s, LOOP_BUDGET);
+    pvrdma_unlock(s);
+    hand_over(s);
+}
+
+static void on_kick(void *opaque)
+{
+    PvrdmaState *s = opaque;
+
+    /* A mutex is not fair, and a waiter holds the BQL. */
+    if (qatomic_read(&s->engine.waiters)) {
+        pvrdma_kick(s);
+        return;
+    }
+    pvrdma_lock(s);
+    loop_pass(s);
+}
+
+static void on_source(void *opaque)
+{
+    PvrdmaState *s = opaque;
+
+    pvrdma_lock(s);
+    s->source->dispatch(s->source);
+    loop_pass(s);
+}
+
+static void on_timer(void *opaque)
+{
+    PvrdmaState *s = opaque;
+
+    pvrdma_lock(s);
+    s->engine.timer_at = RDMA_NEVER;
+    loop_pass(s);
+}
+
+static void set_lease_timer(PvrdmaEngine *e)
+{
+    e->polled = false;
+    timer_mod(e->lease_timer,
+              qemu_clock_get_ns(QEMU_CLOCK_REALTIME) + LEASE_NS);
+}
+
+static void take_lease(PvrdmaState *s)
+{
+    PvrdmaEngine *e = &s->engine;
+
+    if (!e->leased) {
+        qatomic_set(&e->leased, true);
+        s->source->want_wakeups(s->source, false);
+        if (!timer_pending(e->lease_timer)) {
+            set_lease_timer(e);
+        }
+    }
+    e->polled = true;
+}
+
+static void end_lease(PvrdmaState *s)
+{
+    if (s->engine.leased) {
+        qatomic_set(&s->engine.leased, false);
+        hand_over(s);
+    }
+}
+
+static void on_lease_timer(void *opaque)
+{
+    PvrdmaState *s = opaque;
+
+    /* If the guest is still polling, it takes a new lease at once. */
+    end_lease(s);
+}
+
+void pvrdma_run_and_unlock(PvrdmaState *s)
+{
+    uint32_t completions = s->dev.completions;
+
+    run_pass(s, DOORBELL_BUDGET);
+    /* The guest has what it polled for, and may now spin on memory. */
+    if (s->dev.completions != completions) {
+        qatomic_set(&s->engine.leased, false);
+    }
+    pvrdma_unlock(s);
+    hand_over(s);
+}
+
+/* Takes the lock, unless the doorbell could be left for its holder. */
+static bool lock_or_leave(PvrdmaState *s, uint32_t offset, uint32_t value)
+{
+    if (try_lock(s)) {
+        return true;
+    }
+    if (mailbox_push(&s->engine.mailbox, offset, value)) {
+        pvrdma_kick(s);
+        return false;
+    }
+    pvrdma_lock(s);
+    return true;
+}
+
+void pvrdma_engine_doorbell(PvrdmaState *s, uint32_t offset, uint32_t value)
+{
+    switch (pvrdma_doorbell_classify(&s->dev, offset, value)) {
+    case PVRDMA_DOORBELL_POLL:
+        take_lease(s);
+        if (has_work(s) && try_lock(s)) {
+            pvrdma_run_and_unlock(s);
+        }
+        break;
+    case PVRDMA_DOORBELL_POLL_ARMED:
+        end_lease(s);
+        break;
+    case PVRDMA_DOORBELL_POST_SEND:
+    case PVRDMA_DOORBELL_POST_RECV:
+        pvrdma_nic_follow(s);
+        if (lock_or_leave(s, offset, value)) {
+            pvrdma_doorbell_write(&s->dev, offset, value);
+            pvrdma_run_and_unlock(s);
+        }
+        break;
+    case PVRDMA_DOORBELL_ARM:
+        pvrdma_lock(s);
+        pvrdma_doorbell_write(&s->dev, offset, value);
+        pvrdma_unlock(s);
+        end_lease(s);
+        break;
+    }
+}
+
+static void on_vm_state(void *opaque, bool running, RunState state)
+{
+    PvrdmaState *s = opaque;
+    PvrdmaEngine *e = &s->engine;
+
+    if (running) {
+        pvrdma_nic_follow(s);
+    }
+    pvrdma_lock(s);
+    qatomic_set(&e->running, running);
+    s->source->set_running(s->source, running);
+    if (running) {
+        pvrdma_doorbell_rescan(&s->dev);
+        pvrdma_kick(s);
+    } else {
+        e->timer_at = RDMA_NEVER;
+        timer_del(e->timer);
+    }
+    /* This also raises the last interrupts, before MSI-X state is saved. */
+    pvrdma_unlock(s);
+}
+
+void pvrdma_engine_start(PvrdmaState *s)
+{
+    PvrdmaEngine *e = &s->engine;
+
+    qemu_mutex_init(&e->lock);
+    e->context = s->iothread ? iothread_get_aio_context(s->iothread)
+                             : qemu_get_aio_context();
+    /* The engine reaches RAM only, so it needs no re-entrancy guard. */
+    e->run_bh = aio_bh_new_guarded(e->context, on_kick, s, NULL);
+    e->bql_bh = qemu_bh_new_guarded(deliver_output, s,
+                                    &DEVICE(s)->mem_reentrancy_guard);
+    e->timer = aio_timer_new(e->context, QEMU_CLOCK_VIRTUAL, SCALE_NS, on_timer,
+                             s);
+    e->timer_at = RDMA_NEVER;
+    e->lease_timer = timer_new_ns(QEMU_CLOCK_REALTIME, on_lease_timer, s);
+    e->vm_state = qemu_add_vm_change_state_handler(on_vm_state, s);
+    aio_set_fd_handler(e->context, s->source->fd, on_source, NULL, NULL, NULL,
+                       s);
+    if (runstate_is_running()) {
+        on_vm_state(s, true, RUN_STATE_RUNNING);
+    }
+}
+
+void pvrdma_engine_halt(PvrdmaState *s)
+{
+    qemu_del_vm_change_state_handler(s->engine.vm_state);
+    on_vm_state(s, false, RUN_STATE_PAUSED);
+}
+
+/* In the engine's own context, so that no callback is in progress. */
+static void leave_context(void *opaque)
+{
+    PvrdmaState *s = opaque;
+    PvrdmaEngine *e = &s->engine;
+
+    aio_set_fd_handler(e->context, s->source->fd, NULL, NULL, NULL, NULL, NULL);
+    qemu_bh_delete(e->run_bh);
+    timer_free(e->timer);
+}
+
+void pvrdma_engine_stop(PvrdmaState *s)
+{
+    PvrdmaEngine *e = &s->engine;
+
+    timer_free(e->lease_timer);
+    if (s->iothread) {
+        aio_wait_bh_oneshot(e->context, leave_context, s);
+    } else {
+        leave_context(s);
+    }
+    qemu_bh_delete(e->bql_bh);
+    qemu_mutex_destroy(&e->lock);
+}

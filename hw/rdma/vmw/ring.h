@@ -1,0 +1,64 @@
+/*
+ * Page directories and rings in guest memory.
+ *
+ * A ring of N slots counts its indices modulo 2N.  We keep our own index, and
+ * only publish it; the guest's index is checked each time it is read.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_VMW_RING_H
+#define HW_RDMA_VMW_RING_H
+
+#include "hw/rdma/pvrdma.h"
+
+struct RdmaQueue {
+    uint64_t state;         /* the guest address of its PvrdmaRingState */
+    RdmaPages pages;        /* the slots */
+    uint32_t depth;
+    uint32_t stride;
+    uint32_t max_sge;
+    /* The head of a ring that we consume, or the tail of one that we fill. */
+    uint32_t index;
+};
+
+typedef enum PvrdmaRingType {
+    PVRDMA_RING_SEND,
+    PVRDMA_RING_RECV,
+    PVRDMA_RING_CQ,
+    PVRDMA_RING_ASYNC,
+    PVRDMA_RING_NOTIFY,
+} PvrdmaRingType;
+
+/* The pages of a directory that the guest offers for a ring's slots. */
+typedef struct PvrdmaRingPlace {
+    uint64_t directory;
+    uint32_t first_page;
+    uint32_t end_page;
+} PvrdmaRingPlace;
+
+/* Copies @count page addresses from entry @first on, without checking them. */
+bool pvrdma_directory_read(RdmaDevice *dev, uint64_t directory, uint32_t first,
+                           uint32_t count, uint64_t *pages);
+
+/* Makes a ring whose state and page addresses are still zero. */
+int pvrdma_ring_alloc(RdmaDevice *dev, PvrdmaRingType type,
+                      const RdmaQueueSize *size, RdmaQueue **ring);
+/* Whether the state and all slots are in guest RAM. */
+bool pvrdma_ring_is_ram(const RdmaDevice *dev, const RdmaQueue *ring);
+int pvrdma_ring_new(RdmaDevice *dev, PvrdmaRingType type,
+                    const RdmaQueueSize *size, const PvrdmaRingPlace *place,
+                    RdmaQueue **ring);
+/* Accepts NULL. */
+void pvrdma_ring_free(RdmaDevice *dev, RdmaQueue *ring);
+
+/* For rings that we consume; see RdmaFrontendOps. */
+int pvrdma_ring_pending(RdmaDevice *dev, RdmaQueue *ring);
+void pvrdma_ring_retire(RdmaDevice *dev, RdmaQueue *ring);
+void pvrdma_ring_restart(RdmaQueue *ring);
+/* The guest address of the slot @n places after our index. */
+uint64_t pvrdma_ring_slot(const RdmaQueue *ring, uint32_t n);
+
+/* Appends one stride of bytes; false if the ring is full or corrupt. */
+bool pvrdma_ring_append(RdmaDevice *dev, RdmaQueue *ring, const void *entry);
+
+#endif

@@ -1,0 +1,136 @@
+/*
+ * Work requests, from the guest's format to the core's.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "frontend.h"
+
+#define SEND_FLAGS (RDMA_SEND_FENCE | RDMA_SEND_SIGNALED | \
+                    RDMA_SEND_SOLICITED | RDMA_SEND_INLINE)
+#define AV_PORT_SHIFT 24
+#define AV_CLASS_SHIFT 20
+
+static RdmaStatus read_sgl(RdmaDevice *rdma, const RdmaQueue *ring,
+                           uint64_t addr, uint32_t count, RdmaSgl *sgl)
+{
+    G_STATIC_ASSERT(sizeof(RdmaSge) == sizeof(PvrdmaSge));
+    G_STATIC_ASSERT(offsetof(RdmaSge, lkey) == offsetof(PvrdmaSge, lkey));
+
+    sgl->count = 0;
+    sgl->length = 0;
+    if (count > ring->max_sge ||
+        !rdma_memory_read(&rdma->memory, addr, sgl->sge,
+                          count * sizeof(PvrdmaSge))) {
+        return RDMA_WC_LOC_QP_OP_ERR;
+    }
+    sgl->count = count;
+    for (RdmaSge *sge = sgl->sge; sge < sgl->sge + count; sge++) {
+        sge->addr = rdma_le64(sge->addr);
+        sge->length = rdma_le32(sge->length);
+        sge->lkey = rdma_le32(sge->lkey);
+        sgl->length += sge->length;
+    }
+    return RDMA_WC_SUCCESS;
+}
+
+RdmaStatus pvrdma_read_recv(RdmaDevice *rdma, RdmaQueue *ring, RdmaRecvWr *wr)
+{
+    uint64_t slot = pvrdma_ring_slot(ring, 0);
+    PvrdmaRecvWqe wqe = { .num_sge = UINT32_MAX };
+
+    rdma_memory_read(&rdma->memory, slot, &wqe, sizeof(wqe));
+    wr->wr_id = rdma_le64(wqe.wr_id);
+    return read_sgl(rdma, ring, slot + sizeof(wqe), rdma_le32(wqe.num_sge),
+                    &wr->sgl);
+}
+
+/* Above 6, a number means one thing from the kernel and another from users. */
+static bool decode_opcode(const RdmaQp *qp, uint32_t code, RdmaOpcode *opcode)
+{
+    *opcode = RDMA_OP_SEND;
+    if (code <= RDMA_OP_FETCH_ADD) {
+        *opcode = code;
+        return true;
+    }
+    if (qp->obj.context != RDMA_KERNEL_CONTEXT) {
+        return code == PVRDMA_WR_USER_SEND_INV && qp->init.type == RDMA_QP_RC &&
+               pvrdma_of(qp->obj.dev)->send_inv_as_send;
+    }
+    switch (code) {
+    case PVRDMA_WR_SEND_INV:
+        *opcode = RDMA_OP_SEND_INV;
+        return true;
+    case PVRDMA_WR_LOCAL_INV:
+        *opcode = RDMA_OP_LOCAL_INV;
+        return true;
+    case PVRDMA_WR_FAST_REG:
+        *opcode = RDMA_OP_FAST_REG;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static bool decode_datagram(const PvrdmaSendWqe *wqe, RdmaSendWr *wr)
+{
+    const PvrdmaAv *av = &wqe->ud.av;
+    uint32_t class_and_flow = rdma_le32(av->class_and_flow);
+
+    wr->ud.qpn = rdma_le32(wqe->ud.qpn) & RDMA_QPN_MASK;
+    wr->ud.qkey = rdma_le32(wqe->ud.qkey);
+    wr->ud.av = (RdmaAv) {
+        .dgid = av->dgid,
+        .dmac = av->dmac,
+        .sgid_index = av->sgid_index,
+        .hop_limit = av->hop_limit,
+        .flow_label = class_and_flow & ((1U << AV_CLASS_SHIFT) - 1),
+        .traffic_class = class_and_flow >> AV_CLASS_SHIFT,
+    };
+    return rdma_le32(av->port_and_pd) >> AV_PORT_SHIFT == RDMA_PORT_NUMBER;
+}
+
+static bool decode_connected(const PvrdmaSendWqe *wqe, RdmaSendWr *wr)
+{
+    if (wr->opcode == RDMA_OP_FAST_REG) {
+        wr->reg = (RdmaFastReg) {
+            .iova = rdma_le64(wqe->reg.iova),
+            .page_list = rdma_le64(wqe->reg.directory),
+            .page_count = rdma_le32(wqe->reg.pages),
+            .length = rdma_le32(wqe->reg.length),
+            .access = rdma_le32(wqe->reg.access),
+            .key = rdma_le32(wqe->reg.key),
+        };
+        return rdma_le32(wqe->reg.page_shift) == RDMA_PAGE_SHIFT;
+    }
+    wr->remote.addr = rdma_le64(wqe->rdma.addr);
+    wr->remote.compare_add = rdma_le64(wqe->atomic.compare_add);
+    wr->remote.swap = rdma_le64(wqe->atomic.swap);
+    wr->remote.rkey = rdma_le32(rdma_op_is_atomic(wr->opcode) ?
+                                wqe->atomic.rkey : wqe->rdma.rkey);
+    return true;
+}
+
+RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
+{
+    RdmaDevice *rdma = qp->obj.dev;
+    uint64_t slot = pvrdma_ring_slot(qp->sq, n);
+    PvrdmaSendWqe wqe;
+    RdmaStatus status;
+    bool valid;
+
+    if (!rdma_memory_read(&rdma->memory, slot, &wqe, sizeof(wqe))) {
+        wqe = (PvrdmaSendWqe) { .opcode = UINT32_MAX };
+    }
+    valid = decode_opcode(qp, rdma_le32(wqe.opcode), &wr->opcode);
+    wr->wr_id = rdma_le64(wqe.wr_id);
+    wr->flags = rdma_le32(wqe.flags) & SEND_FLAGS;
+    wr->imm = wr->opcode == RDMA_OP_SEND_INV ||
+              wr->opcode == RDMA_OP_LOCAL_INV ? rdma_le32(wqe.imm)
+                                              : GUINT32_FROM_BE(wqe.imm);
+    valid &= qp->init.type == RDMA_QP_RC ? decode_connected(&wqe, wr)
+                                         : decode_datagram(&wqe, wr);
+    status = read_sgl(rdma, qp->sq, slot + sizeof(wqe),
+                      rdma_op_is_local(wr->opcode) ? 0 : rdma_le32(wqe.num_sge),
+                      &wr->sgl);
+    return valid ? status : RDMA_WC_LOC_QP_OP_ERR;
+}

@@ -1,0 +1,108 @@
+/*
+ * The PVRDMA device, as a front end of the core: registers, doorbells and
+ * interrupts, with no bus behind them.
+ *
+ * Its owner serialises all calls, except where a comment says otherwise.  It
+ * sets up rdma.memory and a transport, and keeps rdma.now current.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_PVRDMA_H
+#define HW_RDMA_PVRDMA_H
+
+#include "hw/rdma/core.h"
+#include "hw/rdma/pvrdma-abi.h"
+
+/* What the user chooses.  Errors name the members by their properties. */
+typedef struct PvrdmaConfig {
+    RdmaLimits limits;
+    uint32_t max_ah;
+    char *pkeys;            /* or NULL */
+    bool send_inv_as_send;
+} PvrdmaConfig;
+
+/* The async event ring, or the CQ notification ring. */
+typedef struct PvrdmaEventRing {
+    RdmaQueue *ring;
+    /* What did not fit, in order, and as a set: each entry waits only once. */
+    GQueue backlog;
+    GHashTable *waiting;
+} PvrdmaEventRing;
+
+typedef enum PvrdmaPhase {
+    PVRDMA_PHASE_RESET,
+    PVRDMA_PHASE_SHARED,    /* the shared region is known */
+    PVRDMA_PHASE_ACTIVE,
+} PvrdmaPhase;
+
+typedef struct PvrdmaDevice {
+    RdmaDevice rdma;
+    uint32_t max_ah;
+    bool send_inv_as_send;
+    /* The guest has brought the paired NIC up.  The owner keeps it current. */
+    bool nic_enabled;
+
+    PvrdmaPhase phase;
+    uint32_t dsr_low;
+    uint32_t err;
+    uint32_t interrupt_mask;
+    uint32_t interrupts;    /* a bit for each vector that is due */
+
+    /* From the shared region. */
+    uint32_t driver_version;
+    uint64_t command_slot;
+    uint64_t response_slot;
+    uint64_t doorbell_pfn;
+
+    PvrdmaEventRing async;
+    PvrdmaEventRing notify;
+    int64_t backlog_retry_at;
+    int64_t backlog_interval;
+
+    /* It wraps; a change tells the owner that a poll will find something. */
+    uint32_t completions;
+} PvrdmaDevice;
+
+void pvrdma_config_default(PvrdmaConfig *config);
+/*
+ * Checks the limits, and rounds them down where the guest needs a power of
+ * two.  Call it again after lowering any.
+ */
+bool pvrdma_config_check(PvrdmaConfig *config, GError **error);
+
+/* Takes a checked @config.  Attach a transport next. */
+bool pvrdma_device_init(PvrdmaDevice *dev, const PvrdmaConfig *config,
+                        GError **error);
+void pvrdma_device_reset(PvrdmaDevice *dev);
+/* Detach the transport afterwards. */
+void pvrdma_device_cleanup(PvrdmaDevice *dev);
+
+/* Any access may leave work for pvrdma_device_run(). */
+uint32_t pvrdma_register_read(PvrdmaDevice *dev, uint64_t offset);
+void pvrdma_register_write(PvrdmaDevice *dev, uint64_t offset, uint32_t value);
+void pvrdma_doorbell_write(PvrdmaDevice *dev, uint64_t offset, uint32_t value);
+
+typedef enum PvrdmaDoorbell {
+    /* Nothing but a sign that the guest is polling, or is about to sleep. */
+    PVRDMA_DOORBELL_POLL,
+    PVRDMA_DOORBELL_POLL_ARMED,
+    /* It may take effect later. */
+    PVRDMA_DOORBELL_POST_SEND,
+    PVRDMA_DOORBELL_POST_RECV,
+    /* It must take effect before the guest goes on. */
+    PVRDMA_DOORBELL_ARM,
+} PvrdmaDoorbell;
+
+/* It may run beside pvrdma_device_run(), though not beside a command. */
+PvrdmaDoorbell pvrdma_doorbell_classify(const PvrdmaDevice *dev,
+                                        uint64_t offset, uint32_t value);
+/* Acts as if the guest had rung for every queue. */
+void pvrdma_doorbell_rescan(PvrdmaDevice *dev);
+
+/* As RdmaTransportOps.run and .deadline, for the whole device. */
+bool pvrdma_device_run(PvrdmaDevice *dev, int budget);
+int64_t pvrdma_device_deadline(PvrdmaDevice *dev);
+/* Returns, and forgets, the unmasked vectors that are due. */
+uint32_t pvrdma_take_interrupts(PvrdmaDevice *dev);
+
+#endif

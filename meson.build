@@ -1,0 +1,42 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+#
+# All that builds without QEMU: the device as a library, its unit tests, and
+# the programs in contrib/.  scripts/build adds QEMU itself.
+
+project('pvrdma', 'c', version: '0.1.0', license: 'GPL-2.0-or-later',
+        meson_version: '>=1.0',
+        default_options: ['c_std=gnu11', 'warning_level=2',
+                          'buildtype=debugoptimized'])
+
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DPVRDMA_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow', '-Wmissing-prototypes', '-Wno-unused-parameter',
+  '-Wno-sign-compare', '-Wno-missing-field-initializers',
+  language: 'c')
+
+glib = dependency('glib-2.0')
+ibverbs = dependency('libibverbs')
+rdmacm = dependency('librdmacm')
+ibumad = dependency('libibumad')
+
+subdir('hw/rdma')
+rdma_includes = include_directories('include', '.')
+rdma_library = static_library('rdma',
+                              [rdma_sources, 'hw/rdma/core/trace-stderr.c'],
+                              include_directories: rdma_includes,
+                              dependencies: [glib, rdma_libraries],
+                              build_by_default: false)
+rdma_dep = declare_dependency(link_with: rdma_library,
+                              include_directories: rdma_includes,
+                              dependencies: [glib, rdma_libraries])
+
+subdir('contrib/lab')
+subdir('contrib/libvirt')
+subdir('contrib/qemu')
+subdir('contrib/rdma-check')
+subdir('contrib/rdmacm-mux')
+subdir('tests/guest/programs')
+
+if get_option('tests')
+  subdir('tests/unit')
+endif

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""rdma-core's ping-pong programs and perftest, on every path."""
+
+import itertools
+
+import pytest
+
+from helpers import KIB, MIB, full
+
+PATH_MTU = {1500: 1024, 9000: 4096}
+
+# The default run meets each value once; the full run meets every combination.
+QUICK = [(1500, 'ipv4', 'poll'), (9000, 'link-local', 'events')]
+variants = pytest.mark.parametrize('mtu, gid, mode', [
+    variant if variant in QUICK else full(*variant)
+    for variant in itertools.product(PATH_MTU, ['ipv4', 'link-local'],
+                                     ['poll', 'events'])])
+
+
+def pingpong(path, command, size, rounds, gid, mode):
+    events = ['-e'] if mode == 'events' else []
+    with path.carries(2 * size * rounds):
+        results = path.run_tool(
+            [*command, '-c', '-s', size, '-n', rounds, *events],
+            link_local=gid == 'link-local')
+    for result in results:
+        assert f'{2 * size * rounds} bytes in' in result.stdout
+        assert 'invalid data' not in result.output
+        assert ('GID fe80:' in result.stdout) == (gid == 'link-local')
+
+
+@variants
+def test_rc_pingpong(path, mtu, gid, mode):
+    path.set_mtu(mtu)
+    for size, rounds in [(1, 20), (PATH_MTU[mtu] + 1, 20), (MIB, 2)]:
+        pingpong(path, ['ibv_rc_pingpong', '-m', PATH_MTU[mtu]], size, rounds,
+                 gid, mode)
+
+
+@variants
+def test_ud_pingpong(path, mtu, gid, mode):
+    path.set_mtu(mtu)
+    for size in 1, PATH_MTU[mtu]:
+        pingpong(path, ['ibv_ud_pingpong'], size, 20, gid, mode)
+
+
+@pytest.mark.parametrize('program', ['ib_write_bw', 'ib_read_bw'])
+def test_perftest_bandwidth(path, program):
+    size, count = 64 * KIB, 40
+    with path.carries(size * count):
+        _, client = path.run_tool([program, '-F', '-s', size, '-n', count],
+                                  gid_option='-x')
+    rows = [line.split()[:2] for line in client.stdout.splitlines()]
+    assert [str(size), str(count)] in rows

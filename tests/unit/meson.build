@@ -3,6 +3,11 @@
 # Each test is NAME.c, linked with the device and with the files listed.
 
 unit_tests = {
+  'test-link-debug': ['link-fixture.c'],
+  'test-link-fabric': ['link-fixture.c'],
+  'test-link-route': ['link-fixture.c'],
+  'test-link-socket': ['link-fixture.c'],
+  'test-link-trust': ['link-fixture.c'],
 }
 
 foreach name, helpers : unit_tests

@@ -16,8 +16,11 @@ int64_t link_poller_now(const LinkPoller *poller)
 {
     struct timespec now;
 
+    if (poller->clock) {
+        return *poller->clock;
+    }
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * LINK_SECOND + now.tv_nsec + poller->skew;
+    return now.tv_sec * LINK_SECOND + now.tv_nsec;
 }
 
 static void clear_count(void *opaque)
@@ -59,14 +62,16 @@ void link_poller_kick(LinkPoller *poller)
 
 static void arm(LinkPoller *poller, int64_t deadline)
 {
-    if (deadline < poller->armed) {
-        int64_t when = MAX(deadline - poller->skew, 1);
-        struct itimerspec spec = {
-            .it_value.tv_sec = when / LINK_SECOND,
-            .it_value.tv_nsec = when % LINK_SECOND,
-        };
+    struct itimerspec spec = {
+        .it_value.tv_sec = deadline / LINK_SECOND,
+        .it_value.tv_nsec = deadline % LINK_SECOND,
+    };
 
-        poller->armed = deadline;
+    if (deadline >= poller->armed) {
+        return;
+    }
+    poller->armed = deadline;
+    if (!poller->clock) {
         timerfd_settime(poller->timerfd.fd, TFD_TIMER_ABSTIME, &spec, NULL);
     }
 }

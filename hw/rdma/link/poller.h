@@ -34,7 +34,8 @@ typedef struct LinkPoller {
     LinkWatch eventfd;
     LinkTimer *timers;
     int64_t armed;          /* no timer is due before this */
-    int64_t skew;           /* added to the clock, so tests can skip ahead */
+    /* A simulation's clock, or NULL.  With one, no timer wakes anybody. */
+    const int64_t *clock;
 } LinkPoller;
 
 /* Counts events in windows of a second. */

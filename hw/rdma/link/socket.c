@@ -306,7 +306,7 @@ static bool take_socket(LinkSocket *sock, int fd, GError **error)
         }
     } else if (get_option(fd, SO_DOMAIN) != AF_PACKET ||
                get_option(fd, SO_TYPE) != SOCK_RAW) {
-        close(fd);
+        /* A mistyped number may be one of QEMU's own, so leave it open. */
         g_set_error(error, RDMA_ERROR, EINVAL, "socket-fd must be an open "
                     "socket of family AF_PACKET and type SOCK_RAW");
         return false;

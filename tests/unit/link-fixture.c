@@ -1,0 +1,354 @@
+/*
+ * Real links on a simulated wire and clock.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <poll.h>
+#include <glib/gstdio.h>
+
+#include "link-fixture.h"
+
+#define BUDGET 64
+#define MAX_SETTLE_ROUNDS 10000
+
+static uint8_t payload_byte(uint32_t psn, uint32_t offset)
+{
+    return psn * 31 + offset + offset / 256;
+}
+
+static RdmaCounter check_frame(const RoceFrame *frame, RocePacket *pkt)
+{
+    RdmaCounter verdict = roce_decode(frame->data, frame->len, frame->segment,
+                                      pkt);
+
+    if (verdict != RDMA_ACCEPT) {
+        return verdict;
+    }
+    if (frame->sender && !rdma_mac_equal(frame->sender, &pkt->smac)) {
+        return RDMA_DROP_BAD_SOURCE_MAC;
+    }
+    return frame->has_icrc && !roce_icrc_valid(frame->data) ? RDMA_DROP_BAD_ICRC
+                                                            : RDMA_ACCEPT;
+}
+
+RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
+{
+    Node *node = rdma_container_of(dev, Node, dev);
+    RocePacket pkt;
+    RdmaCounter verdict = check_frame(frame, &pkt);
+    uint8_t difference = 0;
+
+    if (verdict != RDMA_ACCEPT) {
+        dev->counters[verdict]++;
+        return verdict;
+    }
+    for (uint32_t i = 0; i < pkt.payload_len; i++) {
+        difference |= pkt.payload[i] ^ payload_byte(pkt.psn, i);
+    }
+    g_assert_true(!difference || node->hostile_input);
+    g_array_append_val(node->psns, pkt.psn);
+    return RDMA_ACCEPT;
+}
+
+static void node_free(void *opaque)
+{
+    Node *node = opaque;
+
+    rdma_link_free(node->link);
+    g_array_unref(node->psns);
+    g_free(node);
+}
+
+Net *net_new(void)
+{
+    Net *net = g_new0(Net, 1);
+
+    net->dir = g_dir_make_tmp("pvrdma-link-XXXXXX", NULL);
+    g_assert_nonnull(net->dir);
+    net->now = LINK_SECOND;
+    net->nodes = g_ptr_array_new_with_free_func(node_free);
+    return net;
+}
+
+void net_free(Net *net)
+{
+    g_ptr_array_unref(net->nodes);
+    /* This fails if a link has left its socket behind. */
+    g_assert_no_errno(g_rmdir(net->dir));
+    g_free(net->dir);
+    g_free(net);
+}
+
+Node *net_add_with(Net *net, uint8_t host, const RdmaLinkConfig *config)
+{
+    Node *node = g_new0(Node, 1);
+    g_autoptr(GError) error = NULL;
+
+    rdma_gid_from_ipv4(&node->gid, (uint8_t[]) { 10, 0, 0, host });
+    node->dev.port = (RdmaPort) {
+        .mac = { { 0x52, 0x54, 0, 0, 0, host } },
+        .ethernet_mtu = 9000,
+        .up = true,
+        .gids = { node->gid },
+        .gid_end = 1,
+    };
+    node->dev.now = net->now;
+    node->net = net;
+    node->psns = g_array_new(false, false, sizeof(uint32_t));
+    node->link = rdma_link_new(&node->dev, config, &error);
+    g_assert_no_error(error);
+    node->link->poller.clock = &net->now;
+    node->roce = rdma_link_roce(node->link);
+    node->source = rdma_link_source(node->link);
+    node_set_running(node, true);
+    g_ptr_array_add(net->nodes, node);
+    return node;
+}
+
+Node *net_add_wire(Net *net, uint8_t host)
+{
+    return net_add_with(net, host, &(RdmaLinkConfig) { .socket_fd = -1 });
+}
+
+Node *net_add_fabric(Net *net, uint8_t host)
+{
+    return net_add_with(net, host, &(RdmaLinkConfig) { .fabric_dir = net->dir,
+                                                       .socket_fd = -1 });
+}
+
+void net_remove(Node *node)
+{
+    g_ptr_array_remove(node->net->nodes, node);
+}
+
+static void broadcast(const Node *from, const uint8_t *frame, size_t len)
+{
+    const Net *net = from->net;
+
+    g_assert_cmpuint(len, >=, LINK_MIN_FRAME);
+    for (unsigned i = 0; i < net->nodes->len; i++) {
+        Node *to = net->nodes->pdata[i];
+
+        if ((to != from || net->reflects) && to->segment == from->segment &&
+            !to->deaf && !to->frozen &&
+            rdma_link_claims(&to->dev.port.mac, frame,
+                             MIN(len, RDMA_LINK_CLAIM_BYTES))) {
+            rdma_link_netdev_input(to->link, frame, len);
+        }
+    }
+}
+
+bool node_is_woken(const Node *node, int timeout_ms)
+{
+    struct pollfd fd = { .fd = node->source->fd, .events = POLLIN };
+
+    return poll(&fd, 1, timeout_ms) == 1;
+}
+
+void node_flush(Node *node)
+{
+    node->resumed |= node->roce->flush(node->roce);
+}
+
+/* Returns whether the node had anything to do. */
+static bool node_step(Node *node)
+{
+    RdmaLink *link = node->link;
+    bool busy = node_is_woken(node, 0) || node->net->now >= link->poller.armed;
+
+    if (busy) {
+        node->source->dispatch(node->source);
+    }
+    busy |= link->unpublished || node->source->has_work(node->source);
+    if (link->running) {
+        node->roce->receive(node->roce, BUDGET);
+        node_flush(node);
+    }
+    while (!node->clogged && rdma_link_netdev_pending(link)) {
+        size_t len;
+        const uint8_t *frame = rdma_link_netdev_peek(link, &len);
+
+        broadcast(node, frame, len);
+        rdma_link_netdev_pop(link);
+        busy = true;
+    }
+    return busy;
+}
+
+void net_settle(Net *net)
+{
+    bool busy = true;
+
+    for (unsigned round = 0; busy; round++) {
+        g_assert_cmpuint(round, <, MAX_SETTLE_ROUNDS);
+        busy = false;
+        for (unsigned i = 0; i < net->nodes->len; i++) {
+            Node *node = net->nodes->pdata[i];
+
+            busy |= !node->frozen && node_step(node);
+        }
+    }
+}
+
+void net_advance(Net *net, int64_t time)
+{
+    int64_t end = net->now + time;
+
+    net_settle(net);
+    while (net->now < end) {
+        net->now = end;
+        for (unsigned i = 0; i < net->nodes->len; i++) {
+            const Node *node = net->nodes->pdata[i];
+
+            if (!node->frozen) {
+                net->now = MIN(net->now, node->link->poller.armed);
+            }
+        }
+        for (unsigned i = 0; i < net->nodes->len; i++) {
+            ((Node *)net->nodes->pdata[i])->dev.now = net->now;
+        }
+        net_settle(net);
+    }
+}
+
+void node_set_running(Node *node, bool running)
+{
+    node->source->set_running(node->source, running);
+}
+
+void node_set_up(Node *node, bool up)
+{
+    node->dev.port.up = up;
+    rdma_link_port_changed(node->link);
+}
+
+void node_set_mac(Node *node, const RdmaMac *mac)
+{
+    node->dev.port.mac = *mac;
+    rdma_link_port_changed(node->link);
+}
+
+void node_set_faults(Node *node, RdmaFaults faults)
+{
+    g_assert_true(rdma_link_set_faults(node->link, &faults, NULL));
+}
+
+RocePacket packet_between(const Node *from, const Node *to, uint32_t len)
+{
+    return (RocePacket) {
+        .dmac = to->dev.port.mac,
+        .smac = from->dev.port.mac,
+        .dgid = to->gid,
+        .sgid = from->gid,
+        .opcode = ROCE_RC | ROCE_SEND_ONLY,
+        .payload_len = len,
+        .segment = len > ROCE_MAX_PAYLOAD ? ROCE_MAX_PAYLOAD : 0,
+    };
+}
+
+RocePacket packet_to_group(const Node *from, uint32_t len)
+{
+    RocePacket pkt = packet_between(from, from, len);
+
+    rdma_gid_from_ipv4(&pkt.dgid, (uint8_t[]) { 239, 1, 2, 3 });
+    pkt.dmac = rdma_multicast_mac(&pkt.dgid);
+    return pkt;
+}
+
+RoceRoute node_route(Node *node, const RocePacket *pkt)
+{
+    RoceRoute route;
+
+    node->roce->route(node->roce, &pkt->dmac, &pkt->dgid, &route);
+    return route;
+}
+
+bool node_queue(Node *node, RocePacket pkt)
+{
+    RoceRoute route = node_route(node, &pkt);
+    size_t len = roce_frame_size(&pkt);
+    uint8_t *frame, *payload;
+
+    g_assert_true(!pkt.segment || pkt.payload_len <= route.max_run);
+    frame = node->roce->reserve(node->roce, &route, len);
+    if (!frame) {
+        return false;
+    }
+    pkt.psn = node->next_psn++;
+    payload = roce_encode(&pkt, frame);
+    for (uint32_t i = 0; i < pkt.payload_len; i++) {
+        payload[i] = payload_byte(pkt.psn, i);
+    }
+    node->roce->commit(node->roce, &route, &pkt, len);
+    return true;
+}
+
+unsigned node_fill_lane(Node *node, RocePacket pkt)
+{
+    unsigned count = 0;
+
+    node->resumed = 0;
+    while (node_queue(node, pkt)) {
+        count++;
+        g_assert_cmpuint(count, <, 100000);
+    }
+    node_flush(node);
+    return count;
+}
+
+void node_send(Node *node, RocePacket pkt)
+{
+    g_assert_true(node_queue(node, pkt));
+    net_settle(node->net);
+}
+
+bool takes_fabric(Node *from, const Node *to)
+{
+    RocePacket pkt = packet_between(from, to, 0);
+
+    return node_route(from, &pkt).lane >= LINK_LANE_FABRIC;
+}
+
+void connect_fabric(Node *from, Node *to)
+{
+    node_send(from, packet_between(from, to, 0));
+    g_assert_true(takes_fabric(from, to));
+}
+
+FabricSender *first_sender(const Node *node)
+{
+    return &node->link->fabric->senders[0];
+}
+
+FabricReceiver *first_receiver(const Node *node)
+{
+    return &node->link->fabric->receivers[0];
+}
+
+FabricProbe node_take_probe(Node *node)
+{
+    const uint8_t *frame;
+    FabricProbe probe;
+    size_t len = 0;
+
+    node_flush(node);
+    frame = rdma_link_netdev_peek(node->link, &len);
+    g_assert_true(frame && fabric_frame_is_probe(frame, len));
+    g_assert_cmpuint(len, ==, sizeof(probe));
+    memcpy(&probe, frame, sizeof(probe));
+    rdma_link_netdev_pop(node->link);
+    return probe;
+}
+
+void node_give_probe(Node *node, const FabricProbe *probe)
+{
+    rdma_link_netdev_input(node->link, (const uint8_t *)probe, sizeof(*probe));
+}
+
+void assert_received(const Node *node, unsigned count)
+{
+    g_assert_cmpuint(node->psns->len, ==, count);
+    for (unsigned i = 0; i < count; i++) {
+        g_assert_cmpuint(g_array_index(node->psns, uint32_t, i), ==, i);
+    }
+}

@@ -1,0 +1,341 @@
+/*
+ * The raw socket, on a veth pair in a network namespace of the test's own.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/if_packet.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "link-fixture.h"
+
+#define PATIENCE_MS 60000
+
+typedef struct Cable {
+    Net *net;
+    Node *a;    /* on the interface "left" */
+    Node *b;    /* on "right" */
+} Cable;
+
+static void shell(const char *script)
+{
+    g_autofree char *line = g_strconcat("PATH=$PATH:/usr/sbin:/sbin; ", script,
+                                        NULL);
+    char *argv[] = { (char *)"/bin/sh", (char *)"-ec", line, NULL };
+    int status = -1;
+
+    g_spawn_sync(NULL, argv, NULL, 0, NULL, NULL, NULL, NULL, &status, NULL);
+    g_assert_cmpint(status, ==, 0);
+}
+
+static void bring_up(void)
+{
+    shell("ip link set left up; ip link set right up\n"
+          "until [ $(ip link | grep -c 'state UP') = 2 ]; do :; done");
+}
+
+static void make_veth(void)
+{
+    shell("ip link add left mtu 9000 type veth peer name right mtu 9000");
+    bring_up();
+}
+
+static Node *add_node(Net *net, uint8_t host, const char *interface, int fd)
+{
+    return net_add_with(net, host, &(RdmaLinkConfig) { .interface = interface,
+                                                       .socket_fd = fd });
+}
+
+static void cable_set_up(Cable *c, const void *data)
+{
+    make_veth();
+    c->net = net_new();
+    c->a = add_node(c->net, 1, "left", -1);
+    c->b = add_node(c->net, 2, "right", -1);
+}
+
+static void cable_tear_down(Cable *c, const void *data)
+{
+    net_free(c->net);
+    shell("ip link delete left");
+}
+
+static void await_frames(Node *node, unsigned count)
+{
+    net_settle(node->net);
+    while (node->psns->len < count) {
+        g_assert_true(node_is_woken(node, PATIENCE_MS));
+        net_settle(node->net);
+    }
+    g_assert_cmpuint(node->psns->len, ==, count);
+}
+
+static void assert_reaches(Node *from, Node *to)
+{
+    unsigned before = to->psns->len;
+
+    net_settle(from->net);
+    g_assert_true(node_queue(from, packet_between(from, to, 8)));
+    await_frames(to, before + 1);
+}
+
+static int raw_socket(const char *interface)
+{
+    struct sockaddr_ll addr = { .sll_family = AF_PACKET };
+    int fd = socket(AF_PACKET, SOCK_RAW, 0);
+
+    if (interface) {
+        addr.sll_ifindex = (int)if_nametoindex(interface);
+        g_assert_no_errno(bind(fd, (struct sockaddr *)&addr, sizeof(addr)));
+    }
+    return fd;
+}
+
+static void test_frames_arrive_once(Cable *c, const void *data)
+{
+    for (unsigned batch = 1; batch <= 20; batch++) {
+        for (unsigned i = 0; i < 100; i++) {
+            RocePacket pkt = packet_between(c->a, c->b, i ? 41 * i : 4096);
+
+            if (batch % 2) {
+                rdma_put_be16(pkt.dgid.raw, 0xfe80);
+                rdma_put_be16(pkt.sgid.raw, 0xfe80);
+            }
+            g_assert_true(node_queue(c->a, pkt));
+        }
+        await_frames(c->b, batch * 100);
+    }
+    assert_received(c->b, 2000);
+    assert_counter(c->a, RDMA_TX_SOCKET_PACKETS, 2000);
+    assert_counter(c->b, RDMA_RX_SOCKET_BYTES,
+                   c->a->dev.counters[RDMA_TX_SOCKET_BYTES]);
+    g_assert_false(rdma_link_netdev_pending(c->a->link));
+}
+
+static void test_netdev_copy_is_ignored(Cable *c, const void *data)
+{
+    Node *on_netdev = net_add_wire(c->net, 3);
+
+    node_send(on_netdev, packet_between(on_netdev, c->b, 8));
+    assert_received(c->b, 0);
+    assert_counter(c->b, RDMA_NETDEV_COPIES, 1);
+}
+
+static void test_multicast(Cable *c, const void *data)
+{
+    node_send(c->a, packet_to_group(c->a, 8));
+    await_frames(c->b, 1);
+    assert_received(c->a, 1);
+}
+
+static void test_devices_share_an_interface(Cable *c, const void *data)
+{
+    assert_reaches(c->a, add_node(c->net, 3, "left", -1));
+}
+
+static void test_kernel_filters_other_traffic(Cable *c, const void *data)
+{
+    /* Destination MAC, EtherType, IP protocol and UDP port. */
+    const size_t spoilers[] = { 1, 5, 13, 23, 37 };
+    const uint8_t vlan_tag[] = { 0x81, 0, 0, 7 };
+    RocePacket pkt = packet_between(c->a, c->b, 0);
+    uint8_t frame[LINK_MIN_FRAME + sizeof(vlan_tag)] = { 0 };
+    int fd = raw_socket("left");
+
+    for (size_t i = 0; i < G_N_ELEMENTS(spoilers); i++) {
+        roce_encode(&pkt, frame);
+        frame[spoilers[i]] ^= 4;
+        g_assert_no_errno(send(fd, frame, sizeof(frame), 0));
+    }
+    roce_encode(&pkt, frame + sizeof(vlan_tag));
+    memmove(frame, frame + sizeof(vlan_tag), 2 * sizeof(RdmaMac));
+    memcpy(frame + 2 * sizeof(RdmaMac), vlan_tag, sizeof(vlan_tag));
+    g_assert_no_errno(send(fd, frame, sizeof(frame), 0));
+    close(fd);
+
+    /* The first frame in the ring must be the one that is sent now. */
+    g_assert_true(node_queue(c->a, pkt));
+    node_flush(c->a);
+    while (!c->b->source->has_work(c->b->source)) {
+        g_assert_true(node_is_woken(c->b, PATIENCE_MS));
+    }
+    c->b->roce->receive(c->b->roce, 1);
+    assert_received(c->b, 1);
+}
+
+static void test_filter_follows_the_mac(Cable *c, const void *data)
+{
+    node_set_mac(c->b, &(RdmaMac) { { 2, 1, 2, 3, 4, 5 } });
+    assert_reaches(c->a, c->b);
+}
+
+static void test_stopped_socket_is_drained(Cable *c, const void *data)
+{
+    node_set_running(c->b, false);
+    node_send(c->a, packet_between(c->a, c->b, 8));
+    while (!c->b->dev.counters[RDMA_DROP_STOPPED]) {
+        g_assert_true(node_is_woken(c->b, PATIENCE_MS));
+        net_settle(c->net);
+    }
+    node_set_running(c->b, true);
+    assert_reaches(c->a, c->b);
+}
+
+static void test_overrun_is_counted(Cable *c, const void *data)
+{
+    const uint64_t *counters = c->b->dev.counters;
+
+    c->b->frozen = true;
+    for (int i = 0; i < 2000; i++) {
+        node_send(c->a, packet_between(c->a, c->b, 8));
+    }
+    c->b->frozen = false;
+    net_settle(c->net);
+    assert_reaches(c->a, c->b);
+    g_assert_cmpuint(counters[RDMA_DROP_QUEUE_FULL], >, 0);
+    g_assert_cmpuint(counters[RDMA_DROP_QUEUE_FULL] + c->b->psns->len, ==,
+                     2001);
+}
+
+static void test_small_host_mtu_is_counted(Cable *c, const void *data)
+{
+    shell("ip link set left mtu 1500");
+    g_assert_true(node_queue(c->a, packet_between(c->a, c->b, 4096)));
+    assert_reaches(c->a, c->b);
+    assert_counter(c->a, RDMA_DROP_OVER_MTU, 1);
+}
+
+static void test_interface_down_and_up(Cable *c, const void *data)
+{
+    shell("ip link set left down");
+    net_settle(c->net);
+    node_send(c->a, packet_between(c->a, c->b, 8));
+    assert_counter(c->a, RDMA_DROP_LINK_DOWN, 1);
+    bring_up();
+    assert_reaches(c->b, c->a);
+    assert_reaches(c->a, c->b);
+}
+
+static void test_interface_made_anew(Cable *c, const void *data)
+{
+    shell("ip link delete left");
+    net_settle(c->net);
+    node_send(c->a, packet_between(c->a, c->b, 8));
+    assert_counter(c->a, RDMA_DROP_LINK_DOWN, 1);
+    make_veth();
+    assert_reaches(c->b, c->a);
+}
+
+static void test_fabric_verifies_through_it(Cable *c, const void *data)
+{
+    RdmaLinkConfig config = { .fabric_dir = c->net->dir, .interface = "left",
+                              .socket_fd = -1 };
+    Node *from = net_add_with(c->net, 3, &config), *to;
+
+    config.interface = "right";
+    to = net_add_with(c->net, 4, &config);
+    assert_reaches(from, to);
+    g_assert_true(takes_fabric(from, to));
+}
+
+static void set_privileged(bool privileged)
+{
+    struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+    struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3];
+
+    g_assert_no_errno(syscall(SYS_capget, &header, caps));
+    for (size_t i = 0; i < G_N_ELEMENTS(caps); i++) {
+        caps[i].effective = privileged ? caps[i].permitted : 0;
+    }
+    g_assert_no_errno(syscall(SYS_capset, &header, caps));
+}
+
+static void test_passed_socket_needs_no_right(Cable *c, const void *data)
+{
+    int bound = raw_socket("left"), unbound = raw_socket(NULL);
+    Node *left, *right;
+
+    set_privileged(false);
+    left = add_node(c->net, 3, NULL, bound);
+    right = add_node(c->net, 4, "right", unbound);
+    assert_reaches(left, right);
+    assert_reaches(right, left);
+    set_privileged(true);
+}
+
+static void assert_refused(const char *interface, int fd, const char *advice)
+{
+    RdmaLinkConfig config = { .interface = interface, .socket_fd = fd };
+    g_autofree RdmaDevice *dev = g_new0(RdmaDevice, 1);
+    g_autoptr(GError) error = NULL;
+
+    g_assert_null(rdma_link_new(dev, &config, &error));
+    g_assert_nonnull(strstr(error->message, advice));
+    g_assert_cmpint(fcntl(fd, F_GETFD) >= 0, ==, fd == STDERR_FILENO);
+}
+
+static void test_errors_say_what_to_do(Cable *c, const void *data)
+{
+    int fd = raw_socket("left");
+
+    assert_refused("nowhere", -1, "no interface 'nowhere'");
+    assert_refused("nowhere", raw_socket(NULL), "no interface 'nowhere'");
+    assert_refused("lo", -1, "choose an Ethernet interface");
+    assert_refused(NULL, raw_socket(NULL), "bind it");
+    assert_refused(NULL, STDERR_FILENO, "AF_PACKET");
+    add_node(c->net, 3, NULL, dup(fd));
+    assert_refused(NULL, fd, "a new socket");
+    set_privileged(false);
+    assert_refused("left", -1, "CAP_NET_RAW");
+    set_privileged(true);
+}
+
+static void enter_own_network(void)
+{
+    g_autofree char *map = g_strdup_printf("0 %u 1", geteuid());
+    cpu_set_t cpus;
+    int fd;
+
+    /* A veth delivers on the sending processor; one keeps frames in order. */
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    g_assert_no_errno(sched_setaffinity(0, sizeof(cpus), &cpus));
+
+    if (!unshare(CLONE_NEWNET)) {
+        return;
+    }
+    g_assert_no_errno(unshare(CLONE_NEWUSER | CLONE_NEWNET));
+    fd = open("/proc/self/uid_map", O_WRONLY);
+    g_assert_no_errno(write(fd, map, strlen(map)));
+    close(fd);
+}
+
+#define add_cable_test(name, function) \
+    g_test_add("/link/socket/" name, Cable, NULL, cable_set_up, function, \
+               cable_tear_down)
+
+int main(int argc, char **argv)
+{
+    enter_own_network();
+    g_test_init(&argc, &argv, NULL);
+    add_cable_test("once", test_frames_arrive_once);
+    add_cable_test("netdev-copy", test_netdev_copy_is_ignored);
+    add_cable_test("multicast", test_multicast);
+    add_cable_test("shared", test_devices_share_an_interface);
+    add_cable_test("filter", test_kernel_filters_other_traffic);
+    add_cable_test("new-mac", test_filter_follows_the_mac);
+    add_cable_test("stopped", test_stopped_socket_is_drained);
+    add_cable_test("overrun", test_overrun_is_counted);
+    add_cable_test("host-mtu", test_small_host_mtu_is_counted);
+    add_cable_test("down-and-up", test_interface_down_and_up);
+    add_cable_test("made-anew", test_interface_made_anew);
+    add_cable_test("fabric", test_fabric_verifies_through_it);
+    add_cable_test("passed", test_passed_socket_needs_no_right);
+    add_cable_test("errors", test_errors_say_what_to_do);
+    return g_test_run();
+}

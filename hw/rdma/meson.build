@@ -8,9 +8,10 @@ rdma_glue_sources = []
 subdir('core')
 subdir('roce')
 subdir('link')
+subdir('verbs')
 subdir('vmw')
 
-rdma_libraries = [dependency('libisal')]
+rdma_libraries = [dependency('libisal'), dependency('libibverbs')]
 
 if meson.project_name() == 'qemu'
   system_ss.add(when: 'CONFIG_PVRDMA',

@@ -3,9 +3,11 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include <sys/auxv.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "hw/rdma/packet.h"
 #include "internal.h"
 
 /* The most work that one QP does before the next has its turn. */
@@ -182,7 +184,7 @@ static const RdmaTransportOps verbs_ops = {
 
 static bool open_host(Verbs *verbs, const VerbsConfig *config, GError **error)
 {
-    if (sysconf(_SC_PAGESIZE) != RDMA_PAGE_SIZE) {
+    if (getauxval(AT_PAGESZ) != RDMA_PAGE_SIZE) {
         g_set_error(error, RDMA_ERROR, ENOTSUP,
                     "a host device needs a host with 4 KiB pages");
         return false;
@@ -198,6 +200,7 @@ static bool open_host(Verbs *verbs, const VerbsConfig *config, GError **error)
                     config->device, g_strerror(errno));
         return false;
     }
+    verbs_refresh_port(verbs);
     if (config->subnet) {
         verbs->leases = verbs_leases_new(config->subnet, verbs->port.ifindex,
                                          error);
@@ -211,6 +214,8 @@ Verbs *verbs_open(const VerbsConfig *config, GError **error)
     Verbs *verbs = g_new0(Verbs, 1);
 
     verbs->source.fd = -1;
+    verbs->port_changed = config->port_changed;
+    verbs->opaque = config->opaque;
     verbs->send_cookie = (uint64_t)g_random_int() << 32 | g_random_int();
     if (!open_host(verbs, config, error) || !verbs_source_init(verbs, error)) {
         verbs_close(verbs);
@@ -276,6 +281,13 @@ void verbs_attach(Verbs *verbs, RdmaDevice *dev)
 RdmaSource *verbs_source(Verbs *verbs)
 {
     return &verbs->source;
+}
+
+void verbs_limit_link(const Verbs *verbs, bool *up, uint32_t *mtu)
+{
+    *up = *up && rdma_load_relaxed(&verbs->port_up);
+    lower(mtu, rdma_mtu_bytes(rdma_load_relaxed(&verbs->port_mtu)) +
+               ROCE_MAX_OVERHEAD);
 }
 
 void verbs_withdraw_addresses(Verbs *verbs)

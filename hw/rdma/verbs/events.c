@@ -74,17 +74,35 @@ static void on_srq_event(RdmaSrq *srq, enum ibv_event_type type)
                                   srq->obj.handle);
 }
 
+void verbs_refresh_port(Verbs *verbs)
+{
+    struct ibv_port_attr attr;
+    bool known = !ibv_query_port(verbs->port.context, verbs->port.number,
+                                 &attr);
+
+    rdma_store_relaxed(&verbs->port_up, known && attr.state == IBV_PORT_ACTIVE);
+    if (known) {
+        rdma_store_relaxed(&verbs->port_mtu, attr.active_mtu);
+    }
+}
+
+static void on_port_event(Verbs *verbs)
+{
+    verbs_refresh_port(verbs);
+    verbs->port_changed(verbs->opaque);
+}
+
 static void on_device_lost(Verbs *verbs)
 {
-    rdma_host_warning("%s has failed or gone; mend it, then restart the guest's "
-                      "QEMU", verbs->port.device);
+    rdma_host_warning("%s has failed or gone; mend it, then restart QEMU",
+                      verbs->port.device);
+    rdma_store_relaxed(&verbs->port_up, false);
+    verbs->port_changed(verbs->opaque);
     verbs->dev->frontend->event(verbs->dev, RDMA_EVENT_DEVICE_FATAL, 0);
 }
 
 static void on_async_event(Verbs *verbs, const struct ibv_async_event *event)
 {
-    RdmaDevice *dev = verbs->dev;
-
     switch (event->event_type) {
     case IBV_EVENT_QP_FATAL:
     case IBV_EVENT_QP_REQ_ERR:
@@ -103,10 +121,7 @@ static void on_async_event(Verbs *verbs, const struct ibv_async_event *event)
         break;
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
-        if (event->element.port_num == verbs->port.number && dev->port.up) {
-            dev->frontend->event(dev, (RdmaEvent)event->event_type,
-                                 RDMA_PORT_NUMBER);
-        }
+        on_port_event(verbs);
         break;
     case IBV_EVENT_DEVICE_FATAL:
         on_device_lost(verbs);

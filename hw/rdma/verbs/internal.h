@@ -59,6 +59,11 @@ struct Verbs {
     bool running;
 
     RdmaHostPort port;
+    /* What the port last reported.  These two are atomic. */
+    bool port_up;
+    uint32_t port_mtu;      /* RdmaMtu */
+    void (*port_changed)(void *opaque);
+    void *opaque;
     struct ibv_device_attr caps;
     struct ibv_comp_channel *channel;
     /*
@@ -94,6 +99,7 @@ void verbs_schedule(RdmaQp *qp);
 
 /* events.c */
 
+void verbs_refresh_port(Verbs *verbs);
 bool verbs_source_init(Verbs *verbs, GError **error);
 /* Makes the source wake for @events on @fd; 0 for none. */
 void verbs_watch(Verbs *verbs, int fd, uint32_t events);

@@ -102,25 +102,24 @@ static int move_twin(VerbsQp *vqp, RdmaQpState state, struct ibv_qp_attr *attr,
     return err;
 }
 
-static bool mtu_fits(const Verbs *verbs, RdmaMtu mtu)
+/* A new MTU on the host raises no event, so ask again. */
+static bool mtu_fits(Verbs *verbs, RdmaMtu mtu)
 {
-    struct ibv_port_attr port;
-
-    if (ibv_query_port(verbs->port.context, verbs->port.number, &port) ||
-        mtu <= (RdmaMtu)port.active_mtu) {
+    verbs_refresh_port(verbs);
+    if (mtu <= verbs->port_mtu) {
         return true;
     }
     rdma_host_warning("the guest asks for a path MTU of %u, but %s carries "
                       "only %u; give the guest's NIC and the host's interface "
                       "the same MTU", rdma_mtu_bytes(mtu), verbs->port.device,
-                      rdma_mtu_bytes((RdmaMtu)port.active_mtu));
+                      rdma_mtu_bytes(verbs->port_mtu));
     return false;
 }
 
 static bool translate_attr(const RdmaQp *qp, const RdmaQpAttr *attr,
                            uint32_t mask, struct ibv_qp_attr *host)
 {
-    const Verbs *verbs = verbs_of(&qp->obj);
+    Verbs *verbs = verbs_of(&qp->obj);
 
     /* The P_Key index stays 0: a RoCE port has only the default key. */
     *host = (struct ibv_qp_attr) {

@@ -32,7 +32,7 @@ static int translate_sgl(const RdmaSgl *sgl, struct ibv_sge *host)
 
 /*
  * Moves the oldest request of @queue to @qp, or else to @srq.  Returns 0,
- * ENOMEM if the host's queue is full, or another errno for a bad request.
+ * -ENOMEM if the host's queue is full, or another error for a bad request.
  */
 static int move_recv(RdmaDevice *dev, RdmaQueue *queue, struct ibv_qp *qp,
                      struct ibv_srq *srq)
@@ -44,13 +44,13 @@ static int move_recv(RdmaDevice *dev, RdmaQueue *queue, struct ibv_qp *qp,
     int err;
 
     if (dev->frontend->read_recv(dev, queue, &wr) != RDMA_WC_SUCCESS) {
-        return EINVAL;
+        return -EINVAL;
     }
     host.wr_id = wr.wr_id;
     host.num_sge = translate_sgl(&wr.sgl, sges);
     /* Providers differ on the sign. */
-    err = abs(qp ? ibv_post_recv(qp, &host, &bad)
-                 : ibv_post_srq_recv(srq, &host, &bad));
+    err = -abs(qp ? ibv_post_recv(qp, &host, &bad)
+                  : ibv_post_srq_recv(srq, &host, &bad));
     if (!err) {
         dev->frontend->retire(dev, queue);
     }
@@ -100,7 +100,7 @@ void verbs_post_srq(RdmaSrq *srq)
     for (int i = 0; i < pending && !err; i++) {
         err = move_recv(dev, srq->queue, NULL, srq->obj.transport);
     }
-    if (pending < 0 || (err && err != ENOMEM)) {
+    if (pending < 0 || (err && err != -ENOMEM)) {
         report_bad_recv(dev);
         srq->failed = true;
         dev->frontend->event(dev, RDMA_EVENT_SRQ_ERR, srq->obj.handle);

@@ -8,14 +8,17 @@ rdma_sources += files(
   'events.c',
   'ring.c',
   'shared-region.c',
+  'state.c',
   'wqe.c',
 )
 
 rdma_glue_sources += files(
   'qemu-engine.c',
   'qemu-memory.c',
+  'qemu-migration.c',
   'qemu-monitor.c',
   'qemu-nic.c',
   'qemu-pci.c',
   'qemu-trace.c',
+  'qemu-verbs.c',
 )

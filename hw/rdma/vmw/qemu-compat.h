@@ -19,6 +19,19 @@ typedef const void *PvrdmaClassData;
 typedef void *PvrdmaClassData;
 #endif
 
+#if PVRDMA_QEMU_AT_LEAST(11, 0)
+#include "hw/core/qdev-properties.h"
+#include "hw/core/qdev-properties-system.h"
+#else
 #include "hw/qdev-properties.h"
+#include "hw/qdev-properties-system.h"
+#endif
+
+#include "chardev/char-fe.h"
+#if PVRDMA_QEMU_AT_LEAST(10, 2)
+typedef CharFrontend PvrdmaCharFrontend;
+#else
+typedef CharBackend PvrdmaCharFrontend;
+#endif
 
 #endif

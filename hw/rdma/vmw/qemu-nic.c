@@ -49,6 +49,9 @@ void pvrdma_nic_follow(PvrdmaState *s)
         s->dev.nic_enabled = nic->device_active;
         mtu = nic->device_active ? nic->mtu : mtu;
     }
+    if (s->host.verbs) {
+        verbs_limit_link(s->host.verbs, &up, &mtu);
+    }
     /* Only this function changes them, so it may read them without the lock. */
     if (rdma_mac_equal(&mac, &port->mac) && mtu == port->ethernet_mtu &&
         up == port->up) {

@@ -7,7 +7,6 @@
 #include <net/if.h>
 #include "hw/pci/msix.h"
 #include "hw/rdma/trace.h"
-#include "migration/vmstate.h"
 #include "monitor/monitor.h"
 #include "qapi/error.h"
 #include "qemu/error-report.h"
@@ -164,6 +163,21 @@ static bool open_roce(PvrdmaState *s, Error **errp)
     return true;
 }
 
+static bool open_transport(PvrdmaState *s, Error **errp)
+{
+    return pvrdma_host_check_properties(s, errp) &&
+           (s->host.ibdev ? pvrdma_host_open(s, errp) : open_roce(s, errp));
+}
+
+static void close_transport(PvrdmaState *s)
+{
+    if (s->host.verbs) {
+        pvrdma_host_close(s);
+    } else {
+        close_roce(s);
+    }
+}
+
 static bool check_machine(PvrdmaState *s, Error **errp)
 {
     /* Page lists hold addresses for good, and an IOMMU could move them. */
@@ -171,6 +185,9 @@ static bool check_machine(PvrdmaState *s, Error **errp)
         &address_space_memory) {
         error_setg(errp, "pvrdma does not work behind a virtual IOMMU; remove "
                    "the IOMMU, or use a bus that has bypass_iommu=on");
+        return false;
+    }
+    if (!pvrdma_host_check_memory(s, errp)) {
         return false;
     }
     return (DEVICE(s)->hotplugged && !pvrdma_nic_present(s)) ||
@@ -191,11 +208,14 @@ static void pvrdma_exit(PCIDevice *pci)
     if (s->machine_done.notify) {
         qemu_remove_machine_init_done_notifier(&s->machine_done);
     }
+    if (s->host.verbs) {
+        pvrdma_host_stop(s);
+    }
     pvrdma_nic_detach(s);
     pvrdma_engine_halt(s);
     pvrdma_memory_stop(s);
     pvrdma_engine_stop(s);
-    close_roce(s);
+    close_transport(s);
     msix_unuse_all_vectors(pci);
     msix_uninit_exclusive_bar(pci);
 }
@@ -215,15 +235,18 @@ static void pvrdma_realize(PCIDevice *pci, Error **errp)
         pvrdma_fail(errp, error);
         return;
     }
-    if (!open_roce(s, errp)) {
+    if (!open_transport(s, errp)) {
         return;
     }
     if (!init_bars(s, errp)) {
-        close_roce(s);
+        close_transport(s);
         return;
     }
     pvrdma_engine_start(s);
     pvrdma_memory_start(s);
+    if (s->host.verbs) {
+        pvrdma_host_start(s);
+    }
 
     if (!DEVICE(s)->hotplugged) {
         s->machine_done.notify = on_machine_done;
@@ -262,6 +285,10 @@ static const Property pvrdma_properties[] = {
     DEFINE_PROP_STRING("netdev", PvrdmaState, netdev),
     DEFINE_PROP_STRING("fabric", PvrdmaState, fabric),
     DEFINE_PROP_STRING("socket-fd", PvrdmaState, socket_fd),
+    DEFINE_PROP_STRING("ibdev", PvrdmaState, host.ibdev),
+    DEFINE_PROP_UINT8("ibport", PvrdmaState, host.ibport, 1),
+    DEFINE_PROP_CHR("mad-chardev", PvrdmaState, host.mux),
+    DEFINE_PROP_STRING("gid-subnet", PvrdmaState, host.gid_subnet),
     DEFINE_PROP_LINK("iothread", PvrdmaState, iothread, TYPE_IOTHREAD,
                      IOThread *),
     DEFINE_PROP_STRING("pkeys", PvrdmaState, config.pkeys),
@@ -284,11 +311,6 @@ static const Property pvrdma_properties[] = {
     DEFINE_LIMIT("dev-caps-max-qp-init-rd-atom", limits.max_rd_atomic),
     DEFINE_LIMIT("dev-caps-max-gid", limits.gids),
     DEFINE_LIMIT("max-pages", limits.max_pages),
-};
-
-static const VMStateDescription pvrdma_vmstate = {
-    .name = TYPE_PVRDMA,
-    .unmigratable = true,
 };
 
 static void pvrdma_class_init(ObjectClass *klass, PvrdmaClassData data)

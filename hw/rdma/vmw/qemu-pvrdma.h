@@ -12,6 +12,7 @@
 #include "hw/pci/pci_device.h"
 #include "hw/rdma/link.h"
 #include "hw/rdma/pvrdma.h"
+#include "hw/rdma/verbs.h"
 #include "net/net.h"
 #include "qemu/lockable.h"
 #include "qemu/timer.h"
@@ -67,6 +68,19 @@ typedef struct PvrdmaNic {
     bool blocked;           /* the netdev has queued a frame of ours */
 } PvrdmaNic;
 
+/* ibdev= and what goes with it. */
+typedef struct PvrdmaHost {
+    char *ibdev;
+    uint8_t ibport;
+    char *gid_subnet;
+    PvrdmaCharFrontend mux;
+
+    Verbs *verbs;           /* NULL if RoCE is the transport */
+    QEMUBH *port_bh;
+    Error *migration_blocker;
+    Notifier exit;
+} PvrdmaHost;
+
 struct PvrdmaState {
     PCIDevice parent_obj;
 
@@ -86,6 +100,7 @@ struct PvrdmaState {
 
     PvrdmaDevice dev;
     RdmaLink *link;         /* NULL if RoCE is not the transport */
+    PvrdmaHost host;
     RdmaSource *source;
     PvrdmaEngine engine;
     PvrdmaNic nic;
@@ -118,6 +133,18 @@ void pvrdma_nic_detach(PvrdmaState *s);
 /* Brings the port up to date with the NIC's MAC, MTU and link. */
 void pvrdma_nic_follow(PvrdmaState *s);
 void pvrdma_nic_send(PvrdmaState *s);
+
+/* qemu-verbs.c: the two checks are for a device without ibdev= too. */
+bool pvrdma_host_check_properties(PvrdmaState *s, Error **errp);
+bool pvrdma_host_check_memory(PvrdmaState *s, Error **errp);
+bool pvrdma_host_open(PvrdmaState *s, Error **errp);
+void pvrdma_host_close(PvrdmaState *s);
+/* These two need the engine to exist. */
+void pvrdma_host_start(PvrdmaState *s);
+void pvrdma_host_stop(PvrdmaState *s);
+
+/* qemu-migration.c */
+extern const VMStateDescription pvrdma_vmstate;
 
 /* qemu-monitor.c */
 void pvrdma_monitor_class_init(ObjectClass *klass);

@@ -25,6 +25,9 @@ typedef struct VerbsConfig {
      * the interface for as long as the guest has it.
      */
     const char *subnet;
+    /* Called under the engine's lock when verbs_limit_link() has news. */
+    void (*port_changed)(void *opaque);
+    void *opaque;
 } VerbsConfig;
 
 Verbs *verbs_open(const VerbsConfig *config, GError **error);
@@ -37,14 +40,19 @@ void verbs_restrict(const Verbs *verbs, RdmaLimits *limits);
 void verbs_attach(Verbs *verbs, RdmaDevice *dev);
 RdmaSource *verbs_source(Verbs *verbs);
 
-/* These two need the engine's lock. */
+/* Lowers the NIC's state and Ethernet MTU to the host port's.  No lock. */
+void verbs_limit_link(const Verbs *verbs, bool *up, uint32_t *mtu);
 
 /*
  * Hands over a socket that is connected to rdmacm-mux; -1 for none.  If the
- * daemon breaks the protocol, the socket is shut down.
+ * daemon breaks the protocol, the socket is shut down.  It needs the engine's
+ * lock.
  */
 void verbs_set_mux(Verbs *verbs, int fd);
-/* Takes back the host addresses, for a process that is about to end. */
+/*
+ * Takes back the host addresses, for a process that is about to end.  No GID
+ * may change meanwhile.
+ */
 void verbs_withdraw_addresses(Verbs *verbs);
 
 #endif

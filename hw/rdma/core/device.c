@@ -72,6 +72,13 @@ void rdma_device_cleanup(RdmaDevice *dev)
     }
 }
 
+void rdma_device_report_port(RdmaDevice *dev)
+{
+    dev->frontend->event(dev, dev->port.up ? RDMA_EVENT_PORT_ACTIVE
+                                           : RDMA_EVENT_PORT_ERR,
+                         RDMA_PORT_NUMBER);
+}
+
 void rdma_device_set_ethernet(RdmaDevice *dev, const RdmaMac *mac,
                               uint32_t mtu, bool up)
 {
@@ -81,9 +88,7 @@ void rdma_device_set_ethernet(RdmaDevice *dev, const RdmaMac *mac,
     dev->port.ethernet_mtu = mtu;
     dev->port.up = up;
     if (up != was_up) {
-        dev->frontend->event(dev,
-                             up ? RDMA_EVENT_PORT_ACTIVE : RDMA_EVENT_PORT_ERR,
-                             RDMA_PORT_NUMBER);
+        rdma_device_report_port(dev);
     }
 }
 

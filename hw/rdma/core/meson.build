@@ -11,5 +11,7 @@ rdma_sources += files(
   'qp-attr.c',
   'qp.c',
   'srq.c',
+  'state.c',
+  'stream.c',
   'work.c',
 )

@@ -95,6 +95,47 @@ static RdmaMr *find_fast(const RdmaPd *pd, uint32_t key)
     return mr && mr->type == RDMA_MR_FAST ? mr : NULL;
 }
 
+static bool range_valid(uint64_t iova, uint64_t length, uint32_t access,
+                        uint32_t page_count)
+{
+    return access_valid(access) && length <= UINT32_MAX &&
+           iova <= UINT64_MAX - length &&
+           pages_spanned(iova, length) <= page_count;
+}
+
+bool rdma_mr_restore(uint32_t handle, const RdmaMr *saved)
+{
+    RdmaMrInit init = {
+        saved->type, saved->access, saved->start, saved->length, saved->pages,
+    };
+    bool fast = saved->type == RDMA_MR_FAST;
+    RdmaMr *mr;
+
+    if (saved->lkey >> RDMA_KEY_HANDLE_SHIFT != handle ||
+        (!fast && !saved->valid)) {
+        return false;
+    }
+    if (fast && saved->valid &&
+        !(range_valid(saved->start, saved->length, saved->access,
+                      saved->pages.count) &&
+          rdma_pages_are_ram(saved->pd->obj.dev, saved->pages.addr,
+                             pages_spanned(saved->start, saved->length)))) {
+        return false;
+    }
+    if (rdma_mr_create(saved->pd, handle, &init, &mr)) {
+        return false;
+    }
+    mr->lkey = saved->lkey;
+    mr->rkey = saved->lkey;
+    if (fast) {
+        mr->valid = saved->valid;
+        mr->access = saved->access;
+        mr->start = saved->start;
+        mr->length = saved->length;
+    }
+    return true;
+}
+
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg)
 {
     RdmaDevice *dev = pd->obj.dev;
@@ -102,9 +143,7 @@ RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg)
 
     /* The pages of an invalid region mean nothing, so we may spoil them. */
     if (!mr || mr->valid || reg->page_count > mr->pages.count ||
-        !access_valid(reg->access) ||
-        reg->iova > UINT64_MAX - reg->length ||
-        pages_spanned(reg->iova, reg->length) > reg->page_count ||
+        !range_valid(reg->iova, reg->length, reg->access, reg->page_count) ||
         !dev->frontend->read_page_list(dev, reg->page_list, mr->pages.addr,
                                        reg->page_count) ||
         !rdma_pages_are_ram(dev, mr->pages.addr, reg->page_count)) {

@@ -19,4 +19,7 @@ static inline RdmaMr *rdma_mr_find(const RdmaPd *pd, uint32_t key)
     return mr && mr->pd == pd ? mr : NULL;
 }
 
+/* Makes the region that @saved describes, which then owns its pages. */
+bool rdma_mr_restore(uint32_t handle, const RdmaMr *saved);
+
 #endif

@@ -35,7 +35,7 @@ bool rdma_pages_are_ram(const RdmaDevice *dev, const uint64_t *addr,
 {
     for (uint32_t i = 0; i < count; i++) {
         if ((addr[i] & RDMA_PAGE_MASK) ||
-            !rdma_memory_find(&dev->memory, addr[i])) {
+            !(dev->restoring || rdma_memory_find(&dev->memory, addr[i]))) {
             return false;
         }
     }

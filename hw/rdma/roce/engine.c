@@ -170,6 +170,8 @@ static const RdmaTransportOps roce_ops = {
     .post_recv = roce_post_recv,
     .run = roce_run,
     .deadline = roce_deadline,
+    .stream = roce_stream,
+    .stream_qp = roce_stream_qp,
 };
 
 void roce_attach(RdmaDevice *dev, RoceLink *link)

@@ -288,6 +288,10 @@ void roce_responder_fail(RoceQp *q, uint8_t syndrome, uint32_t psn);
 /* reply.c */
 int roce_reply_run(RoceQp *q, int budget);
 
+/* state.c: see RdmaTransportOps. */
+void roce_stream(RdmaStream *s, RdmaDevice *dev);
+void roce_stream_qp(RdmaStream *s, RdmaQp *qp);
+
 /* datagram.c */
 int roce_datagram_run(RoceQp *q, int budget);
 RdmaCounter roce_datagram_receive(RoceQp *q, const RocePacket *pkt,

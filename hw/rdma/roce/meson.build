@@ -11,6 +11,7 @@ rdma_sources += files(
   'requester.c',
   'responder.c',
   'schedule.c',
+  'state.c',
   'timer.c',
   'transmit.c',
 )

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "hw/rdma/pvrdma.h"
+#include "frontend.h"
 
 /* The guest library keeps the number of QPs in 16 bits. */
 #define MAX_QPS 65535
@@ -15,11 +15,38 @@
 
 typedef struct Range {
     const char *property;
-    uint32_t *value;
+    size_t offset;
     uint32_t min;
     uint32_t max;
     bool power_of_two;
 } Range;
+
+#define LIMIT(member) offsetof(PvrdmaConfig, limits.member)
+#define HANDLES(kind) LIMIT(handles[RDMA_KIND_##kind])
+
+/* The saved state holds these values in this order. */
+static const Range ranges[] = {
+    { "dev-caps-max-qp", HANDLES(QP), 2, MAX_QPS },
+    { "dev-caps-max-cq", HANDLES(CQ), 2, MAX_HANDLES },
+    { "dev-caps-max-mr", HANDLES(MR), 2, MAX_HANDLES },
+    { "dev-caps-max-pd", HANDLES(PD), 2, MAX_HANDLES },
+    { "dev-caps-max-srq", HANDLES(SRQ), 0, MAX_HANDLES },
+    { "dev-caps-max-uar", HANDLES(CONTEXT), 2, 16384, true },
+    { "dev-caps-max-ah", offsetof(PvrdmaConfig, max_ah), 1, INT32_MAX },
+    { "dev-caps-max-qp-wr", LIMIT(max_wr), GSI_WR, 65536, true },
+    { "dev-caps-max-sge", LIMIT(max_sge), GSI_SGE, RDMA_MAX_SGE, true },
+    { "dev-caps-max-cqe", LIMIT(max_cqe), GSI_CQE, 1 << 23, true },
+    { "dev-caps-qp-rd-atom", LIMIT(max_dest_rd_atomic), 1, RDMA_MAX_RD_ATOMIC },
+    { "dev-caps-max-qp-init-rd-atom", LIMIT(max_rd_atomic), 1,
+      RDMA_MAX_RD_ATOMIC },
+    { "dev-caps-max-gid", LIMIT(gids), 1, RDMA_MAX_GIDS },
+    { "max-pages", LIMIT(max_pages), 1024, 1 << 30 },
+};
+
+static uint32_t *value_of(PvrdmaConfig *config, const Range *range)
+{
+    return G_STRUCT_MEMBER_P(config, range->offset);
+}
 
 void pvrdma_config_default(PvrdmaConfig *config)
 {
@@ -27,16 +54,16 @@ void pvrdma_config_default(PvrdmaConfig *config)
     rdma_limits_default(&config->limits);
 }
 
-static bool check_range(const Range *range, GError **error)
+static bool check_range(const Range *range, uint32_t *value, GError **error)
 {
-    if (*range->value < range->min || *range->value > range->max) {
+    if (*value < range->min || *value > range->max) {
         g_set_error(error, RDMA_ERROR, ERANGE,
                     "%s is %u; it must be from %u to %u", range->property,
-                    *range->value, range->min, range->max);
+                    *value, range->min, range->max);
         return false;
     }
     if (range->power_of_two) {
-        *range->value = 1U << (g_bit_storage(*range->value) - 1);
+        *value = 1U << (g_bit_storage(*value) - 1);
     }
     return true;
 }
@@ -44,28 +71,9 @@ static bool check_range(const Range *range, GError **error)
 bool pvrdma_config_check(PvrdmaConfig *config, GError **error)
 {
     RdmaLimits *l = &config->limits;
-    uint32_t *handles = l->handles;
-    const Range ranges[] = {
-        { "dev-caps-max-qp", &handles[RDMA_KIND_QP], 2, MAX_QPS },
-        { "dev-caps-max-cq", &handles[RDMA_KIND_CQ], 2, MAX_HANDLES },
-        { "dev-caps-max-mr", &handles[RDMA_KIND_MR], 2, MAX_HANDLES },
-        { "dev-caps-max-pd", &handles[RDMA_KIND_PD], 2, MAX_HANDLES },
-        { "dev-caps-max-srq", &handles[RDMA_KIND_SRQ], 0, MAX_HANDLES },
-        { "dev-caps-max-uar", &handles[RDMA_KIND_CONTEXT], 2, 16384, true },
-        { "dev-caps-max-ah", &config->max_ah, 1, INT32_MAX },
-        { "dev-caps-max-qp-wr", &l->max_wr, GSI_WR, 65536, true },
-        { "dev-caps-max-sge", &l->max_sge, GSI_SGE, RDMA_MAX_SGE, true },
-        { "dev-caps-max-cqe", &l->max_cqe, GSI_CQE, 1 << 23, true },
-        { "dev-caps-qp-rd-atom", &l->max_dest_rd_atomic, 1,
-          RDMA_MAX_RD_ATOMIC },
-        { "dev-caps-max-qp-init-rd-atom", &l->max_rd_atomic, 1,
-          RDMA_MAX_RD_ATOMIC },
-        { "dev-caps-max-gid", &l->gids, 1, RDMA_MAX_GIDS },
-        { "max-pages", &l->max_pages, 1024, 1 << 30 },
-    };
 
     for (size_t i = 0; i < G_N_ELEMENTS(ranges); i++) {
-        if (!check_range(&ranges[i], error)) {
+        if (!check_range(&ranges[i], value_of(config, &ranges[i]), error)) {
             return false;
         }
     }
@@ -78,4 +86,48 @@ bool pvrdma_config_check(PvrdmaConfig *config, GError **error)
     l->max_mr_size = MIN(l->max_mr_size,
                          (uint64_t)PVRDMA_MAX_PAGES * RDMA_PAGE_SIZE);
     return true;
+}
+
+static void stream_setting(RdmaStream *s, const char *property, uint64_t ours)
+{
+    uint64_t saved = ours;
+
+    RDMA_STREAM(s, saved);
+    if (saved != ours) {
+        rdma_stream_fail(s, "%s is %" PRIu64 " here and %" PRIu64 " in the "
+                         "saved state; give both the same value", property,
+                         ours, saved);
+    }
+}
+
+static void stream_pkeys(RdmaStream *s, const RdmaPort *port)
+{
+    uint32_t count = rdma_stream_count(s, port->pkey_count, RDMA_MAX_PKEYS,
+                                       "number of P_Keys");
+    g_autoptr(GString) saved = g_string_new(NULL);
+    bool same = count == port->pkey_count;
+
+    for (uint32_t i = 0; i < count; i++) {
+        uint16_t pkey = port->pkeys[i];
+
+        RDMA_STREAM(s, pkey);
+        same &= pkey == port->pkeys[i];
+        g_string_append_printf(saved, "%s0x%04x", i ? ":" : "", pkey);
+    }
+    if (!same) {
+        rdma_stream_fail(s, "the saved state has another P_Key table; set "
+                         "pkeys=%s", saved->str);
+    }
+}
+
+void pvrdma_config_stream(RdmaStream *s, const PvrdmaDevice *dev)
+{
+    PvrdmaConfig config = { .limits = dev->rdma.limits, .max_ah = dev->max_ah };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(ranges); i++) {
+        stream_setting(s, ranges[i].property, *value_of(&config, &ranges[i]));
+    }
+    stream_setting(s, "dev-caps-max-mr-size", config.limits.max_mr_size);
+    stream_setting(s, "send-inv-as-send", dev->send_inv_as_send);
+    stream_pkeys(s, &dev->rdma.port);
 }

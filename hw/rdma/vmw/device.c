@@ -22,6 +22,7 @@ static const RdmaFrontendOps frontend_ops = {
     .complete = pvrdma_complete,
     .notify = pvrdma_notify,
     .event = pvrdma_event,
+    .stream_queue = pvrdma_stream_queue,
 };
 
 bool pvrdma_device_init(PvrdmaDevice *dev, const PvrdmaConfig *config,

@@ -32,8 +32,10 @@ static bool append(PvrdmaDevice *dev, PvrdmaEventRing *events, uint32_t entry)
 
 static void post(PvrdmaDevice *dev, PvrdmaEventRing *events, uint32_t entry)
 {
+    /* Guest memory may not be loaded yet. */
     if (dev->phase != PVRDMA_PHASE_ACTIVE ||
-        (!events->backlog.length && append(dev, events, entry))) {
+        (!events->backlog.length && !dev->rdma.restoring &&
+         append(dev, events, entry))) {
         return;
     }
     if (g_hash_table_add(events->waiting, GUINT_TO_POINTER(entry))) {
@@ -98,4 +100,34 @@ void pvrdma_events_reset(PvrdmaDevice *dev)
     reset_ring(dev, &dev->async);
     reset_ring(dev, &dev->notify);
     dev->backlog_retry_at = RDMA_NEVER;
+}
+
+static void stream_backlog(RdmaStream *s, PvrdmaDevice *dev,
+                           PvrdmaEventRing *events, RdmaEvent last_type)
+{
+    uint32_t count = rdma_stream_count(s, events->backlog.length, UINT32_MAX,
+                                       "number of events");
+    const uint32_t *handles = dev->rdma.limits.handles;
+    uint32_t end = MAX(MAX(handles[RDMA_KIND_QP], handles[RDMA_KIND_CQ]),
+                       handles[RDMA_KIND_SRQ]);
+    GList *item = events->backlog.head;
+
+    for (uint32_t i = 0; i < count && !s->error; i++) {
+        uint32_t entry = item ? GPOINTER_TO_UINT(item->data) : 0;
+
+        RDMA_STREAM(s, entry);
+        if (item) {
+            item = item->next;
+        } else if (rdma_stream_check(s, entry >> TYPE_SHIFT <= last_type &&
+                                        (entry & PVRDMA_DOORBELL_HANDLE) < end,
+                                     "event")) {
+            post(dev, events, entry);
+        }
+    }
+}
+
+void pvrdma_events_stream(RdmaStream *s, PvrdmaDevice *dev)
+{
+    stream_backlog(s, dev, &dev->async, RDMA_EVENT_LAST_WQE);
+    stream_backlog(s, dev, &dev->notify, 0);
 }

@@ -16,6 +16,7 @@
 #include "hw/rdma/counters.h"
 #include "hw/rdma/memory.h"
 #include "hw/rdma/port.h"
+#include "hw/rdma/stream.h"
 #include "hw/rdma/work.h"
 
 #define RDMA_QPN_MASK 0xffffffU
@@ -223,6 +224,12 @@ typedef struct RdmaLimits {
     bool fast_reg;
 } RdmaLimits;
 
+typedef enum RdmaQueueKind {
+    RDMA_QUEUE_SEND,
+    RDMA_QUEUE_RECV,
+    RDMA_QUEUE_CQ,
+} RdmaQueueKind;
+
 typedef struct RdmaFrontendOps {
     /* Requests posted and not yet retired; -1 if the queue is corrupt. */
     int (*pending)(RdmaDevice *dev, RdmaQueue *queue);
@@ -243,6 +250,9 @@ typedef struct RdmaFrontendOps {
     bool (*complete)(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc);
     void (*notify)(RdmaCq *cq);
     void (*event)(RdmaDevice *dev, RdmaEvent event, uint32_t handle);
+    /* Saves *@queue, or makes it; even a failed load may leave it set. */
+    void (*stream_queue)(RdmaStream *s, RdmaDevice *dev, RdmaQueueKind kind,
+                         const RdmaQueueSize *size, RdmaQueue **queue);
 } RdmaFrontendOps;
 
 /* Members marked optional may be NULL. */
@@ -276,6 +286,10 @@ typedef struct RdmaTransportOps {
     bool (*run)(RdmaDevice *dev, int budget);
     /* When run() is due even if nothing else happens, or RDMA_NEVER. */
     int64_t (*deadline)(RdmaDevice *dev);
+
+    /* Save or load the transport's state.  NULL if it cannot migrate. */
+    void (*stream)(RdmaStream *s, RdmaDevice *dev);
+    void (*stream_qp)(RdmaStream *s, RdmaQp *qp);
 } RdmaTransportOps;
 
 typedef struct RdmaTable {
@@ -297,6 +311,8 @@ struct RdmaDevice {
     RdmaTable tables[RDMA_KIND_COUNT];
     uint32_t pages_in_use;
     uint8_t next_key;
+    /* A saved page may have stopped being RAM since the guest named it. */
+    bool restoring;
     uint64_t counters[RDMA_COUNTER_COUNT];
 };
 
@@ -313,8 +329,15 @@ void rdma_device_cleanup(RdmaDevice *dev);
 /* Follows the NIC, and tells the guest if the port went up or down. */
 void rdma_device_set_ethernet(RdmaDevice *dev, const RdmaMac *mac,
                               uint32_t mtu, bool up);
+/* Tells the guest whether the port is up. */
+void rdma_device_report_port(RdmaDevice *dev);
 /* A NULL @gid frees the entry. */
 int rdma_device_set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
+
+/* state.c */
+
+/* Saves @dev, or loads into it after a reset; reset it if that fails. */
+void rdma_device_stream(RdmaStream *s, RdmaDevice *dev);
 
 /* object.c */
 

@@ -105,4 +105,15 @@ int64_t pvrdma_device_deadline(PvrdmaDevice *dev);
 /* Returns, and forgets, the unmasked vectors that are due. */
 uint32_t pvrdma_take_interrupts(PvrdmaDevice *dev);
 
+/*
+ * The device's state, in a versioned format; neither call touches guest
+ * memory.  A failed load leaves the device reset.  After a load, call
+ * pvrdma_doorbell_rescan() and run the device.
+ */
+GBytes *pvrdma_state_save(PvrdmaDevice *dev, GError **error);
+bool pvrdma_state_load(PvrdmaDevice *dev, const void *data, size_t size,
+                       GError **error);
+/* No state that @dev can load is larger. */
+uint64_t pvrdma_state_max_size(const PvrdmaDevice *dev);
+
 #endif

@@ -1,0 +1,329 @@
+/*
+ * Saving and restoring the verbs objects and the port.
+ *
+ * Loading makes each object by the function that a command would call, so the
+ * same rules hold.  Any change to the order or width of fields is a new format.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "mr.h"
+
+static void *stream_parent(RdmaStream *s, RdmaDevice *dev, RdmaKind kind,
+                           const void *parent)
+{
+    uint32_t handle = parent ? ((const RdmaObject *)parent)->handle : 0;
+    void *found;
+
+    RDMA_STREAM(s, handle);
+    found = rdma_object_find(dev, kind, handle);
+    rdma_stream_check(s, found || !handle, "reference to an object");
+    return found;
+}
+
+static RdmaPd *stream_pd(RdmaStream *s, RdmaDevice *dev, const RdmaPd *pd)
+{
+    RdmaPd *found = stream_parent(s, dev, RDMA_KIND_PD, pd);
+
+    rdma_stream_check(s, found, "reference to a PD");
+    return found;
+}
+
+static void stream_size(RdmaStream *s, RdmaQueueSize *size)
+{
+    RDMA_STREAM(s, size->depth);
+    RDMA_STREAM(s, size->max_sge);
+}
+
+/* Whether a loaded object may be made now. */
+static bool creating(const RdmaStream *s)
+{
+    return s->loading && !s->error;
+}
+
+static void drop_queue(RdmaDevice *dev, RdmaQueue *queue)
+{
+    if (queue) {
+        dev->frontend->free_queue(dev, queue);
+    }
+}
+
+/* Each of these saves @obj or, if it is NULL, loads the object @handle. */
+static void stream_context(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
+                           const RdmaObject *obj)
+{
+    if (creating(s)) {
+        rdma_stream_check(s, !rdma_context_create(dev, handle), "context");
+    }
+}
+
+static void stream_domain(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
+                          const RdmaObject *obj)
+{
+    uint32_t context = obj ? obj->context : 0;
+    RdmaPd *pd;
+
+    RDMA_STREAM(s, context);
+    if (creating(s)) {
+        rdma_stream_check(s, !rdma_pd_create(dev, handle, context, &pd), "PD");
+    }
+}
+
+static void stream_cq(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
+                      const RdmaObject *obj)
+{
+    RdmaCq saved = obj ? *(const RdmaCq *)obj : (RdmaCq) { };
+    RdmaCq *cq = NULL;
+
+    RDMA_STREAM(s, saved.obj.context);
+    RDMA_STREAM(s, saved.depth);
+    RDMA_STREAM(s, saved.arm);
+    rdma_stream_bool(s, &saved.failed);
+    dev->frontend->stream_queue(s, dev, RDMA_QUEUE_CQ,
+                                &(RdmaQueueSize) { saved.depth, 0 },
+                                &saved.queue);
+    if (obj) {
+        return;
+    }
+    if (s->error || saved.arm > RDMA_ARM_ANY ||
+        rdma_cq_create(dev, handle, saved.obj.context, saved.depth, saved.queue,
+                       &cq)) {
+        rdma_stream_check(s, false, "CQ");
+        drop_queue(dev, saved.queue);
+        return;
+    }
+    rdma_cq_arm(cq, saved.arm);
+    cq->failed = saved.failed;
+}
+
+static void stream_mr(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
+                      const RdmaObject *obj)
+{
+    RdmaMr saved = obj ? *(const RdmaMr *)obj : (RdmaMr) { };
+    uint32_t pages;
+
+    saved.pd = stream_pd(s, dev, saved.pd);
+    RDMA_STREAM(s, saved.type);
+    rdma_stream_bool(s, &saved.valid);
+    RDMA_STREAM(s, saved.lkey);
+    RDMA_STREAM(s, saved.access);
+    RDMA_STREAM(s, saved.start);
+    RDMA_STREAM(s, saved.length);
+    pages = rdma_stream_count(s, saved.pages.count, dev->limits.max_pages,
+                              "page count");
+    if (creating(s) && pages) {
+        rdma_stream_check(s, !rdma_pages_alloc(dev, &saved.pages, pages),
+                          "page count");
+    }
+    rdma_stream_uint64s(s, saved.pages.addr, saved.pages.count);
+    if (!obj && (s->error || !rdma_mr_restore(handle, &saved))) {
+        rdma_stream_check(s, false, "memory region");
+        rdma_pages_free(dev, &saved.pages);
+    }
+}
+
+static void stream_srq(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
+                       const RdmaObject *obj)
+{
+    RdmaSrq saved = obj ? *(const RdmaSrq *)obj : (RdmaSrq) { };
+    RdmaSrq *srq = NULL;
+
+    saved.pd = stream_pd(s, dev, saved.pd);
+    stream_size(s, &saved.size);
+    RDMA_STREAM(s, saved.limit);
+    rdma_stream_bool(s, &saved.failed);
+    dev->frontend->stream_queue(s, dev, RDMA_QUEUE_RECV, &saved.size,
+                                &saved.queue);
+    if (obj) {
+        return;
+    }
+    if (s->error ||
+        rdma_srq_create(saved.pd, handle, &saved.size, saved.queue, &srq)) {
+        rdma_stream_check(s, false, "SRQ");
+        drop_queue(dev, saved.queue);
+        return;
+    }
+    rdma_stream_check(s, !rdma_srq_set_limit(srq, saved.limit), "SRQ limit");
+    srq->failed = saved.failed;
+}
+
+static void stream_attr(RdmaStream *s, RdmaQpAttr *attr)
+{
+    RDMA_STREAM(s, attr->state);
+    RDMA_STREAM(s, attr->path_mtu);
+    RDMA_STREAM(s, attr->qkey);
+    RDMA_STREAM(s, attr->dest_qpn);
+    RDMA_STREAM(s, attr->access);
+    RDMA_STREAM(s, attr->pkey_index);
+    RDMA_STREAM(s, attr->sqd_notify);
+    RDMA_STREAM(s, attr->max_rd_atomic);
+    RDMA_STREAM(s, attr->max_dest_rd_atomic);
+    RDMA_STREAM(s, attr->min_rnr_timer);
+    RDMA_STREAM(s, attr->timeout);
+    RDMA_STREAM(s, attr->retry_cnt);
+    RDMA_STREAM(s, attr->rnr_retry);
+    rdma_stream_bytes(s, &attr->av.dgid, sizeof(attr->av.dgid));
+    rdma_stream_bytes(s, &attr->av.dmac, sizeof(attr->av.dmac));
+    RDMA_STREAM(s, attr->av.sgid_index);
+    RDMA_STREAM(s, attr->av.hop_limit);
+    RDMA_STREAM(s, attr->av.flow_label);
+    RDMA_STREAM(s, attr->av.traffic_class);
+    RDMA_STREAM(s, attr->av.sl);
+    RDMA_STREAM(s, attr->av.static_rate);
+}
+
+/* Whether some series of changes could have led to these attributes. */
+static bool attr_reachable(const RdmaQp *qp, const RdmaQpAttr *attr)
+{
+    bool rc = qp->init.type == RDMA_QP_RC;
+    bool has_path = attr->path_mtu;
+    uint32_t unset = RDMA_ATTR_PORT | (has_path ? 0 : RDMA_ATTR_PATH_MTU);
+
+    if (!rdma_qp_attr_valid(qp->obj.dev, attr, ~unset) ||
+        rdma_gid_is_ipv4(&qp->sgid) != rdma_gid_is_ipv4(&attr->av.dgid) ||
+        (qp->draining && attr->state != RDMA_QPS_SQD)) {
+        return false;
+    }
+    if (!rc) {
+        return !has_path;
+    }
+    return attr->state == RDMA_QPS_ERR ||
+           (attr->state != RDMA_QPS_SQE &&
+            has_path == (attr->state >= RDMA_QPS_RTR));
+}
+
+static void stream_held_receive(RdmaStream *s, RdmaQp *qp)
+{
+    const RdmaQueueSize *size = qp->init.srq ? &qp->init.srq->size
+                                             : &qp->init.recv_size;
+    RdmaSgl *sgl;
+
+    rdma_stream_bool(s, &qp->recv_held);
+    if (!qp->recv_held) {
+        return;
+    }
+    if (!qp->recv) {
+        qp->recv = g_new0(RdmaRecvWr, 1);
+    }
+    sgl = &qp->recv->sgl;
+    RDMA_STREAM(s, qp->recv->wr_id);
+    sgl->count = rdma_stream_count(s, sgl->count, size->max_sge, "SGE count");
+    sgl->length = 0;
+    for (RdmaSge *sge = sgl->sge; sge < sgl->sge + sgl->count; sge++) {
+        RDMA_STREAM(s, sge->addr);
+        RDMA_STREAM(s, sge->length);
+        RDMA_STREAM(s, sge->lkey);
+        sgl->length += sge->length;
+    }
+}
+
+static void stream_qp_state(RdmaStream *s, RdmaQp *qp)
+{
+    RdmaQpAttr attr = qp->attr;
+
+    stream_attr(s, &attr);
+    rdma_stream_bytes(s, &qp->sgid, sizeof(qp->sgid));
+    rdma_stream_bool(s, &qp->draining);
+    rdma_stream_bool(s, &qp->last_wqe_reported);
+    stream_held_receive(s, qp);
+    if (rdma_stream_check(s, attr_reachable(qp, &attr), "QP attribute")) {
+        qp->attr = attr;
+        qp->obj.dev->transport_ops->stream_qp(s, qp);
+    }
+}
+
+static void stream_qp(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
+                      const RdmaObject *obj)
+{
+    RdmaQp saved = obj ? *(const RdmaQp *)obj : (RdmaQp) { };
+    RdmaQp *qp = rdma_object_find(dev, RDMA_KIND_QP, handle);
+    RdmaQpInit *init = &saved.init;
+
+    RDMA_STREAM(s, saved.qpn);
+    RDMA_STREAM(s, init->type);
+    init->pd = stream_pd(s, dev, init->pd);
+    init->send_cq = stream_parent(s, dev, RDMA_KIND_CQ, init->send_cq);
+    init->recv_cq = stream_parent(s, dev, RDMA_KIND_CQ, init->recv_cq);
+    init->srq = stream_parent(s, dev, RDMA_KIND_SRQ, init->srq);
+    rdma_stream_bool(s, &init->signal_all);
+    stream_size(s, &init->send_size);
+    dev->frontend->stream_queue(s, dev, RDMA_QUEUE_SEND, &init->send_size,
+                                &saved.sq);
+    if (!init->srq) {
+        stream_size(s, &init->recv_size);
+        dev->frontend->stream_queue(s, dev, RDMA_QUEUE_RECV, &init->recv_size,
+                                    &saved.rq);
+    }
+    if (!obj && (s->error || !saved.qpn ||
+                 rdma_qp_create(init, handle, saved.qpn, saved.sq, saved.rq,
+                                &qp))) {
+        rdma_stream_check(s, false, "QP");
+        drop_queue(dev, saved.sq);
+        drop_queue(dev, saved.rq);
+        return;
+    }
+    stream_qp_state(s, qp);
+}
+
+static void stream_table(RdmaStream *s, RdmaDevice *dev, RdmaKind kind)
+{
+    static void (*const streamers[])(RdmaStream *, RdmaDevice *, uint32_t,
+                                     const RdmaObject *) = {
+        [RDMA_KIND_QP] = stream_qp,
+        [RDMA_KIND_SRQ] = stream_srq,
+        [RDMA_KIND_MR] = stream_mr,
+        [RDMA_KIND_CQ] = stream_cq,
+        [RDMA_KIND_PD] = stream_domain,
+        [RDMA_KIND_CONTEXT] = stream_context,
+    };
+    RdmaTable *table = &dev->tables[kind];
+    uint32_t count = rdma_stream_count(s, table->count,
+                                       dev->limits.handles[kind],
+                                       "number of objects");
+    uint32_t handle = 0;
+
+    for (uint32_t i = 0; i < count && !s->error; i++) {
+        RdmaObject *obj = s->loading ? NULL
+                                     : rdma_object_next(dev, kind, &handle);
+
+        RDMA_STREAM(s, handle);
+        if (rdma_stream_check(s, handle != RDMA_HANDLE_ANY, "handle")) {
+            streamers[kind](s, dev, handle, obj);
+        }
+    }
+    RDMA_STREAM(s, table->next);
+}
+
+static void stream_port(RdmaStream *s, RdmaDevice *dev)
+{
+    RdmaPort *port = &dev->port;
+    uint32_t gids = rdma_stream_count(s, port->gid_end, dev->limits.gids,
+                                      "number of GIDs");
+    bool up = port->up;
+
+    for (uint32_t i = 0; i < gids; i++) {
+        RdmaGid gid = port->gids[i];
+
+        rdma_stream_bytes(s, &gid, sizeof(gid));
+        if (creating(s) && !rdma_gid_is_zero(&gid)) {
+            rdma_stream_check(s, !rdma_device_set_gid(dev, i, &gid), "GID");
+        }
+    }
+    RDMA_STREAM(s, port->bad_pkeys);
+    RDMA_STREAM(s, port->qkey_violations);
+
+    /* The link belongs to this host, so the guest may need to be told. */
+    rdma_stream_bool(s, &up);
+    if (creating(s) && up != port->up) {
+        rdma_device_report_port(dev);
+    }
+}
+
+void rdma_device_stream(RdmaStream *s, RdmaDevice *dev)
+{
+    stream_port(s, dev);
+    for (int kind = RDMA_KIND_COUNT - 1; kind >= 0; kind--) {
+        stream_table(s, dev, kind);
+    }
+    RDMA_STREAM(s, dev->next_key);
+    dev->transport_ops->stream(s, dev);
+}

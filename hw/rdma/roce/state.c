@@ -1,0 +1,195 @@
+/*
+ * Saving and restoring the RoCE transport's part of a QP.
+ *
+ * Frames in flight are lost, so a restored requester goes back to its oldest
+ * unacknowledged packet.  Windows and round-trip times are learnt anew.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "engine.h"
+
+#define MAX_RNR_WAIT (656 * RDMA_MS)
+#define MAX_READ_PART 4096
+
+static void stream_psn(RdmaStream *s, uint32_t *psn)
+{
+    RDMA_STREAM(s, *psn);
+    rdma_stream_check(s, *psn <= RDMA_PSN_MASK, "sequence number");
+}
+
+/* The next item to save, or a cleared one to load into. */
+static void *stream_item(RdmaStream *s, RoceFifo *fifo, uint32_t n)
+{
+    return s->loading ? memset(roce_fifo_push(fifo), 0, fifo->item_size)
+                      : roce_fifo_at(fifo, n);
+}
+
+static bool work_valid(const RoceQp *q, const RoceWork *work)
+{
+    if (work->opcode > RDMA_OP_FAST_REG || work->status > RDMA_WC_GENERAL_ERR) {
+        return false;
+    }
+    if (!work->packets) {
+        return work->status || rdma_op_is_local(work->opcode);
+    }
+    return !rdma_op_is_local(work->opcode) &&
+           work->length <= RDMA_MAX_MESSAGE &&
+           work->packets == roce_qp_packets(q, work->length) &&
+           work->part && work->part <= MAX_READ_PART &&
+           (!rdma_op_is_atomic(work->opcode) ||
+            work->length == RDMA_ATOMIC_SIZE);
+}
+
+/* The requests follow each other, and hold all that is in flight. */
+static bool sequence_valid(const RoceQp *q)
+{
+    const RoceRequester *r = &q->req;
+    int64_t sent = roce_psn_diff(r->fresh_psn, r->unacked_psn);
+    int64_t start, end;
+    const RoceWork *work;
+
+    if (!r->work.count) {
+        return !sent;
+    }
+    work = roce_work(q, 0);
+    start = roce_psn_diff(work->first_psn, r->unacked_psn);
+    end = start + work->packets;
+    if (work->status || start > 0 || end <= 0) {
+        return false;
+    }
+    for (uint32_t i = 1; i < r->work.count; i++) {
+        if (roce_work(q, i)->first_psn != roce_work_end(work)) {
+            return false;
+        }
+        work = roce_work(q, i);
+        start = end;
+        end += work->packets;
+    }
+    return sent >= MAX(start, 0) && sent <= end &&
+           sent <= ROCE_MAX_IN_FLIGHT + MAX_READ_PART;
+}
+
+static void stream_requester(RdmaStream *s, RoceQp *q)
+{
+    RoceRequester *r = &q->req;
+    int64_t now = q->engine->dev->now;
+    uint32_t rnr_wait = r->rnr_until == RDMA_NEVER ? 0 :
+                        CLAMP(r->rnr_until - now, 0, MAX_RNR_WAIT);
+    uint32_t count = rdma_stream_count(s, r->work.count,
+                                       roce_qp_is_sending(q) ? ROCE_MAX_WORK
+                                                             : 0,
+                                       "number of requests");
+
+    for (uint32_t i = 0; i < count; i++) {
+        RoceWork *work = stream_item(s, &r->work, i);
+
+        RDMA_STREAM(s, work->wr_id);
+        stream_psn(s, &work->first_psn);
+        RDMA_STREAM(s, work->packets);
+        RDMA_STREAM(s, work->length);
+        RDMA_STREAM(s, work->part);
+        RDMA_STREAM(s, work->opcode);
+        RDMA_STREAM(s, work->status);
+        rdma_stream_bool(s, &work->signaled);
+        rdma_stream_check(s, work_valid(q, work), "send request");
+    }
+    stream_psn(s, &r->unacked_psn);
+    RDMA_STREAM(s, r->retries_used);
+    RDMA_STREAM(s, r->rnr_retries_used);
+    RDMA_STREAM(s, rnr_wait);
+    if (!rdma_stream_check(s, sequence_valid(q) && rnr_wait <= MAX_RNR_WAIT,
+                           "send queue") || !s->loading) {
+        return;
+    }
+    r->next_psn = r->unacked_psn;
+    if (rnr_wait) {
+        r->rnr_until = now + rnr_wait;
+        roce_timer_set(q, r->rnr_until);
+    }
+}
+
+static void stream_replies(RdmaStream *s, RoceQp *q, RoceFifo *fifo,
+                           uint32_t max)
+{
+    uint32_t count = rdma_stream_count(s, fifo->count, max,
+                                       "number of replies");
+
+    for (uint32_t i = 0; i < count; i++) {
+        RoceReply *reply = stream_item(s, fifo, i);
+
+        RDMA_STREAM(s, reply->addr);
+        RDMA_STREAM(s, reply->rkey);
+        RDMA_STREAM(s, reply->length);
+        stream_psn(s, &reply->psn);
+        RDMA_STREAM(s, reply->sent);
+        stream_psn(s, &reply->msn);
+        rdma_stream_bool(s, &reply->atomic);
+        rdma_stream_bool(s, &reply->duplicate);
+        rdma_stream_check(s, reply->length <= RDMA_MAX_MESSAGE &&
+                             reply->sent < roce_qp_packets(q, reply->length) &&
+                             (reply->atomic ? !reply->length
+                                            : fifo != &q->resp.atomics),
+                          "reply");
+    }
+}
+
+static bool message_valid(const RoceResponder *r)
+{
+    switch (r->message) {
+    case ROCE_IS_SEND:
+        return r->received <= RDMA_MAX_MESSAGE;
+    case ROCE_IS_WRITE:
+        return r->received < r->write_length;
+    default:
+        return !r->message && !r->received;
+    }
+}
+
+static bool nak_valid(uint8_t syndrome)
+{
+    return !syndrome || (syndrome & ~ROCE_AETH_VALUE_MASK) == ROCE_AETH_RNR ||
+           (syndrome >= ROCE_NAK_SEQUENCE && syndrome <= ROCE_NAK_OPERATION);
+}
+
+static void stream_responder(RdmaStream *s, RoceQp *q)
+{
+    RoceResponder *r = &q->resp;
+
+    stream_psn(s, &r->expected_psn);
+    stream_psn(s, &r->msn);
+    rdma_stream_bool(s, &r->established);
+    RDMA_STREAM(s, r->message);
+    RDMA_STREAM(s, r->received);
+    RDMA_STREAM(s, r->write_addr);
+    RDMA_STREAM(s, r->write_rkey);
+    RDMA_STREAM(s, r->write_length);
+    RDMA_STREAM(s, r->nak_due);
+    stream_psn(s, &r->nak_psn);
+    rdma_stream_bool(s, &r->ack_due);
+    stream_replies(s, q, &r->replies, 2 * RDMA_MAX_RD_ATOMIC);
+    stream_replies(s, q, &r->atomics, RDMA_MAX_RD_ATOMIC);
+    if (rdma_stream_check(s, message_valid(r) && nak_valid(r->nak_due),
+                          "message in progress") && s->loading) {
+        roce_task_wake(&q->reply_task);
+    }
+}
+
+void roce_stream_qp(RdmaStream *s, RdmaQp *qp)
+{
+    RoceQp *q = roce_qp(qp);
+
+    if (s->loading) {
+        roce_peer_update(q);
+        roce_task_wake(&q->send_task);
+    }
+    stream_psn(s, &q->req.fresh_psn);
+    if (qp->attr.path_mtu) {
+        stream_requester(s, q);
+        stream_responder(s, q);
+    }
+}
+
+void roce_stream(RdmaStream *s, RdmaDevice *dev)
+{
+    RDMA_STREAM(s, ((RoceEngine *)dev->transport)->next_qpn);
+}

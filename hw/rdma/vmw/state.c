@@ -1,0 +1,129 @@
+/*
+ * Saving and restoring the whole device.  docs/migration.md has the format.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "frontend.h"
+
+#define STATE_VERSION 1
+/* More than any one object takes in the stream, its page lists apart. */
+#define MAX_QP_STATE (32 * RDMA_KIB)
+#define MAX_OBJECT_STATE 256
+#define MAX_OTHER_STATE (64 * RDMA_MIB)
+
+static void stream_ring(RdmaStream *s, RdmaDevice *dev, PvrdmaRingType type,
+                        const RdmaQueueSize *size, RdmaQueue **ring)
+{
+    if (s->loading &&
+        (s->error || pvrdma_ring_alloc(dev, type, size, ring))) {
+        rdma_stream_check(s, false, "ring size");
+        return;
+    }
+    RDMA_STREAM(s, (*ring)->state);
+    RDMA_STREAM(s, (*ring)->index);
+    rdma_stream_uint64s(s, (*ring)->pages.addr, (*ring)->pages.count);
+    if (s->loading) {
+        rdma_stream_check(s, (*ring)->index < 2 * size->depth &&
+                             pvrdma_ring_is_ram(dev, *ring), "ring");
+    }
+}
+
+void pvrdma_stream_queue(RdmaStream *s, RdmaDevice *dev, RdmaQueueKind kind,
+                         const RdmaQueueSize *size, RdmaQueue **queue)
+{
+    static const PvrdmaRingType types[] = {
+        [RDMA_QUEUE_SEND] = PVRDMA_RING_SEND,
+        [RDMA_QUEUE_RECV] = PVRDMA_RING_RECV,
+        [RDMA_QUEUE_CQ] = PVRDMA_RING_CQ,
+    };
+
+    stream_ring(s, dev, types[kind], size, queue);
+}
+
+static void stream_registers(RdmaStream *s, PvrdmaDevice *dev)
+{
+    PvrdmaPhase phase = dev->phase;
+
+    RDMA_STREAM(s, phase);
+    RDMA_STREAM(s, dev->dsr_low);
+    RDMA_STREAM(s, dev->err);
+    RDMA_STREAM(s, dev->interrupt_mask);
+    RDMA_STREAM(s, dev->interrupts);
+    RDMA_STREAM(s, dev->driver_version);
+    RDMA_STREAM(s, dev->command_slot);
+    RDMA_STREAM(s, dev->response_slot);
+    RDMA_STREAM(s, dev->doorbell_pfn);
+    rdma_stream_check(s, phase <= PVRDMA_PHASE_ACTIVE &&
+                         dev->interrupts < 1U << PVRDMA_VECTOR_COUNT,
+                      "register");
+    if (phase != PVRDMA_PHASE_RESET) {
+        stream_ring(s, &dev->rdma, PVRDMA_RING_ASYNC,
+                    &(RdmaQueueSize) { PVRDMA_ASYNC_RING_DEPTH, 0 },
+                    &dev->async.ring);
+        stream_ring(s, &dev->rdma, PVRDMA_RING_NOTIFY,
+                    &(RdmaQueueSize) { PVRDMA_NOTIFY_RING_DEPTH, 0 },
+                    &dev->notify.ring);
+    }
+    if (!s->error) {
+        dev->phase = phase;
+    }
+}
+
+static void stream_device(RdmaStream *s, PvrdmaDevice *dev)
+{
+    uint32_t version = STATE_VERSION;
+
+    RDMA_STREAM(s, version);
+    if (version != STATE_VERSION) {
+        rdma_stream_fail(s, "the saved state has format %u, and this release "
+                         "reads format %u", version, STATE_VERSION);
+    }
+    pvrdma_config_stream(s, dev);
+    stream_registers(s, dev);
+    if (dev->phase == PVRDMA_PHASE_ACTIVE) {
+        pvrdma_events_stream(s, dev);
+        rdma_device_stream(s, &dev->rdma);
+    }
+}
+
+GBytes *pvrdma_state_save(PvrdmaDevice *dev, GError **error)
+{
+    RdmaStream s = { .out = g_string_new(NULL) };
+
+    stream_device(&s, dev);
+    if (s.error) {
+        g_propagate_error(error, s.error);
+        g_string_free(s.out, true);
+        return NULL;
+    }
+    return g_string_free_to_bytes(s.out);
+}
+
+uint64_t pvrdma_state_max_size(const PvrdmaDevice *dev)
+{
+    const RdmaLimits *limits = &dev->rdma.limits;
+    uint64_t size = MAX_OTHER_STATE + limits->max_pages * sizeof(uint64_t);
+
+    for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
+        size += (uint64_t)limits->handles[kind] *
+                (kind == RDMA_KIND_QP ? MAX_QP_STATE : MAX_OBJECT_STATE);
+    }
+    return size;
+}
+
+bool pvrdma_state_load(PvrdmaDevice *dev, const void *data, size_t size,
+                       GError **error)
+{
+    RdmaStream s = { .loading = true, .in = data, .left = size };
+
+    pvrdma_device_reset(dev);
+    dev->rdma.restoring = true;
+    stream_device(&s, dev);
+    dev->rdma.restoring = false;
+    if (!rdma_stream_check(&s, !s.left, "length")) {
+        g_propagate_error(error, s.error);
+        pvrdma_device_reset(dev);
+        return false;
+    }
+    return true;
+}

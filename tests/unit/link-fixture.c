@@ -11,9 +11,17 @@
 #define BUDGET 64
 #define MAX_SETTLE_ROUNDS 10000
 
-static uint8_t payload_byte(uint32_t psn, uint32_t offset)
+/* Each PSN has its own window on one pattern. */
+static const uint8_t *payload_of(uint32_t psn)
 {
-    return psn * 31 + offset + offset / 256;
+    static uint8_t pattern[ROCE_MAX_RUN + UINT8_MAX];
+
+    if (!pattern[1]) {
+        for (size_t i = 0; i < sizeof(pattern); i++) {
+            pattern[i] = i + i / 256;
+        }
+    }
+    return pattern + (uint8_t)psn;
 }
 
 static RdmaCounter check_frame(const RoceFrame *frame, RocePacket *pkt)
@@ -36,16 +44,13 @@ RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
     Node *node = rdma_container_of(dev, Node, dev);
     RocePacket pkt;
     RdmaCounter verdict = check_frame(frame, &pkt);
-    uint8_t difference = 0;
 
     if (verdict != RDMA_ACCEPT) {
         dev->counters[verdict]++;
         return verdict;
     }
-    for (uint32_t i = 0; i < pkt.payload_len; i++) {
-        difference |= pkt.payload[i] ^ payload_byte(pkt.psn, i);
-    }
-    g_assert_true(!difference || node->hostile_input);
+    g_assert_true(!memcmp(pkt.payload, payload_of(pkt.psn), pkt.payload_len) ||
+                  node->hostile_input);
     g_array_append_val(node->psns, pkt.psn);
     return RDMA_ACCEPT;
 }
@@ -267,7 +272,7 @@ bool node_queue(Node *node, RocePacket pkt)
 {
     RoceRoute route = node_route(node, &pkt);
     size_t len = roce_frame_size(&pkt);
-    uint8_t *frame, *payload;
+    uint8_t *frame;
 
     g_assert_true(!pkt.segment || pkt.payload_len <= route.max_run);
     frame = node->roce->reserve(node->roce, &route, len);
@@ -275,10 +280,7 @@ bool node_queue(Node *node, RocePacket pkt)
         return false;
     }
     pkt.psn = node->next_psn++;
-    payload = roce_encode(&pkt, frame);
-    for (uint32_t i = 0; i < pkt.payload_len; i++) {
-        payload[i] = payload_byte(pkt.psn, i);
-    }
+    memcpy(roce_encode(&pkt, frame), payload_of(pkt.psn), pkt.payload_len);
     node->roce->commit(node->roce, &route, &pkt, len);
     return true;
 }

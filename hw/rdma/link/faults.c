@@ -137,13 +137,15 @@ static int64_t forward_due(LinkFaults *faults, int64_t now)
         LinkSlot slot;
         const Parcel *parcel = (const void *)link_ring_peek(&faults->queue,
                                                             &slot);
+        LinkSlot frame = { .packets = 1 };
 
         if (!parcel || now < parcel->due) {
             return parcel ? parcel->due : RDMA_NEVER;
         }
+        frame.len = parcel->len;
+        frame.has_icrc = parcel->has_icrc;
         if (!link_forward(faults->link, parcel->route_flags, parcel->frame,
-                          &(LinkSlot) { .len = parcel->len, .packets = 1,
-                                        .has_icrc = parcel->has_icrc })) {
+                          &frame)) {
             return now + PATIENCE;
         }
         link_ring_consume(&faults->queue, &slot);
@@ -213,7 +215,8 @@ bool rdma_link_set_faults(RdmaLink *link, const RdmaFaults *faults,
     if (faults->loss > MILLION || faults->corrupt > MILLION ||
         faults->reorder > MILLION) {
         g_set_error(error, RDMA_ERROR, EINVAL,
-                    "a fault cannot strike more often than every frame");
+                    "a fault's rate is in parts per million, so it must be "
+                    "at most %d", MILLION);
         return false;
     }
     if (faults->delay_us > MAX_DELAY_US) {

@@ -14,3 +14,14 @@ foreach name, helpers : unit_tests
   test(name, executable(name, [name + '.c', helpers], dependencies: rdma_dep),
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
+
+# These drive whole devices through the harness.
+subdir('harness')
+device_tests = [
+  'test-rc-transfer',
+]
+
+foreach name : device_tests
+  test(name, executable(name, name + '.c', dependencies: harness_dep),
+       protocol: 'tap', suite: 'unit', timeout: 120)
+endforeach

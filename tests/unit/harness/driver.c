@@ -1,0 +1,175 @@
+/*
+ * The test driver's probe, command channel and rings.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "driver.h"
+
+#define COMMAND_OFFSET 1024
+#define RESPONSE_OFFSET 2048
+
+uint64_t test_directory(TestHost *host, uint64_t first, uint32_t count,
+                        uint32_t flip)
+{
+    uint32_t tables = count / PVRDMA_TABLE_ENTRIES + 1;
+    uint64_t directory = test_pages(host, 1 + tables);
+    uint64_t *entries = test_ram(host, directory);
+
+    for (uint64_t i = 0; i < tables; i++) {
+        entries[i] = directory + (1 + i) * RDMA_PAGE_SIZE;
+    }
+    for (uint64_t i = 0; i < count; i++) {
+        entries[PVRDMA_TABLE_ENTRIES + i] = first + (i ^ flip) * RDMA_PAGE_SIZE;
+    }
+    return directory;
+}
+
+uint32_t test_ring_pages(const TestRing *ring)
+{
+    return (ring->depth * ring->stride + RDMA_PAGE_MASK) / RDMA_PAGE_SIZE;
+}
+
+uint64_t test_ring_place(TestHost *host, TestRing *ring)
+{
+    uint32_t pages = 1 + test_ring_pages(ring);
+    uint64_t first = test_pages(host, pages);
+
+    ring->state = test_ram(host, first + sizeof(PvrdmaRingState));
+    ring->slots = test_ram(host, first + RDMA_PAGE_SIZE);
+    return test_directory(host, first, pages, 0);
+}
+
+uint32_t test_ring_count(const TestRing *ring)
+{
+    return (ring->state->tail - ring->state->head) & (2 * ring->depth - 1);
+}
+
+static void *step(TestRing *ring, uint32_t *index)
+{
+    size_t slot = *index & (ring->depth - 1);
+
+    *index = (*index + 1) & (2 * ring->depth - 1);
+    return ring->slots + slot * ring->stride;
+}
+
+void *test_ring_push(TestRing *ring)
+{
+    g_assert_cmpuint(test_ring_count(ring), !=, ring->depth);
+    return memset(step(ring, &ring->state->tail), 0, ring->stride);
+}
+
+const void *test_ring_pop(TestRing *ring)
+{
+    return test_ring_count(ring) ? step(ring, &ring->state->head) : NULL;
+}
+
+static PvrdmaRingPages place_event_ring(TestHost *host, TestRing *ring,
+                                        uint32_t depth, uint32_t stride)
+{
+    *ring = (TestRing) { .depth = depth, .stride = stride };
+    return (PvrdmaRingPages) { .count = 1 + test_ring_pages(ring),
+                               .directory = test_ring_place(host, ring) };
+}
+
+void test_share(TestHost *host)
+{
+    uint64_t page = test_pages(host, 1);
+
+    host->shared_region = page;
+    host->contexts = 0;
+    host->dsr = test_ram(host, page);
+    *host->dsr = (PvrdmaSharedRegion) {
+        .driver_version = PVRDMA_VERSION_QP_HANDLES,
+        .command_slot = page + COMMAND_OFFSET,
+        .response_slot = page + RESPONSE_OFFSET,
+        .doorbell_pfn = TEST_DOORBELL_PFN,
+    };
+    host->dsr->async_ring = place_event_ring(host, &host->async,
+                                             PVRDMA_ASYNC_RING_DEPTH,
+                                             sizeof(PvrdmaAsyncEvent));
+    host->dsr->notify_ring = place_event_ring(host, &host->notify,
+                                              PVRDMA_NOTIFY_RING_DEPTH,
+                                              sizeof(uint32_t));
+    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_LOW, page);
+    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_HIGH, page >> 32);
+}
+
+void test_probe(TestHost *host)
+{
+    test_share(host);
+    pvrdma_register_write(&host->dev, PVRDMA_REG_IMR, 0);
+    pvrdma_register_write(&host->dev, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE);
+    g_assert_cmpuint(pvrdma_register_read(&host->dev, PVRDMA_REG_ERR), ==, 0);
+    for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
+        RdmaGid gid = test_gid(host, i);
+
+        g_assert_cmpuint(test_bind(host, i, &gid), ==, 0);
+    }
+}
+
+uint32_t test_command(TestHost *host, const PvrdmaCommand *cmd,
+                      PvrdmaResponse *resp)
+{
+    uint8_t *page = test_ram(host, host->shared_region);
+
+    memcpy(page + COMMAND_OFFSET, cmd, sizeof(*cmd));
+    pvrdma_register_write(&host->dev, PVRDMA_REG_REQUEST, 0);
+    if (resp) {
+        memcpy(resp, page + RESPONSE_OFFSET, sizeof(*resp));
+    }
+    return pvrdma_register_read(&host->dev, PVRDMA_REG_ERR);
+}
+
+PvrdmaResponse test_command_ok(TestHost *host, const PvrdmaCommand *cmd)
+{
+    PvrdmaResponse resp;
+
+    g_assert_cmpuint(test_command(host, cmd, &resp), ==, 0);
+    g_assert_cmphex(resp.code, ==, PVRDMA_RESPONSE_BIT | cmd->code);
+    return resp;
+}
+
+uint32_t test_handle_command(TestHost *host, uint32_t code, uint32_t handle)
+{
+    return test_command(host, &(PvrdmaCommand) { .code = code,
+                                                 .handle = handle }, NULL);
+}
+
+PvrdmaPortAttr test_query_port(TestHost *host)
+{
+    return test_command_ok(host, &(PvrdmaCommand) {
+        .code = PVRDMA_CMD_QUERY_PORT, .query.port = RDMA_PORT_NUMBER,
+    }).port;
+}
+
+RdmaGid test_gid(const TestHost *host, unsigned index)
+{
+    uint8_t number = host->mac.raw[5];
+    RdmaGid gid = { { 0xfe, 0x80, [15] = number } };
+
+    if (index == TEST_GID_IPV4) {
+        rdma_gid_from_ipv4(&gid, (uint8_t[]) { 192, 0, 2, number });
+    }
+    return gid;
+}
+
+uint32_t test_bind(TestHost *host, uint32_t index, const RdmaGid *gid)
+{
+    PvrdmaCommand cmd = { .code = gid ? PVRDMA_CMD_CREATE_BIND
+                                      : PVRDMA_CMD_DESTROY_BIND };
+
+    if (gid) {
+        cmd.create_bind.index = index;
+        cmd.create_bind.gid = *gid;
+        cmd.create_bind.type = PVRDMA_GID_TYPE_ROCE_V2;
+    } else {
+        cmd.destroy_bind.index = index;
+    }
+    return test_command(host, &cmd, NULL);
+}
+
+void test_doorbell(const TestContext *context, unsigned offset, uint32_t value)
+{
+    pvrdma_doorbell_write(&context->host->dev,
+                          context->handle * RDMA_PAGE_SIZE + offset, value);
+}

@@ -1,0 +1,181 @@
+/*
+ * The test driver's requests and completions, and the packets of a peer.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "driver.h"
+
+static void set_destination(const TestQp *qp, PvrdmaSendWqe *wqe)
+{
+    const TestQp *peer = qp->peer;
+
+    wqe->ud.qpn = peer->qpn;
+    wqe->ud.qkey = peer->type == RDMA_QP_GSI ? RDMA_QKEY_GSI : TEST_QKEY;
+    wqe->ud.av = (PvrdmaAv) {
+        .port_and_pd = RDMA_PORT_NUMBER << 24 | qp->context->pd,
+        .dgid = test_gid(peer->host, qp->gid_index),
+        .dmac = peer->host->mac,
+        .sgid_index = qp->gid_index,
+        .hop_limit = TEST_HOP_LIMIT,
+    };
+}
+
+static void set_remote(const TestQp *qp, const TestWr *wr, PvrdmaSendWqe *wqe)
+{
+    const TestMr *mr = wr->remote ? wr->remote : qp->peer->mr;
+
+    wqe->rdma.addr = mr->start + wr->remote_offset;
+    if (rdma_op_is_atomic(wr->opcode)) {
+        wqe->atomic.compare_add = wr->compare_add;
+        wqe->atomic.swap = wr->swap;
+        wqe->atomic.rkey = mr->key;
+    } else {
+        wqe->rdma.rkey = mr->key;
+    }
+}
+
+PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
+{
+    PvrdmaSendWqe *wqe = test_ring_push(&qp->sq);
+    PvrdmaSge sge = test_sge(qp->mr, wr->offset, wr->length);
+
+    wqe->wr_id = wr->id;
+    wqe->opcode = wr->opcode;
+    wqe->flags = wr->flags | (wr->unsignaled ? 0 : RDMA_SEND_SIGNALED);
+    wqe->imm = wr->opcode <= RDMA_OP_FETCH_ADD ? GUINT32_TO_BE(wr->imm)
+                                               : wr->imm;
+    wqe->num_sge = wr->sges ? wr->num_sge : wr->length != 0;
+    memcpy(wqe + 1, wr->sges ? wr->sges : &sge, wqe->num_sge * sizeof(sge));
+    if (qp->type == RDMA_QP_RC) {
+        set_remote(qp, wr, wqe);
+    } else {
+        set_destination(qp, wqe);
+    }
+    test_doorbell(qp->context, PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | qp->handle);
+    return wqe;
+}
+
+PvrdmaSendWqe *test_post_fast_reg(TestQp *qp, TestMr *mr, uint32_t access)
+{
+    PvrdmaSendWqe *wqe = TEST_POST(qp, PVRDMA_WR_FAST_REG);
+
+    mr->key = (mr->key & ~0xffU) | ((mr->key + 1) & 0xff);
+    wqe->reg.iova = mr->start;
+    wqe->reg.directory = mr->directory;
+    wqe->reg.page_shift = RDMA_PAGE_SHIFT;
+    wqe->reg.pages = mr->pages;
+    wqe->reg.length = mr->length;
+    wqe->reg.access = access;
+    wqe->reg.key = mr->key;
+    return wqe;
+}
+
+PvrdmaRecvWqe *test_post_recv_sges(TestQp *qp, uint64_t id,
+                                   const PvrdmaSge *sges, uint32_t num_sge)
+{
+    PvrdmaRecvWqe *wqe = test_ring_push(qp->srq ? &qp->srq->ring : &qp->rq);
+
+    wqe->wr_id = id;
+    wqe->num_sge = num_sge;
+    memcpy(wqe + 1, sges, num_sge * sizeof(*sges));
+    if (qp->srq) {
+        test_doorbell(qp->context, PVRDMA_DOORBELL_SRQ,
+                      PVRDMA_SRQ_RECV | qp->srq->handle);
+    } else {
+        test_doorbell(qp->context, PVRDMA_DOORBELL_QP,
+                      PVRDMA_QP_RECV | qp->handle);
+    }
+    return wqe;
+}
+
+PvrdmaRecvWqe *test_post_recv(TestQp *qp, uint64_t id, uint64_t offset,
+                              uint32_t length)
+{
+    PvrdmaSge sge = test_sge(qp->mr, offset, length);
+
+    return test_post_recv_sges(qp, id, &sge, length != 0);
+}
+
+void test_arm(TestCq *cq, uint32_t action)
+{
+    test_doorbell(cq->context, PVRDMA_DOORBELL_CQ, action | cq->handle);
+}
+
+unsigned test_completions(TestCq *cq)
+{
+    test_run(cq->context->host);
+    return test_ring_count(&cq->ring);
+}
+
+PvrdmaCqe test_expect(TestCq *cq, uint64_t id, RdmaStatus status)
+{
+    const PvrdmaCqe *cqe;
+
+    g_assert_cmpuint(test_completions(cq), >, 0);
+    cqe = test_ring_pop(&cq->ring);
+    g_assert_cmpuint(cqe->wr_id, ==, id);
+    g_assert_cmpuint(cqe->status, ==, status);
+    return *cqe;
+}
+
+unsigned test_events(TestHost *host)
+{
+    test_run(host);
+    return test_ring_count(&host->async);
+}
+
+void test_expect_event(TestHost *host, RdmaEvent type, uint32_t handle)
+{
+    const PvrdmaAsyncEvent *event;
+
+    g_assert_cmpuint(test_events(host), >, 0);
+    event = test_ring_pop(&host->async);
+    g_assert_cmpuint(event->type, ==, type);
+    g_assert_cmpuint(event->handle, ==, handle);
+}
+
+RocePacket test_packet(const TestQp *qp, uint8_t opcode, uint32_t psn)
+{
+    return (RocePacket) {
+        .dmac = qp->host->mac,
+        .smac = qp->peer->host->mac,
+        .dgid = test_gid(qp->host, qp->gid_index),
+        .sgid = test_gid(qp->peer->host, qp->gid_index),
+        .hop_limit = TEST_HOP_LIMIT,
+        .src_port = 0xc000,
+        .opcode = opcode,
+        .ack_request = true,
+        .pkey = RDMA_PKEY_DEFAULT,
+        .dest_qpn = qp->qpn,
+        .psn = psn & RDMA_PSN_MASK,
+        .qkey = qp->type == RDMA_QP_GSI ? RDMA_QKEY_GSI : TEST_QKEY,
+        .src_qpn = qp->peer->qpn,
+        .addr = qp->mr->start,
+        .rkey = qp->mr->key,
+        .syndrome = ROCE_ACK_NO_CREDITS,
+    };
+}
+
+const RocePacket *test_expect_packet(TestHost *host, uint8_t opcode,
+                                     uint32_t psn)
+{
+    const RocePacket *pkt = test_take(host);
+
+    g_assert_cmphex(pkt->opcode, ==, opcode);
+    g_assert_cmpuint(pkt->psn, ==, psn & RDMA_PSN_MASK);
+    return pkt;
+}
+
+void test_expect_ack(TestHost *host, uint8_t syndrome, uint32_t psn)
+{
+    g_assert_cmphex(test_expect_packet(host, ROCE_ACKNOWLEDGE, psn)->syndrome,
+                    ==, syndrome);
+}
+
+RdmaCounter test_inject_ack(TestQp *qp, uint8_t syndrome, uint32_t psn)
+{
+    RocePacket pkt = test_packet(qp, ROCE_ACKNOWLEDGE, psn);
+
+    pkt.syndrome = syndrome;
+    return test_inject(qp->host, &pkt);
+}

@@ -143,7 +143,7 @@ qemu_configure() {
         <"$ROOT/scripts/lib/devices.mak"
     if [ "$(configure_options)" != \
         "$(cat "$QEMU_TREE/obj/pvrdma-options" 2>/dev/null)" ]; then
-        step qemu-configure 'Configuring QEMU' run_configure
+        step "configure-${QEMU_TREE##*/}" 'Configuring QEMU' run_configure
     fi
 }
 
@@ -168,7 +168,7 @@ publish() {
 qemu_make() (
     local target
     qemu_prepare
-    step qemu "Building QEMU $(cat "$QEMU_TREE/src/VERSION")" \
+    step "qemu-${QEMU_TREE##*/}" "Building QEMU $(cat "$QEMU_TREE/src/VERSION")" \
         ninja -C "$QEMU_TREE/obj" -j "$JOBS" "$@"
     for target in "$@"; do
         publish "$QEMU_TREE/obj/$target" "$QEMU_OUT/${target#tests/}"

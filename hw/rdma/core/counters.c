@@ -43,6 +43,7 @@ static const char *const names[RDMA_COUNTER_COUNT] = {
     [RDMA_DROP_BAD_SOURCE_MAC] = "drop-bad-source-mac",
     [RDMA_DROP_UNKNOWN_GID] = "drop-unknown-gid",
     [RDMA_DROP_UNKNOWN_GROUP] = "drop-unknown-group",
+    [RDMA_DROP_NO_ATTACHED_QP] = "drop-no-attached-qp",
     [RDMA_DROP_BAD_VERSION] = "drop-bad-version",
     [RDMA_DROP_QP_ZERO] = "drop-qp-zero",
     [RDMA_DROP_UNKNOWN_QP] = "drop-unknown-qp",

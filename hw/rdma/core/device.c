@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "hw/rdma/core.h"
+#include "group.h"
 
 void rdma_limits_default(RdmaLimits *limits)
 {
@@ -44,6 +44,7 @@ void rdma_device_init(RdmaDevice *dev, const RdmaLimits *limits,
     for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
         dev->tables[kind].slots = g_new0(RdmaObject *, limits->handles[kind]);
     }
+    rdma_groups_init(dev);
 }
 
 void rdma_device_reset(RdmaDevice *dev)
@@ -57,6 +58,7 @@ void rdma_device_reset(RdmaDevice *dev)
         }
         dev->tables[kind].next = 0;
     }
+    rdma_groups_reset(dev);
     for (uint32_t i = 0; i < dev->port.gid_end; i++) {
         rdma_device_set_gid(dev, i, NULL);
     }
@@ -70,6 +72,7 @@ void rdma_device_cleanup(RdmaDevice *dev)
     for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
         g_clear_pointer(&dev->tables[kind].slots, g_free);
     }
+    g_clear_pointer(&dev->groups, g_tree_destroy);
 }
 
 void rdma_device_report_port(RdmaDevice *dev)

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "group.h"
 #include "object.h"
 
 /* Handles go round, because events can outlive the object that they name. */
@@ -135,6 +136,9 @@ void rdma_object_destroy(RdmaObject *obj)
         }
     }
 
+    if (obj->kind == RDMA_KIND_QP) {
+        rdma_groups_forget_qp((RdmaQp *)obj);
+    }
     dev->transport_ops->destroy(obj);
     for (int i = 0; i < RDMA_MAX_PARENTS; i++) {
         if (obj->parents[i]) {

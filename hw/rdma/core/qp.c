@@ -57,6 +57,17 @@ int rdma_qp_create(const RdmaQpInit *init, uint32_t handle, uint32_t qpn,
     return ret;
 }
 
+RdmaQp *rdma_qp_find(const RdmaDevice *dev, uint32_t qpn)
+{
+    uint32_t handle = 0;
+    RdmaQp *qp;
+
+    do {
+        qp = rdma_object_next(dev, RDMA_KIND_QP, &handle);
+    } while (qp && qp->qpn != qpn);
+    return qp;
+}
+
 const char *rdma_qp_state_name(RdmaQpState state)
 {
     static const char *const names[] = {

@@ -6,6 +6,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "group.h"
 #include "mr.h"
 
 static void *stream_parent(RdmaStream *s, RdmaDevice *dev, RdmaKind kind,
@@ -325,5 +326,6 @@ void rdma_device_stream(RdmaStream *s, RdmaDevice *dev)
         stream_table(s, dev, kind);
     }
     RDMA_STREAM(s, dev->next_key);
+    rdma_groups_stream(s, dev);
     dev->transport_ops->stream(s, dev);
 }

@@ -7,7 +7,38 @@
 
 /* Set in a request's Q_Key, it asks for the QP's own. */
 #define QKEY_CONTROLLED 0x80000000U
-#define MAD_SIZE 256
+/* A membership request can search all QPs. */
+#define MEMBERSHIP_COST 16
+
+/*
+ * If @request, which is not yet sent, is for the device itself, it arrives
+ * back at its QP as the answer.
+ */
+static bool answer_locally(RdmaQp *qp, const RdmaSendWr *wr,
+                           const RocePacket *request)
+{
+    uint8_t frame[RDMA_MAD_SIZE + ROCE_MAX_OVERHEAD];
+    RocePacket pkt = *request;
+    uint8_t *message;
+
+    if (!rdma_membership_may_answer(qp, wr)) {
+        return false;
+    }
+    pkt.opcode = ROCE_UD | ROCE_SEND_ONLY;
+    pkt.dgid = request->sgid;
+    pkt.sgid = request->dgid;
+    pkt.dest_qpn = qp->qpn;
+    pkt.src_qpn = request->dest_qpn;
+    pkt.qkey = qp->attr.qkey;
+    pkt.pkey |= RDMA_PKEY_FULL_MEMBER;
+    message = roce_encode(&pkt, frame);
+    if (rdma_sgl_read(qp->init.pd, &wr->sgl, 0, message, pkt.payload_len) ||
+        !rdma_membership_answer(qp, message, pkt.payload_len)) {
+        return false;
+    }
+    roce_receive(qp->obj.dev, &(RoceFrame) { frame, roce_frame_size(&pkt) });
+    return true;
+}
 
 /* Sets *@cost unless the link is full, or the request is bad. */
 static RdmaStatus send_datagram(RoceQp *q, const RdmaSendWr *wr, int *cost)
@@ -34,6 +65,10 @@ static RdmaStatus send_datagram(RoceQp *q, const RdmaSendWr *wr, int *cost)
     tx.pkt.imm = wr->imm;
     tx.pkt.payload_len = wr->sgl.length;
 
+    if (answer_locally(qp, wr, &tx.pkt)) {
+        *cost = MEMBERSHIP_COST;
+        return RDMA_WC_SUCCESS;
+    }
     payload = roce_tx_reserve(&tx);
     if (!payload) {
         return RDMA_WC_SUCCESS;
@@ -115,7 +150,7 @@ RdmaCounter roce_datagram_receive(RoceQp *q, const RocePacket *pkt,
         .pkey_index = pkey_index,
     };
 
-    if (qp->init.type == RDMA_QP_GSI && pkt->payload_len != MAD_SIZE) {
+    if (qp->init.type == RDMA_QP_GSI && pkt->payload_len != RDMA_MAD_SIZE) {
         return RDMA_DROP_BAD_LENGTH;
     }
     if (!rdma_rq_take(qp)) {

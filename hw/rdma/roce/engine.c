@@ -57,7 +57,7 @@ static int roce_create(RdmaObject *obj)
     }
     if (!qp->qpn) {
         qp->qpn = free_qpn(e);
-    } else if (roce_qp_find(e, qp->qpn)) {
+    } else if (roce_qp_find(e, qp->qpn) || qp->qpn == RDMA_ATTACH_QPN) {
         return -EBUSY;
     }
 
@@ -143,6 +143,15 @@ static void roce_post_recv(RdmaQp *qp)
     }
 }
 
+static void roce_listen(RdmaDevice *dev, const RdmaGid *mgid, bool listening)
+{
+    RoceLink *link = ((RoceEngine *)dev->transport)->link;
+
+    if (link->listen) {
+        link->listen(link, mgid, listening);
+    }
+}
+
 static bool roce_run(RdmaDevice *dev, int budget)
 {
     RoceEngine *e = dev->transport;
@@ -166,6 +175,7 @@ static const RdmaTransportOps roce_ops = {
     .destroy = roce_destroy,
     .qp_changed = roce_qp_changed,
     .query_qp = roce_query_qp,
+    .listen = roce_listen,
     .post_send = roce_post_send,
     .post_recv = roce_post_recv,
     .run = roce_run,

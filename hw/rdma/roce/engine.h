@@ -10,6 +10,7 @@
 #ifndef HW_RDMA_ROCE_ENGINE_H
 #define HW_RDMA_ROCE_ENGINE_H
 
+#include "hw/rdma/multicast.h"
 #include "hw/rdma/roce.h"
 #include "fifo.h"
 

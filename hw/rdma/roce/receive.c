@@ -81,10 +81,10 @@ static RdmaCounter check_port(const RdmaDevice *dev, const RoceFrame *frame,
     if (frame->sender && !rdma_mac_equal(frame->sender, &pkt->smac)) {
         return RDMA_DROP_BAD_SOURCE_MAC;
     }
-    if (multicast) {
+    if (multicast && !rdma_group_find(dev, &pkt->dgid)) {
         return RDMA_DROP_UNKNOWN_GROUP;
     }
-    if (!rdma_port_has_gid(&dev->port, &pkt->dgid)) {
+    if (!multicast && !rdma_port_has_gid(&dev->port, &pkt->dgid)) {
         return RDMA_DROP_UNKNOWN_GID;
     }
     if (pkt->version) {
@@ -147,6 +147,34 @@ static void count_drop(RdmaDevice *dev, const RocePacket *pkt, RdmaCounter why)
     rdma_trace_drop(pkt->dest_qpn, pkt->psn, rdma_counter_name(why));
 }
 
+/* Each QP's miss is counted by itself, and does not hold the others back. */
+static RdmaCounter receive_multicast(RdmaDevice *dev, const RoceFrame *frame,
+                                     RocePacket *pkt)
+{
+    const RdmaGroup *group = rdma_group_find(dev, &pkt->dgid);
+    RdmaCounter result = check_icrc(frame);
+
+    if (result) {
+        return result;
+    }
+    result = RDMA_DROP_NO_ATTACHED_QP;
+    for (unsigned i = 0; i < group->members->len; i++) {
+        RdmaQp *qp = rdma_group_member(group, i)->qp;
+        RdmaCounter why;
+
+        if (!qp) {
+            continue;
+        }
+        result = RDMA_ACCEPT;
+        why = check_qp(qp, pkt);
+        why = why ? why : deliver(roce_qp(qp), pkt);
+        if (why) {
+            count_drop(dev, pkt, why);
+        }
+    }
+    return result;
+}
+
 RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
 {
     RocePacket pkt;
@@ -157,7 +185,9 @@ RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
     if (!why) {
         rdma_trace_packet(false, pkt.opcode, pkt.dest_qpn, pkt.psn,
                           pkt.payload_len);
-        why = receive_unicast(dev->transport, frame, &pkt);
+        why = pkt.dest_qpn == RDMA_QPN_MULTICAST ?
+              receive_multicast(dev, frame, &pkt) :
+              receive_unicast(dev->transport, frame, &pkt);
     }
     if (why) {
         count_drop(dev, &pkt, why);

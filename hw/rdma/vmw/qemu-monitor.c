@@ -5,8 +5,10 @@
  */
 #include "qemu/osdep.h"
 #include <arpa/inet.h>
+#include "hw/rdma/multicast.h"
 #include "qapi/error.h"
 #include "qapi/visitor.h"
+#include "qemu/cutils.h"
 #include "qobject/qdict.h"
 #include "qobject/qlist.h"
 #include "qemu-pvrdma.h"
@@ -83,6 +85,94 @@ static void get_qps(Object *obj, Visitor *v, const char *name, void *opaque,
         }
     }
     visit_value(v, name, QOBJECT(qps), errp);
+}
+
+static QDict *describe_group(const RdmaGroup *group)
+{
+    const RdmaMcRecord *record = &group->record;
+    QList *members = qlist_new();
+    QDict *dict = qdict_new();
+
+    put_gid(dict, "mgid", &record->mgid);
+    qdict_put_int(dict, "qkey", record->qkey);
+    qdict_put_int(dict, "pkey", record->pkey);
+    qdict_put_int(dict, "mtu", rdma_mtu_bytes(record->mtu & RDMA_MC_VALUE));
+    qdict_put_int(dict, "rate", record->rate & RDMA_MC_VALUE);
+    qdict_put_int(dict, "sl", record->sl);
+    for (unsigned i = 0; i < group->members->len; i++) {
+        const RdmaMember *member = rdma_group_member(group, i);
+        QDict *entry = qdict_new();
+
+        put_gid(entry, "port-gid", &member->port_gid);
+        qdict_put_int(entry, "join-state", member->join_state);
+        if (member->qp) {
+            qdict_put_int(entry, "qpn", member->qp->qpn);
+        }
+        qlist_append(members, entry);
+    }
+    qdict_put(dict, "members", members);
+    return dict;
+}
+
+static void get_groups(Object *obj, Visitor *v, const char *name, void *opaque,
+                       Error **errp)
+{
+    PvrdmaState *s = PVRDMA(obj);
+    QList *groups = qlist_new();
+    const RdmaGroup *group = NULL;
+
+    if (DEVICE(s)->realized) {
+        QEMU_LOCK_GUARD(&s->engine.lock);
+
+        while ((group = rdma_group_next(&s->dev.rdma, group))) {
+            qlist_append(groups, describe_group(group));
+        }
+    }
+    visit_value(v, name, QOBJECT(groups), errp);
+}
+
+static bool parse_attachment(const char *text, unsigned *qpn, RdmaGid *mgid)
+{
+    uint8_t ipv4[4];
+    const char *rest;
+
+    if (qemu_strtoui(text, &rest, 0, qpn) || *rest != '@') {
+        return false;
+    }
+    if (inet_pton(AF_INET, rest + 1, ipv4) == 1) {
+        rdma_gid_from_ipv4(mgid, ipv4);
+        return true;
+    }
+    return inet_pton(AF_INET6, rest + 1, mgid) == 1;
+}
+
+static void set_attached(PvrdmaState *s, const char *text, bool attached,
+                         Error **errp)
+{
+    GError *error = NULL;
+    RdmaGid mgid;
+    unsigned qpn;
+
+    if (!DEVICE(s)->realized || !parse_attachment(text, &qpn, &mgid)) {
+        error_setg(errp, "name a QP of a running guest and a group, as in "
+                   "18@239.1.2.3");
+        return;
+    }
+    pvrdma_lock(s);
+    if (!rdma_group_set_attached(&s->dev.rdma, qpn, &mgid, attached, &error)) {
+        pvrdma_fail(errp, error);
+    }
+    pvrdma_run_and_unlock(s);
+}
+
+static void set_attach(Object *obj, const char *value, Error **errp)
+{
+    set_attached(PVRDMA(obj), value, true, errp);
+}
+
+static void set_detach(Object *obj, const char *value, Error **errp)
+{
+    set_attached(PVRDMA(obj), value, false, errp);
 }
 
 /* Before realize, a value is only stored: realize checks it. */
@@ -215,4 +305,12 @@ void pvrdma_monitor_class_init(ObjectClass *klass)
     object_class_property_add(klass, "counters", "any", get_counters, NULL,
                               NULL, NULL);
     object_class_property_add(klass, "qps", "any", get_qps, NULL, NULL, NULL);
+    object_class_property_add(klass, "groups", "any", get_groups, NULL, NULL,
+                              NULL);
+    object_class_property_add_str(klass, "group-attach", NULL, set_attach);
+    object_class_property_set_description(klass, "group-attach",
+        "Attach a QP to a multicast group: QPN@ADDRESS");
+    object_class_property_add_str(klass, "group-detach", NULL, set_detach);
+    object_class_property_set_description(klass, "group-detach",
+        "Detach a QP from a multicast group: QPN@ADDRESS");
 }

@@ -205,6 +205,7 @@ typedef struct RdmaQp {
     /* The receive request that the current message has taken, if any. */
     bool recv_held;
     RdmaRecvWr *recv;
+    GSList *groups;         /* the RdmaGroups that it is attached to */
 } RdmaQp;
 
 typedef struct RdmaLimits {
@@ -273,6 +274,10 @@ typedef struct RdmaTransportOps {
     int (*modify_srq)(RdmaSrq *srq, uint32_t limit);
     /* Optional.  Called before an entry changes; @gid is NULL on removal. */
     int (*set_gid)(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
+    /* Optional.  Called before a QP joins or leaves a multicast group. */
+    int (*attach)(RdmaQp *qp, const RdmaGid *mgid, bool attached);
+    /* Optional.  The port began or ceased to want a group's packets. */
+    void (*listen)(RdmaDevice *dev, const RdmaGid *mgid, bool listening);
 
     /* The guest has posted requests.  post_srq is optional. */
     void (*post_send)(RdmaQp *qp);
@@ -309,6 +314,7 @@ struct RdmaDevice {
     void *transport;
 
     RdmaTable tables[RDMA_KIND_COUNT];
+    GTree *groups;          /* see multicast.h */
     uint32_t pages_in_use;
     uint8_t next_key;
     /* A saved page may have stopped being RAM since the guest named it. */
@@ -425,6 +431,8 @@ int rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit);
 /* @qpn is 0, or the number that a restored QP had. */
 int rdma_qp_create(const RdmaQpInit *init, uint32_t handle, uint32_t qpn,
                    RdmaQueue *sq, RdmaQueue *rq, RdmaQp **qp);
+/* It searches all QPs; a transport has a quicker way. */
+RdmaQp *rdma_qp_find(const RdmaDevice *dev, uint32_t qpn);
 const char *rdma_qp_state_name(RdmaQpState state);
 /* A change of state that the guest did not ask for: to SQE or to ERR. */
 void rdma_qp_enter(RdmaQp *qp, RdmaQpState state);

@@ -57,6 +57,8 @@ struct RoceLink {
      * reaches @budget.  Returns whether it stopped for that reason.
      */
     bool (*receive)(RoceLink *link, int budget);
+    /* Optional; see RdmaTransportOps.listen.  It may come at any time. */
+    void (*listen)(RoceLink *link, const RdmaGid *mgid, bool listening);
 };
 
 /* A frame's share of a budget. */
@@ -73,7 +75,7 @@ void roce_detach(RdmaDevice *dev);
 /*
  * Checks a frame and acts on it.  It never calls the link: replies go out in
  * the transport's next run().  Returns RDMA_ACCEPT, or the drop that it has
- * counted.
+ * counted.  Multicast is accepted even if some QPs miss it.
  */
 RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame);
 

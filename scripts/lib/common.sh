@@ -86,8 +86,7 @@ step() {
         awk '/^FAILED: / { on = 1; print; getline; next }
              /^\[[0-9]+\/[0-9]+\]/ { on = 0 }
              on && n++ < 100' "$log" >&2
-    fi
-    if ! grep -qE ': (fatal )?error: ' "$log"; then
+    else
         tail -n 20 "$log" | cut -c 1-300 >&2
     fi
     die "failed: $title" "The whole log is $log"

@@ -40,6 +40,20 @@ def test_bad_option_is_explained(command, message):
     assert message in done.stderr
 
 
+@pytest.mark.parametrize('output', [
+    'tool: error: the cause',
+    'FAILED: a.o\ncc -c a.c\na.c:1: the cause\n' + '[2/9] more\n' * 50,
+], ids=['plain', 'ninja'])
+def test_failed_step_shows_its_cause(output, tmp_path):
+    done = subprocess.run(
+        ['bash', '-o', 'pipefail', '-c', '. scripts/lib/common.sh; LOGS=$1; '
+         'step name Title sh -c \'echo "$0"; false\' "$2"',
+         'bash', tmp_path, output], cwd=ROOT, text=True, capture_output=True)
+    assert done.returncode == 1
+    assert 'the cause' in done.stderr
+    assert (tmp_path / 'name.log').read_text() == output + '\n'
+
+
 @pytest.fixture
 def tree(tmp_path):
     """As much of a QEMU source tree as the graft looks at."""

@@ -112,6 +112,10 @@ static void free_members(RdmaObject *obj)
 
 static bool refers_to(const RdmaObject *obj, const RdmaObject *parent)
 {
+    /* In one sweep: one for each PD would let a command run for seconds. */
+    if (parent->kind == RDMA_KIND_CONTEXT) {
+        return obj->context == parent->handle;
+    }
     for (int i = 0; i < RDMA_MAX_PARENTS; i++) {
         if (obj->parents[i] == parent) {
             return true;

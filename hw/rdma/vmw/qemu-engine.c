@@ -329,7 +329,8 @@ void pvrdma_engine_start(PvrdmaState *s)
                              s);
     e->timer_at = RDMA_NEVER;
     e->lease_timer = timer_new_ns(QEMU_CLOCK_REALTIME, on_lease_timer, s);
-    e->vm_state = qemu_add_vm_change_state_handler(on_vm_state, s);
+    /* We must be running when the netdev hands over the frames it held back. */
+    e->vm_state = qemu_add_vm_change_state_handler_prio(on_vm_state, s, -1);
     aio_set_fd_handler(e->context, s->source->fd, on_source, NULL, NULL, NULL,
                        s);
     if (runstate_is_running()) {

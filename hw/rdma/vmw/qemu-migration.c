@@ -81,6 +81,8 @@ static int get_state(QEMUFile *f, void *opaque, size_t size,
     if (crc != crc32_gzip_refl(0, (uint8_t *)data->str, len)) {
         return report("load", "the saved state is corrupt");
     }
+    /* After a hot add here, no probe by the guest has made us look for it. */
+    pvrdma_nic_attach(s, NULL);
     pvrdma_lock(s);
     pvrdma_state_load(&s->dev, data->str, len, &error);
     pvrdma_unlock(s);

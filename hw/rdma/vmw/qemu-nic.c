@@ -12,6 +12,7 @@
 #include "net/eth.h"
 #include "hw/net/vmxnet3_defs.h"
 #include "qapi/error.h"
+#include "system/runstate.h"
 #include "qemu-pvrdma.h"
 
 #define MAX_VNET_HEADER 32
@@ -51,6 +52,10 @@ void pvrdma_nic_follow(PvrdmaState *s)
     }
     if (s->host.verbs) {
         verbs_limit_link(s->host.verbs, &up, &mtu);
+    }
+    /* An event would touch a stopped guest's memory, so it waits for cont. */
+    if (!runstate_is_running() && s->dev.phase == PVRDMA_PHASE_ACTIVE) {
+        up = port->up;
     }
     /* Only this function changes them, so it may read them without the lock. */
     if (rdma_mac_equal(&mac, &port->mac) && mtu == port->ethernet_mtu &&

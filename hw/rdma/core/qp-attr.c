@@ -9,7 +9,6 @@
 
 #define MAX_TIMER_CODE 31
 #define MAX_RETRY_COUNT 7
-#define MAX_FLOW_LABEL 0xfffff
 
 typedef struct AttrRule {
     uint32_t required;
@@ -79,7 +78,7 @@ bool rdma_qp_attr_valid(const RdmaDevice *dev, const RdmaQpAttr *attr,
         { RDMA_ATTR_STATE, attr->state <= RDMA_QPS_ERR },
         { RDMA_ATTR_PKEY_INDEX, attr->pkey_index < dev->port.pkey_count },
         { RDMA_ATTR_PORT, attr->port == RDMA_PORT_NUMBER },
-        { RDMA_ATTR_AV, attr->av.flow_label <= MAX_FLOW_LABEL &&
+        { RDMA_ATTR_AV, attr->av.flow_label <= RDMA_FLOW_LABEL_MASK &&
                         !rdma_gid_is_multicast(&attr->av.dgid) &&
                         !rdma_mac_is_multicast(&attr->av.dmac) },
         { RDMA_ATTR_PATH_MTU, attr->path_mtu >= RDMA_MTU_256 &&

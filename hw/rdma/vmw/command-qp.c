@@ -110,6 +110,8 @@ int pvrdma_modify_qp(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
     uint32_t mask = rdma_le32(cmd->modify_qp.mask);
     RdmaQpAttr attr = { CONVERT_ATTR(req), .av = { CONVERT_PATH(&req->path) } };
 
+    /* UCX sets all 32 bits, and adapters take the low ones. */
+    attr.av.flow_label &= RDMA_FLOW_LABEL_MASK;
     /* With no alternate path, that is the only state there is. */
     if (rdma_le32(req->mig_state) == PVRDMA_MIGRATED) {
         mask &= ~PVRDMA_ATTR_MIG_STATE;

@@ -9,6 +9,7 @@
                     RDMA_SEND_SOLICITED | RDMA_SEND_INLINE)
 #define AV_PORT_SHIFT 24
 #define AV_CLASS_SHIFT 20
+#define AV_UNUSED_SHIFT 28
 
 static RdmaStatus read_sgl(RdmaDevice *rdma, const RdmaQueue *ring,
                            uint64_t addr, uint32_t count, RdmaSgl *sgl)
@@ -76,6 +77,13 @@ static bool decode_datagram(const PvrdmaSendWqe *wqe, RdmaSendWr *wr)
     const PvrdmaAv *av = &wqe->ud.av;
     uint32_t class_and_flow = rdma_le32(av->class_and_flow);
 
+    /*
+     * The guest does not cut a flow label to 20 bits.  UCX's has 32, which bury
+     * the traffic class; all ones there would also signal congestion.
+     */
+    if (class_and_flow >> AV_UNUSED_SHIFT) {
+        class_and_flow &= RDMA_FLOW_LABEL_MASK;
+    }
     wr->ud.qpn = rdma_le32(wqe->ud.qpn) & RDMA_QPN_MASK;
     wr->ud.qkey = rdma_le32(wqe->ud.qkey);
     wr->ud.av = (RdmaAv) {
@@ -83,7 +91,7 @@ static bool decode_datagram(const PvrdmaSendWqe *wqe, RdmaSendWr *wr)
         .dmac = av->dmac,
         .sgid_index = av->sgid_index,
         .hop_limit = av->hop_limit,
-        .flow_label = class_and_flow & ((1U << AV_CLASS_SHIFT) - 1),
+        .flow_label = class_and_flow & RDMA_FLOW_LABEL_MASK,
         .traffic_class = class_and_flow >> AV_CLASS_SHIFT,
     };
     return rdma_le32(av->port_and_pd) >> AV_PORT_SHIFT == RDMA_PORT_NUMBER;

@@ -18,6 +18,7 @@ typedef struct RdmaGid {
 } RdmaGid;
 
 #define RDMA_GID_IPV4_OFFSET 12
+#define RDMA_FLOW_LABEL_MASK 0xfffffU
 
 /* The path to a peer.  The guest has resolved the MAC. */
 typedef struct RdmaAv {

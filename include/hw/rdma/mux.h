@@ -42,8 +42,6 @@ typedef struct RdmaMuxMessage {
     uint8_t mad[RDMA_MAD_SIZE];
 } RdmaMuxMessage;
 
-#define RDMA_FLOW_LABEL_MASK 0xfffffU
-
 static inline RdmaMuxMessage rdma_mux_message(RdmaMuxType type,
                                               const RdmaGid *local)
 {

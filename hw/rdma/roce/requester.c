@@ -279,6 +279,18 @@ static bool seek(RoceQp *q)
     return false;
 }
 
+/* One packet: the route may have changed, and a run could pass fresh_psn. */
+static bool send_probe(Turn *t)
+{
+    uint32_t max_run = t->tx.route.max_run;
+    bool sent;
+
+    t->tx.route.max_run = 0;
+    sent = send_frame(t, 0, t->q->req.unacked_psn);
+    t->tx.route.max_run = max_run;
+    return sent;
+}
+
 int roce_requester_run(RoceQp *q, int budget)
 {
     RoceRequester *r = &q->req;
@@ -300,7 +312,7 @@ int roce_requester_run(RoceQp *q, int budget)
     r->lossy = t.tx.route.lossy;
 
     if (r->probe_due) {
-        if (!send_frame(&t, 0, r->unacked_psn)) {
+        if (!send_probe(&t)) {
             return 0;
         }
         r->probe_due = false;

@@ -15,6 +15,11 @@ foreach name, helpers : unit_tests
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
 
+foreach name : ['test-mux-router', 'test-mux-server']
+  test(name, executable(name, name + '.c', dependencies: mux_server_dep),
+       protocol: 'tap', suite: 'unit', timeout: 120)
+endforeach
+
 # These drive whole devices through the harness.
 subdir('harness')
 device_tests = [
@@ -25,3 +30,4 @@ foreach name : device_tests
   test(name, executable(name, name + '.c', dependencies: harness_dep),
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
+subdir('simulation')

@@ -50,12 +50,13 @@ def test_tshark_has_no_complaint(path, bridge, tmp_path, version):
         'tshark', '-r', file, '-o', 'ip.check_checksum:TRUE',
         '-o', 'udp.check_checksum:TRUE',
         '-o', 'udp.ignore_ipv6_zero_checksum:TRUE',
-        '-Y', 'udp.dstport == 4791', '-T', 'fields', '-E', 'occurrence=f',
+        '-Y', 'udp.dstport == 4791', '-T', 'fields',
         '-e', 'ip.version', '-e', 'infiniband.bth.opcode',
         '-e', '_ws.expert.message', '-e', '_ws.malformed'])
     versions, opcodes, *complaints = zip(*(row.split('\t')
                                            for row in table.splitlines()))
-    assert set().union(*complaints) == {''}
+    # The programs themselves ask for a hop limit of 1.
+    assert set().union(*complaints) <= {'', '"Time To Live" only 1'}
     assert set(versions) == {str(version)}
     assert set(map(int, opcodes)) >= (RC_SEND | RC_WRITE | RC_READ | RC_ACK
                                       | UD_SEND)

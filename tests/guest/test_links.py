@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from helpers import MIB, End, Path, paths, wait_for_traffic
+from helpers import MIB, End, Path, full, paths, wait_for_traffic
 from pvrdma_lab import GuestSpec
 
 
@@ -44,7 +44,7 @@ def test_payload_crosses_the_tap_without_a_fabric(path, bridge):
     assert tap_share(path, bridge) > 1
 
 
-@paths('fabric', 'wire')
+@paths('fabric', full('wire'))
 def test_killed_peer_gives_an_error_completion(path):
     retry_exceeded = 12
     with endless_writes(path) as client:
@@ -83,8 +83,9 @@ def test_ip_traffic_during_rdma_load(path):
 def stream_and_hub(folder):
     address = f'addr.type=unix,addr.path={folder}/stream'
     return (GuestSpec(netdev=f'stream,server=on,{address}'),
-            GuestSpec(netdev='hubport,hubid=0,netdev=uplink', qemu_args=[
-                '-netdev', f'stream,id=uplink,reconnect-ms=50,{address}']))
+            GuestSpec(netdev='hubport,hubid=0', qemu_args=[
+                '-netdev', f'stream,id=out,reconnect-ms=50,{address}',
+                '-netdev', 'hubport,id=uplink,hubid=0,netdev=out']))
 
 
 def dgram(folder):

@@ -15,6 +15,7 @@ Snapshot = dict[str, dict[str, Any]]
 """For each guest's name, the device's `counters` and `qps`."""
 
 _LINKS = ('fabric', 'netdev', 'socket', 'loopback')
+_FIRST_QP_COLUMNS = ('guest', 'qpn', 'type', 'state')
 _MAX_QP_ROWS = 32
 _CLEAR_SCREEN = '\033[H\033[J'
 
@@ -58,10 +59,11 @@ def _troubles(now: Snapshot) -> str:
 
 def _qps(now: Snapshot) -> str:
     qps = [{'guest': name, **qp} for name, device in now.items()
-           for qp in device['qps']]
+           for qp in device['qps'] if qp['type'] != 'GSI']
     if not qps:
-        return 'no QPs'
-    columns = list(dict.fromkeys(key for qp in qps for key in qp))
+        return ''
+    others = {key for qp in qps for key in qp} - set(_FIRST_QP_COLUMNS)
+    columns = [*_FIRST_QP_COLUMNS, *sorted(others)]
     text = table([[*columns], *([qp.get(column, '-') for column in columns]
                                 for qp in qps[:_MAX_QP_ROWS])])
     if len(qps) > _MAX_QP_ROWS:
@@ -74,7 +76,7 @@ def render(now: Snapshot, before: Snapshot | None = None,
     if not now:
         return 'no guest with the pvrdma device is up'
     return '\n\n'.join([_traffic(now, before or {}, seconds), _troubles(now),
-                        _qps(now)])
+                        _qps(now)]).rstrip()
 
 
 def show(guests: Sequence[Guest], terminal: Terminal, watch: bool,

@@ -21,7 +21,8 @@ QEMU_NAMESPACE = 'http://libvirt.org/schemas/domain/qemu/1.0'
 # libvirt hands out low slots first, and keeps those from 0x1a for the chipset.
 SLOTS = (*range(0x10, 0x1a), *range(0x0f, 0x02, -1))
 
-_BYTE_ORDER_MARKS = {codecs.BOM_UTF8: 'utf-8', codecs.BOM_UTF16_LE: 'utf-16-le',
+_BYTE_ORDER_MARKS = {codecs.BOM_UTF8: 'utf-8',
+                     codecs.BOM_UTF16_LE: 'utf-16-le',
                      codecs.BOM_UTF16_BE: 'utf-16-be'}
 _DECLARED_ENCODING = re.compile(rb'<\?xml[^>]*encoding\s*=\s*["\']([\w.-]+)')
 _TAG = re.compile(rb'<([^\s/>]+)(?:[^>"\']|"[^"]*"|\'[^\']*\')*>')
@@ -190,8 +191,10 @@ def extra_devices(domain: Element) -> Iterator[dict[str, str]]:
 
 def number(text: str, base: int = 0) -> int:
     """Like libvirt and C, read a leading zero as octal."""
+    if not base and re.fullmatch(r'0\d+', text):
+        base = 8
     try:
-        return int(text, base or (8 if re.fullmatch(r'0\d+', text) else 0))
+        return int(text, base)
     except ValueError:
         raise DomainError(f'"{text}" in a PCI address is no number') from None
 
@@ -301,8 +304,14 @@ def add_device(document: Document, request: Request) -> None:
         'id': 'rdma0', 'addr': f'{slot:x}.1', **request.properties})])
 
 
+def absolute(path: str) -> str:
+    """libvirt starts QEMU in another folder."""
+    return os.path.abspath(path)
+
+
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog='pvrdma-libvirt', description=__doc__)
+    parser = argparse.ArgumentParser(prog='pvrdma-libvirt',
+                                     description=__doc__)
     parser.add_argument('file', metavar='FILE',
                         help='the XML, or - for standard input')
     parser.add_argument('-i', '--in-place', action='store_true',
@@ -312,15 +321,15 @@ def make_parser() -> argparse.ArgumentParser:
                         help="the NIC's libvirt network (default: default)")
     source.add_argument('--bridge', metavar='NAME', help='or its host bridge')
     path = parser.add_mutually_exclusive_group()
-    path.add_argument('--fabric', metavar='DIR', type=os.path.abspath,
+    path.add_argument('--fabric', metavar='DIR', type=absolute,
                       help='reach the guests of DIR through shared memory')
     path.add_argument('--ibdev', metavar='NAME',
                       help="let the host's RDMA device carry the traffic")
-    parser.add_argument('--mux', metavar='SOCKET', type=os.path.abspath,
+    parser.add_argument('--mux', metavar='SOCKET', type=absolute,
                         help="with --ibdev: rdmacm-mux's socket")
     parser.add_argument('--set', metavar='NAME=VALUE', action='append',
                         default=[], help='any other property of the device')
-    parser.add_argument('--emulator', metavar='PATH', type=os.path.abspath,
+    parser.add_argument('--emulator', metavar='PATH', type=absolute,
                         help='switch to this QEMU, which has the device')
     parser.add_argument('--version', action='version',
                         version=f'%(prog)s {VERSION}')

@@ -38,10 +38,10 @@ void mux_complain(const char *format, ...)
     static GMutex lock;
     static int64_t minute;
     static unsigned count;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&lock);
     int64_t now = g_get_monotonic_time() / G_TIME_SPAN_MINUTE;
     va_list args;
 
+    g_mutex_lock(&lock);
     if (now != minute) {
         minute = now;
         count = 0;
@@ -52,6 +52,7 @@ void mux_complain(const char *format, ...)
         g_logv(G_LOG_DOMAIN, G_LOG_LEVEL_MESSAGE, format, args);
         va_end(args);
     }
+    g_mutex_unlock(&lock);
 }
 
 static unsigned number_of(const Client *client)
@@ -202,7 +203,7 @@ static void remove_if_stale(const struct sockaddr_un *addr)
     close(probe);
 }
 
-/* Returns 0 or an errno. */
+/* Returns 0 or a negative errno. */
 static int listen_at(int fd, const char *path, gid_t group)
 {
     struct sockaddr_un addr = { .sun_family = AF_UNIX };
@@ -211,16 +212,16 @@ static int listen_at(int fd, const char *path, gid_t group)
 
     if (g_strlcpy(addr.sun_path, path, sizeof(addr.sun_path)) >=
         sizeof(addr.sun_path)) {
-        return ENAMETOOLONG;
+        return -ENAMETOOLONG;
     }
     remove_if_stale(&addr);
     old_mask = umask(group == MUX_NO_GROUP ? 0177 : 0117);
-    err = bind(fd, (struct sockaddr *)&addr, sizeof(addr)) ? errno : 0;
+    err = bind(fd, (struct sockaddr *)&addr, sizeof(addr)) ? -errno : 0;
     umask(old_mask);
 
     /* Nobody can connect before listen(), whatever the group is until then. */
     if (!err && (lchown(path, -1, group) || listen(fd, SOMAXCONN))) {
-        err = errno;
+        err = -errno;
         unlink(path);
     }
     return err;
@@ -230,7 +231,7 @@ MuxServer *mux_server_new(const char *path, gid_t group, MuxUplink *uplink,
                           GError **error)
 {
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    int err = fd < 0 ? errno : listen_at(fd, path, group);
+    int err = fd < 0 ? errno : -listen_at(fd, path, group);
     MuxServer *server;
 
     if (err) {

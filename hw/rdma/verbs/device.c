@@ -175,6 +175,7 @@ static const RdmaTransportOps verbs_ops = {
     .query_qp = verbs_qp_query,
     .modify_srq = verbs_srq_modify,
     .set_gid = set_gid,
+    .attach = verbs_qp_attach,
     .post_send = verbs_schedule,
     .post_recv = verbs_post_recv,
     .post_srq = verbs_post_srq,

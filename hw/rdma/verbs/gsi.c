@@ -4,6 +4,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/rdma/multicast.h"
 #include "hw/rdma/packet.h"
 #include "internal.h"
 
@@ -121,11 +122,17 @@ static RdmaStatus send_mad(RdmaQp *qp, const RdmaSendWr *wr)
     msg.traffic_class = av->traffic_class;
     rdma_put_be32(msg.flow_label, av->flow_label);
     status = rdma_sgl_read(qp->init.pd, &wr->sgl, 0, msg.mad, RDMA_MAD_SIZE);
-    if (status == RDMA_WC_SUCCESS) {
-        count_drop(dev, wr->ud.qpn == RDMA_QPN_GSI ?
-                        route(dev->transport, &msg) : RDMA_DROP_UNKNOWN_QP);
+    if (status != RDMA_WC_SUCCESS) {
+        return status;
     }
-    return status;
+    if (wr->ud.qpn != RDMA_QPN_GSI) {
+        count_drop(dev, RDMA_DROP_UNKNOWN_QP);
+    } else if (rdma_membership_answer(qp, msg.mad, RDMA_MAD_SIZE)) {
+        verbs_gsi_receive(dev->transport, &msg);
+    } else {
+        count_drop(dev, route(dev->transport, &msg));
+    }
+    return RDMA_WC_SUCCESS;
 }
 
 int verbs_gsi_run(RdmaQp *qp, int budget)

@@ -16,6 +16,8 @@
 
 /* An address handle, counted by g_rc_box. */
 typedef struct VerbsAh VerbsAh;
+typedef struct VerbsAnswer VerbsAnswer;
+typedef struct VerbsGroup VerbsGroup;
 
 typedef struct VerbsPd {
     struct ibv_pd *host;
@@ -51,6 +53,9 @@ typedef struct VerbsQp {
     uint32_t recv_count;
     /* The host may still complete receives of the SRQ. */
     bool uses_srq;
+    /* NULL until the QP sends an attach message. */
+    VerbsAnswer *answer;
+    uint32_t answers_due;
 } VerbsQp;
 
 struct Verbs {
@@ -72,6 +77,7 @@ struct Verbs {
      */
     uint64_t send_cookie;
     GQueue turns;
+    GQueue groups;          /* of VerbsGroup */
     VerbsLeases *leases;    /* NULL without a subnet */
 
     RdmaQp *gsi;
@@ -114,8 +120,8 @@ int verbs_mr_create(RdmaMr *mr);
 bool verbs_path(const Verbs *verbs, const RdmaGid *sgid, const RdmaAv *av,
                 struct ibv_ah_attr *attr);
 GTree *verbs_path_cache_new(void);
-/* A new reference, or NULL if the source address is not usable. */
-VerbsAh *verbs_ah_get(const RdmaPd *pd, const RdmaAv *av);
+/* Valid until the next call; NULL if the source address is not usable. */
+VerbsAh *verbs_ah_find(const RdmaPd *pd, const RdmaAv *av);
 void verbs_ah_put(VerbsAh *ah);
 /* NULL if the host cannot reach the destination. */
 struct ibv_ah *verbs_ah_host(const VerbsAh *ah);
@@ -142,6 +148,16 @@ int verbs_qp_run(VerbsQp *vqp, int budget);
 void verbs_qp_forget_work(VerbsQp *vqp);
 /* Retires the oldest send request, which the host never saw. */
 void verbs_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status);
+
+/* multicast.c */
+
+int verbs_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached);
+/*
+ * If @wr is an attach message, serves it and makes @host carry the answer.
+ * The QP must have no send in progress.
+ */
+bool verbs_answer(VerbsQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host);
+void verbs_answer_free(VerbsAnswer *answer);
 
 /* gsi.c */
 

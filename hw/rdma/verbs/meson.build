@@ -11,6 +11,7 @@ rdma_sources += rdma_host_port_source + rdma_mux_stream_source + files(
   'gsi.c',
   'leases.c',
   'mr.c',
+  'multicast.c',
   'mux-client.c',
   'path.c',
   'qp.c',

@@ -101,7 +101,7 @@ static VerbsAh *create_ah(const RdmaPd *pd, const PathKey *key,
     return ah;
 }
 
-VerbsAh *verbs_ah_get(const RdmaPd *pd, const RdmaAv *av)
+VerbsAh *verbs_ah_find(const RdmaPd *pd, const RdmaAv *av)
 {
     const RdmaGid *sgid = rdma_port_source(&pd->obj.dev->port, av);
     GTree *cache = ((VerbsPd *)pd->obj.transport)->paths;
@@ -129,7 +129,7 @@ VerbsAh *verbs_ah_get(const RdmaPd *pd, const RdmaAv *av)
         }
         g_tree_replace(cache, &ah->key, ah);
     }
-    return g_rc_box_acquire(ah);
+    return ah;
 }
 
 struct ibv_ah *verbs_ah_host(const VerbsAh *ah)

@@ -81,6 +81,7 @@ void verbs_qp_destroy(RdmaQp *qp)
         ibv_destroy_qp(vqp->host);
         verbs_qp_forget_work(vqp);
         ibv_destroy_cq(vqp->cq);
+        g_clear_pointer(&vqp->answer, verbs_answer_free);
     } else {
         verbs->gsi = NULL;
     }

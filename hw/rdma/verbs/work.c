@@ -8,6 +8,7 @@
  */
 #include <stdlib.h>
 
+#include "hw/rdma/multicast.h"
 #include "internal.h"
 
 #define POLL_BATCH 16
@@ -132,9 +133,30 @@ static void translate_send(const RdmaSendWr *wr, const VerbsAh *ah,
     }
 }
 
+static bool submit(VerbsQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
+                   VerbsAh *ah)
+{
+    uint32_t slot = (vqp->first_send + vqp->send_count) %
+                    vqp->guest->init.send_size.depth;
+    struct ibv_send_wr *bad;
+
+    if (ibv_post_send(vqp->host, host, &bad)) {
+        return false;
+    }
+    vqp->send_count++;
+    vqp->sends[slot] = (VerbsSend) {
+        .wr_id = wr->wr_id,
+        .ah = ah ? g_rc_box_acquire(ah) : NULL,
+        .length = wr->sgl.length,
+        .opcode = wr->opcode,
+        .signaled = wr->flags & RDMA_SEND_SIGNALED,
+    };
+    return true;
+}
+
 /*
  * Returns whether the host took @wr.  If not, *@status is its result: success
- * for a datagram that is lost.
+ * for a datagram that is lost.  Behind other sends, the result is not final.
  */
 static bool post_send(VerbsQp *vqp, const RdmaSendWr *wr, RdmaStatus *status)
 {
@@ -144,33 +166,27 @@ static bool post_send(VerbsQp *vqp, const RdmaSendWr *wr, RdmaStatus *status)
         .wr_id = verbs_of(&qp->obj)->send_cookie,
         .sg_list = sges,
     };
-    struct ibv_send_wr *bad;
     VerbsAh *ah = NULL;
-    uint32_t slot;
 
     *status = RDMA_WC_LOC_QP_OP_ERR;
     if (qp->init.type == RDMA_QP_UD) {
-        ah = verbs_ah_get(qp->init.pd, &wr->ud.av);
-        if (!ah) {
+        if (rdma_membership_may_answer(qp, wr)) {
+            if (vqp->send_count) {
+                return false;
+            }
+            if (verbs_answer(vqp, wr, &host)) {
+                vqp->answers_due++;
+                return submit(vqp, wr, &host, NULL);
+            }
+        }
+        ah = verbs_ah_find(qp->init.pd, &wr->ud.av);
+        if (!ah || !verbs_ah_host(ah)) {
+            *status = ah ? RDMA_WC_SUCCESS : RDMA_WC_LOC_QP_OP_ERR;
             return false;
         }
     }
     translate_send(wr, ah, &host);
-    if (ah && !verbs_ah_host(ah)) {
-        *status = RDMA_WC_SUCCESS;
-    } else if (!ibv_post_send(vqp->host, &host, &bad)) {
-        slot = (vqp->first_send + vqp->send_count++) % qp->init.send_size.depth;
-        vqp->sends[slot] = (VerbsSend) {
-            .wr_id = wr->wr_id,
-            .ah = ah,
-            .length = wr->sgl.length,
-            .opcode = wr->opcode,
-            .signaled = wr->flags & RDMA_SEND_SIGNALED,
-        };
-        return true;
-    }
-    g_clear_pointer(&ah, verbs_ah_put);
-    return false;
+    return submit(vqp, wr, &host, ah);
 }
 
 void verbs_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status)
@@ -270,6 +286,10 @@ static void complete_recv(VerbsQp *vqp, const struct ibv_wc *host)
 
     if (host->status == IBV_WC_SUCCESS) {
         translate_recv(host, &wc);
+        if (vqp->answers_due && host->src_qp == qp->qpn) {
+            vqp->answers_due--;
+            wc.src_qpn = RDMA_ATTACH_QPN;
+        }
         qp->obj.dev->counters[RDMA_RX_HOST_MESSAGES]++;
         qp->obj.dev->counters[RDMA_RX_HOST_BYTES] += host->byte_len;
     }
@@ -364,5 +384,6 @@ void verbs_qp_forget_work(VerbsQp *vqp)
         pop_send(vqp);
     }
     vqp->recv_count = 0;
+    vqp->answers_due = 0;
     vqp->uses_srq = false;
 }

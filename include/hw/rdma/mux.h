@@ -9,8 +9,7 @@
 #define HW_RDMA_MUX_H
 
 #include "hw/rdma/address.h"
-
-#define RDMA_MAD_SIZE 256
+#include "hw/rdma/membership.h"
 
 /* "MUX" and the protocol's version. */
 #define RDMA_MUX_MAGIC 0x4d555801U

@@ -47,8 +47,8 @@ def main() -> int:
     elif flags is None:
         # The lab and the guest tests compile some programs by themselves.
         flags = ['-std=gnu11', '-D_GNU_SOURCE=', f'-I{ROOT}/include',
-                 *subprocess.check_output(['pkgconf', '--cflags', 'glib-2.0'],
-                                          text=True).split()]
+                 *subprocess.check_output(['pkgconf', '--cflags', 'glib-2.0',
+                                           'ompi-c'], text=True).split()]
 
     ours = rf'^({re.escape(str(ROOT))}|\.\./\.\.)/(hw|include|contrib|tests)/'
     done = subprocess.run(

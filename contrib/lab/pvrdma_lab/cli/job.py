@@ -98,7 +98,9 @@ class Job:
                 process.stop(timeout=2)
         for guest in self._served:
             with contextlib.suppress(LabError):
-                guest.run(['rm', '-rf', self._folder], timeout=5)
+                # What the job wrote must reach the host before the guest ends.
+                guest.run(f'rm -rf {self._folder}; sync -f .', cwd=self._cwd,
+                          timeout=30)
         for sink in self._sinks:
             sink.flush()
 

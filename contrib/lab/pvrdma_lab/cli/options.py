@@ -74,13 +74,13 @@ def fault_properties(args: Namespace) -> dict[str, Value]:
 
 
 def _add_faults(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group('faults, in each pvrdma device'
-                                    ).add_argument
+    add = parser.add_argument_group('faults, in the packets that each '
+                                    'pvrdma device sends').add_argument
     for name, verb in [('loss', 'lose'), ('corrupt', 'damage'),
                        ('reorder', 'reorder')]:
         add(f'--{name}', type=percentage, metavar='PERCENT',
             help=f'{verb} this share of packets')
-    add('--delay-us', type=_number(int, 0, 10**7), metavar='N',
+    add('--delay-us', type=_number(int, 0, 10**6), metavar='N',
         help='delay packets by N microseconds')
     add('--seed', type=_number(int, 0, 2**31), metavar='N',
         help='choose another sequence of faults')

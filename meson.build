@@ -21,8 +21,8 @@ ibumad = dependency('libibumad')
 
 subdir('hw/rdma')
 rdma_includes = include_directories('include', '.')
-rdma_library = static_library('rdma',
-                              [rdma_sources, 'hw/rdma/core/trace-stderr.c'],
+rdma_library_sources = [rdma_sources, files('hw/rdma/core/trace-stderr.c')]
+rdma_library = static_library('rdma', rdma_library_sources,
                               include_directories: rdma_includes,
                               dependencies: [glib, rdma_libraries],
                               build_by_default: false)
@@ -30,6 +30,7 @@ rdma_dep = declare_dependency(link_with: rdma_library,
                               include_directories: rdma_includes,
                               dependencies: [glib, rdma_libraries])
 
+subdir('contrib/guest')
 subdir('contrib/lab')
 subdir('contrib/libvirt')
 subdir('contrib/qemu')
@@ -39,4 +40,7 @@ subdir('tests/guest/programs')
 
 if get_option('tests')
   subdir('tests/unit')
+  if get_option('fuzzers')
+    subdir('tests/fuzz')
+  endif
 endif

@@ -556,6 +556,43 @@ static void test_destroy_mr_in_use(void)
     g_assert_cmphex(qtest_readq(d->qts, b.buffer), ==, 0);
 }
 
+/* The largest region there is, made of one page. */
+static uint32_t create_huge_mr(Endpoint *e)
+{
+    PvrdmaCommand cmd = mr_command(e);
+    uint64_t directory = le64_to_cpu(cmd.create_mr.directory);
+    uint64_t table = driver_entry(e->d, directory, 0);
+
+    for (uint64_t i = 0; i < PVRDMA_TABLE_ENTRIES; i++) {
+        qtest_writeq(e->d->qts, directory + i * sizeof(uint64_t), table);
+        qtest_writeq(e->d->qts, table + i * sizeof(uint64_t), e->buffer);
+    }
+    cmd.create_mr.pages = cpu_to_le32(PVRDMA_MAX_PAGES);
+    cmd.create_mr.length = cpu_to_le64(GiB);
+    return le32_to_cpu(driver_run(e->d, &cmd).create_mr.lkey);
+}
+
+/* Whoever needs the engine's lock holds the BQL, and must not be starved. */
+static void test_busy_engine_yields(const void *properties)
+{
+    g_autoptr(Driver) d = driver_start(&(Options) { .properties = properties });
+    Endpoint e = endpoint_new(d, 3);
+
+    e.key = create_huge_mr(&e);
+    endpoint_connect(&e, d->host, e.qpn);
+    for (int i = 0; i < QUEUE_DEPTH; i++) {
+        endpoint_send(&e, RDMA_OP_WRITE, GiB, e.key);
+    }
+    for (int i = 0; i < 10; i++) {
+        g_assert_cmpint(driver_counter(d, "error-completions"), ==, 0);
+        g_assert_cmpuint(driver_qp_count(d), ==, 1);
+        g_assert_cmpuint(endpoint_state(&e), ==, RDMA_QPS_RTS);
+        /* This changes the memory map. */
+        qpci_config_writew(d->nic, PCI_COMMAND, i % 2 ? PCI_COMMAND_MEMORY : 0);
+    }
+    g_assert_cmpuint(qtest_readl(d->qts, e.completions.state), <, QUEUE_DEPTH);
+}
+
 static void test_log_is_limited(void)
 {
     g_autoptr(Driver) d = driver_start(&(Options) {
@@ -600,6 +637,7 @@ int main(int argc, char **argv)
     qtest_add_func("pvrdma/own-bar/interrupt", test_interrupt_to_own_bar);
     qtest_add_func("pvrdma/in-use/queues", test_destroy_in_use);
     qtest_add_func("pvrdma/in-use/mr", test_destroy_mr_in_use);
+    add_for_both_loops("busy-engine-yields", test_busy_engine_yields);
     qtest_add_func("pvrdma/log-is-limited", test_log_is_limited);
     return g_test_run();
 }

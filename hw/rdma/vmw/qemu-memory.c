@@ -63,15 +63,15 @@ static void replace_ranges(PvrdmaState *s, GArray *ranges)
 {
     GArray *old = s->ram;
 
-    /* Not pvrdma_lock(): no interrupt may go out while the map changes. */
-    WITH_QEMU_LOCK_GUARD(&s->engine.lock) {
-        s->ram = ranges;
-        s->dev.rdma.memory = (RdmaMemory) {
-            .ranges = ranges ? &g_array_index(ranges, RdmaRam, 0) : NULL,
-            .count = ranges ? ranges->len : 0,
-            .written = on_written,
-        };
-    }
+    pvrdma_lock(s);
+    s->ram = ranges;
+    s->dev.rdma.memory = (RdmaMemory) {
+        .ranges = ranges ? &g_array_index(ranges, RdmaRam, 0) : NULL,
+        .count = ranges ? ranges->len : 0,
+        .written = on_written,
+    };
+    /* Not pvrdma_unlock(): no interrupt may go out while the map changes. */
+    qemu_mutex_unlock(&s->engine.lock);
     if (old) {
         g_array_unref(old);
     }

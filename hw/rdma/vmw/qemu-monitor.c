@@ -28,12 +28,12 @@ static void get_counters(Object *obj, Visitor *v, const char *name,
     QDict *counters = qdict_new();
 
     if (DEVICE(s)->realized) {
-        QEMU_LOCK_GUARD(&s->engine.lock);
-
+        pvrdma_lock(s);
         for (RdmaCounter c = RDMA_ACCEPT + 1; c < RDMA_COUNTER_COUNT; c++) {
             qdict_put_int(counters, rdma_counter_name(c),
                           s->dev.rdma.counters[c]);
         }
+        pvrdma_unlock(s);
     }
     visit_value(v, name, QOBJECT(counters), errp);
 }
@@ -78,11 +78,11 @@ static void get_qps(Object *obj, Visitor *v, const char *name, void *opaque,
     RdmaQp *qp;
 
     if (DEVICE(s)->realized) {
-        QEMU_LOCK_GUARD(&s->engine.lock);
-
+        pvrdma_lock(s);
         while ((qp = rdma_object_next(&s->dev.rdma, RDMA_KIND_QP, &handle))) {
             qlist_append(qps, describe_qp(qp));
         }
+        pvrdma_unlock(s);
     }
     visit_value(v, name, QOBJECT(qps), errp);
 }
@@ -122,11 +122,11 @@ static void get_groups(Object *obj, Visitor *v, const char *name, void *opaque,
     const RdmaGroup *group = NULL;
 
     if (DEVICE(s)->realized) {
-        QEMU_LOCK_GUARD(&s->engine.lock);
-
+        pvrdma_lock(s);
         while ((group = rdma_group_next(&s->dev.rdma, group))) {
             qlist_append(groups, describe_group(group));
         }
+        pvrdma_unlock(s);
     }
     visit_value(v, name, QOBJECT(groups), errp);
 }

@@ -21,26 +21,25 @@
 typedef struct Run {
     uint8_t *host;
     size_t size;
+    const RdmaRam *ram;
 } Run;
 
 /* The core has checked that each page is RAM. */
 static GArray *find_runs(const RdmaMr *mr)
 {
     GArray *runs = g_array_new(FALSE, FALSE, sizeof(Run));
-    const RdmaRam *last_ram = NULL;
     Run *last = NULL;
 
     for (uint32_t i = 0; i < mr->pages.count; i++) {
         uint64_t addr = mr->pages.addr[i];
         const RdmaRam *ram = rdma_memory_find(&mr->obj.dev->memory, addr);
-        Run run = { ram->host + (addr - ram->addr), RDMA_PAGE_SIZE };
+        Run run = { ram->host + (addr - ram->addr), RDMA_PAGE_SIZE, ram };
 
-        if (last && ram == last_ram && last->host + last->size == run.host) {
+        if (last && ram == last->ram && last->host + last->size == run.host) {
             last->size += run.size;
         } else {
             g_array_append_val(runs, run);
             last = &g_array_index(runs, Run, runs->len - 1);
-            last_ram = ram;
         }
     }
     return runs;
@@ -70,12 +69,41 @@ static bool mappings_fit(unsigned count)
     return true;
 }
 
+/*
+ * An old size of 0 asks for a second mapping of shared pages.  That is tried
+ * first at a free address: a failure at a fixed one would leave a hole there,
+ * which another thread could take before we unmap the whole row.
+ */
+static bool can_map_again(const GArray *runs)
+{
+    const RdmaRam *tried = NULL;
+
+    for (unsigned i = 0; i < runs->len; i++) {
+        const Run *run = &g_array_index(runs, Run, i);
+        void *page;
+
+        if (run->ram == tried) {
+            continue;
+        }
+        tried = run->ram;
+        page = mremap(run->host, 0, RDMA_PAGE_SIZE, MREMAP_MAYMOVE);
+        if (page == MAP_FAILED) {
+            rdma_host_warning("cannot map a memory region of the guest: %s; "
+                              "every memory backend needs share=on and small "
+                              "pages", g_strerror(errno));
+            return false;
+        }
+        munmap(page, RDMA_PAGE_SIZE);
+    }
+    return true;
+}
+
 static uint8_t *map_in_a_row(const GArray *runs, size_t size)
 {
     uint8_t *row;
     size_t offset = 0;
 
-    if (!mappings_fit(runs->len)) {
+    if (!mappings_fit(runs->len) || !can_map_again(runs)) {
         return NULL;
     }
     row = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -87,12 +115,10 @@ static uint8_t *map_in_a_row(const GArray *runs, size_t size)
     for (unsigned i = 0; i < runs->len; i++) {
         const Run *run = &g_array_index(runs, Run, i);
 
-        /* An old size of 0 asks for a second mapping of shared pages. */
         if (mremap(run->host, 0, run->size, MREMAP_MAYMOVE | MREMAP_FIXED,
                    row + offset) == MAP_FAILED) {
             rdma_host_warning("cannot map a memory region of the guest: %s; "
-                              "every memory backend needs share=on and small "
-                              "pages", g_strerror(errno));
+                              "raise vm.max_map_count", g_strerror(errno));
             munmap(row, size);
             return NULL;
         }

@@ -218,10 +218,12 @@ static int post_sends(VerbsQp *vqp, int budget)
         if (vqp->send_count) {
             break;
         }
-        if (status == RDMA_WC_SUCCESS) {
-            qp->obj.dev->counters[RDMA_DROP_LINK_DOWN]++;
-        }
         verbs_finish_send(qp, &wr, status);
+        if (status == RDMA_WC_SUCCESS) {
+            /* The host may have waited long for ARP, so let others run. */
+            qp->obj.dev->counters[RDMA_DROP_LINK_DOWN]++;
+            return budget;
+        }
     }
     return done;
 }

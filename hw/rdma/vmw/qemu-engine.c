@@ -255,7 +255,8 @@ static bool lock_or_leave(PvrdmaState *s, uint32_t offset, uint32_t value)
     if (try_lock(s)) {
         return true;
     }
-    if (mailbox_push(&s->engine.mailbox, offset, value)) {
+    /* A host adapter must have a receive before the guest tells its peer. */
+    if (!s->host.verbs && mailbox_push(&s->engine.mailbox, offset, value)) {
         pvrdma_kick(s);
         return false;
     }

@@ -19,13 +19,10 @@ typedef const void *PvrdmaClassData;
 typedef void *PvrdmaClassData;
 #endif
 
-#if __has_include("system/memory_cached.h")
-#include "system/memory_cached.h"
-#endif
-
 #if PVRDMA_QEMU_AT_LEAST(11, 0)
 #include "hw/core/qdev-properties.h"
 #include "hw/core/qdev-properties-system.h"
+#include "system/memory_cached.h"
 #else
 #include "hw/qdev-properties.h"
 #include "hw/qdev-properties-system.h"

@@ -42,9 +42,12 @@ def test_transfers_survive_loss(path, bridge, percent):
     ours = (path.server if path.name == 'from-rxe' else path.client).guest
     before = ours.counters()
     rule = f'numgen random mod 100 < {percent} counter drop'
+    # rxe completes READs and atomics whose replies were lost, with any peer.
+    operations = (['--ops', 'send,send-imm,write,write-imm']
+                  if path.name == 'from-rxe' else [])
     with roce_rules(bridge, rule) as counts:
-        check(path, '-n', 1000 // percent, '--size', '0:16K',
-              both=['--tcp', '--ack-timeout', 14, '--timeout', 15])
+        check(path, '-n', 1000 // percent, '--size', '0:16K', *operations,
+              both=['--tcp', '--ack-timeout', 16])
         dropped, = counts()
     assert dropped > 5
     if path.name != 'from-rxe':
@@ -58,7 +61,7 @@ def test_atomics_are_not_repeated_after_a_lost_reply(path, bridge):
             'counter drop')
     with roce_rules(bridge, rule) as counts:
         check(path, '-n', 40, '--ops', 'fetch-add,cmp-swap', '--depth', 4,
-              both=['--ack-timeout', 14])
+              both=['--ack-timeout', 16])
         assert counts()[0] >= 5
 
 

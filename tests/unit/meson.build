@@ -6,6 +6,7 @@ unit_tests = {
   'test-link-debug': ['link-fixture.c'],
   'test-link-fabric': ['link-fixture.c'],
   'test-link-route': ['link-fixture.c'],
+  'test-link-snooping': ['link-fixture.c'],
   'test-link-socket': ['link-fixture.c'],
   'test-link-trust': ['link-fixture.c'],
 }
@@ -21,7 +22,6 @@ foreach name : ['test-mux-router', 'test-mux-server']
 endforeach
 
 # These drive whole devices through the harness.
-subdir('harness')
 device_tests = [
   'test-rc-transfer',
 ]

@@ -33,6 +33,7 @@ static const char *const names[RDMA_COUNTER_COUNT] = {
     [RDMA_FABRIC_PROBES] = "fabric-probes",
     [RDMA_FABRIC_PEER_ERRORS] = "fabric-peer-errors",
     [RDMA_NETDEV_COPIES] = "netdev-copies",
+    [RDMA_GROUP_REPORTS] = "group-reports",
     [RDMA_FAULT_LOST] = "fault-lost",
     [RDMA_FAULT_CORRUPTED] = "fault-corrupted",
     [RDMA_FAULT_REORDERED] = "fault-reordered",

@@ -36,6 +36,7 @@ enum {
 typedef struct Fabric Fabric;
 typedef struct LinkCapture LinkCapture;
 typedef struct LinkFaults LinkFaults;
+typedef struct LinkSnooping LinkSnooping;
 typedef struct LinkSocket LinkSocket;
 
 struct RdmaLink {
@@ -43,6 +44,7 @@ struct RdmaLink {
     RdmaSource source;
     RdmaDevice *dev;
     LinkPoller poller;
+    LinkSnooping *snooping;
 
     /* Each is NULL unless it is in use. */
     Fabric *fabric;
@@ -169,6 +171,13 @@ void link_socket_transmit(LinkSocket *sock);
 void link_socket_receive(LinkSocket *sock, int *budget);
 /* Takes no lock. */
 bool link_socket_has_data(const LinkSocket *sock);
+
+/* snooping.c */
+
+LinkSnooping *link_snooping_new(RdmaLink *link);
+void link_snooping_free(LinkSnooping *snooping);
+void link_snooping_port_changed(LinkSnooping *snooping);
+void link_listen(RoceLink *roce, const RdmaGid *mgid, bool listening);
 
 /* faults.c */
 

@@ -83,6 +83,7 @@ static bool link_open(RdmaLink *link, const RdmaLinkConfig *config,
     }
     link->source.fd = link->poller.fd;
     link_lanes_init(link);
+    link->snooping = link_snooping_new(link);
 
     if ((config->interface || config->socket_fd >= 0) &&
         !link_socket_open(link, config->interface, config->socket_fd, error)) {
@@ -109,6 +110,7 @@ RdmaLink *rdma_link_new(RdmaDevice *dev, const RdmaLinkConfig *config,
         .commit = link_commit,
         .flush = link_flush,
         .receive = link_receive,
+        .listen = link_listen,
     };
     link->source = (RdmaSource) {
         .dispatch = link_dispatch,
@@ -132,6 +134,7 @@ void rdma_link_free(RdmaLink *link)
     g_clear_pointer(&link->fabric, fabric_free);
     g_clear_pointer(&link->socket, link_socket_free);
     g_clear_pointer(&link->faults, link_faults_free);
+    g_clear_pointer(&link->snooping, link_snooping_free);
     rdma_link_set_capture(link, NULL, NULL);
     for (unsigned lane = 0; lane < ROCE_MAX_LANES; lane++) {
         link_ring_unmap(&link->lanes[lane]);
@@ -152,6 +155,7 @@ RdmaSource *rdma_link_source(RdmaLink *link)
 
 void rdma_link_port_changed(RdmaLink *link)
 {
+    link_snooping_port_changed(link->snooping);
     if (link->fabric) {
         fabric_port_changed(link->fabric);
     }

@@ -17,6 +17,7 @@ rdma_sources += files(
   'receive.c',
   'ring.c',
   'send.c',
+  'snooping.c',
   'socket-filter.c',
   'socket.c',
 )

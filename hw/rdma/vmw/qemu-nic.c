@@ -77,6 +77,12 @@ static ssize_t on_receive(NetClientState *nc, const uint8_t *buf, size_t size)
     size_t skip = qemu_get_vnet_hdr_len(nc->peer);
 
     pvrdma_nic_follow(s);
+    if (s->link && size >= skip &&
+        rdma_link_is_group_query(buf + skip, size - skip)) {
+        pvrdma_lock(s);
+        rdma_link_group_query(s->link, buf + skip, size - skip);
+        pvrdma_unlock(s);
+    }
     if (!s->link || size < skip ||
         !rdma_link_claims(&s->dev.rdma.port.mac, buf + skip, size - skip)) {
         return s->nic.own_info->receive(nc, buf, size);

@@ -62,6 +62,13 @@ bool rdma_link_claims(const RdmaMac *mac, const uint8_t *frame, size_t len);
 void rdma_link_netdev_input(RdmaLink *link, const uint8_t *frame, size_t len);
 
 /*
+ * Whether a frame is an IGMP or MLD query, which is for the link and the NIC
+ * alike.  It needs the whole frame, but no lock.
+ */
+bool rdma_link_is_group_query(const uint8_t *frame, size_t len);
+void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len);
+
+/*
  * The oldest frame that waits for the netdev, or NULL; and its removal.
  * Sending can re-enter the device, so these need no lock, only one caller at
  * a time.  Once frames are removed, the source's has_work() tells whether a

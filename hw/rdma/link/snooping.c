@@ -1,0 +1,356 @@
+/*
+ * Reports the port's groups to switches that snoop, by IGMPv2 (RFC 2236) and
+ * MLDv1 (RFC 2710), which all later versions understand.
+ *
+ * We never send a leave.  The guest's own IP stack shares our MAC and may be in
+ * the same group, so the switch is left to age the group out.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <netinet/in.h>
+
+#include "internal.h"
+
+#define IGMP_QUERY 0x11
+#define IGMP_REPORT 0x16
+#define MLD_QUERY 130
+#define MLD_REPORT 131
+#define IPV4_SIZE 4
+#define IPV4_PROTOCOL_AT 9
+#define IPV6_NEXT_HEADER_AT 6
+#define SCOPE_MASK 0x0f
+#define SCOPE_LINK 2
+
+/* Thousands of groups must not crowd out the traffic. */
+#define REPORTS_PER_TICK 64
+#define TICK RDMA_MS
+/* A report of all groups follows the last one no sooner than this. */
+#define SWEEP_GAP LINK_SECOND
+#define GROUP_QUERY_RATE 1024
+
+typedef struct Ethernet {
+    RdmaMac destination;
+    RdmaMac source;
+    uint8_t type[2];
+} Ethernet;
+
+typedef struct IgmpMessage {
+    uint8_t type;
+    uint8_t max_delay;
+    uint8_t checksum[2];
+    uint8_t group[IPV4_SIZE];
+} IgmpMessage;
+
+typedef struct IgmpFrame {
+    Ethernet ethernet;
+    struct {
+        uint8_t fixed[10];
+        uint8_t checksum[2];
+        uint8_t source[IPV4_SIZE];
+        uint8_t destination[IPV4_SIZE];
+        uint8_t router_alert[4];
+    } ip;
+    IgmpMessage igmp;
+    uint8_t padding[14];
+} IgmpFrame;
+
+typedef struct MldMessage {
+    uint8_t type;
+    uint8_t code;
+    uint8_t checksum[2];
+    uint8_t max_delay[2];
+    uint8_t reserved[2];
+    RdmaGid group;
+} MldMessage;
+
+typedef struct MldFrame {
+    Ethernet ethernet;
+    uint8_t fixed[8];
+    RdmaGid source;
+    RdmaGid destination;
+    uint8_t hop_by_hop[8];
+    MldMessage mld;
+} MldFrame;
+
+struct LinkSnooping {
+    RdmaLink *link;
+    GHashTable *groups;     /* a set of RdmaGid */
+    GHashTable *due;        /* those of them that wait to be reported */
+    bool active;
+    RdmaMac mac;
+    unsigned sweeps_owed;
+    int64_t next_sweep;
+    LinkRate group_queries;
+    LinkTimer timer;
+};
+
+/* RFC 1071; @sum holds what a pseudo-header adds. */
+static void put_checksum(uint8_t *field, uint32_t sum, const void *data,
+                         size_t len)
+{
+    for (size_t i = 0; i < len; i += 2) {
+        sum += rdma_get_be16((const uint8_t *)data + i);
+    }
+    while (sum >> 16) {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    rdma_put_be16(field, ~sum);
+}
+
+static bool is_link_local(const RdmaGid *gid)
+{
+    return rdma_get_be16(gid->raw) == 0xfe80;
+}
+
+/* Switches take a report from the zero address too (RFC 4541, RFC 3590). */
+static RdmaGid source_for(const RdmaPort *port, bool (*fits)(const RdmaGid *))
+{
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        if (fits(&port->gids[i])) {
+            return port->gids[i];
+        }
+    }
+    return (RdmaGid) { 0 };
+}
+
+static Ethernet ethernet_for(const RdmaLink *link, const RdmaGid *mgid,
+                             uint16_t type)
+{
+    return (Ethernet) {
+        rdma_multicast_mac(mgid), link->dev->port.mac, { type >> 8, type }
+    };
+}
+
+static void send_igmp(RdmaLink *link, const RdmaGid *mgid)
+{
+    RdmaGid source = source_for(&link->dev->port, rdma_gid_is_ipv4);
+    IgmpFrame frame = {
+        .ethernet = ethernet_for(link, mgid, ROCE_ETHERTYPE_IPV4),
+        /* One option, network control, 32 bytes, don't fragment, one hop. */
+        .ip.fixed = { 0x46, 0xc0, 0, 32, 0, 0, 0x40, 0, 1, IPPROTO_IGMP },
+        .ip.router_alert = { 0x94, 4 },
+        .igmp.type = IGMP_REPORT,
+    };
+
+    memcpy(frame.ip.source, source.raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
+    memcpy(frame.ip.destination, mgid->raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
+    memcpy(frame.igmp.group, frame.ip.destination, IPV4_SIZE);
+    put_checksum(frame.ip.checksum, 0, &frame.ip, sizeof(frame.ip));
+    put_checksum(frame.igmp.checksum, 0, &frame.igmp, sizeof(frame.igmp));
+    link_send_control(link, &frame, sizeof(frame));
+}
+
+static void send_mld(RdmaLink *link, const RdmaGid *mgid)
+{
+    MldFrame frame = {
+        .ethernet = ethernet_for(link, mgid, ROCE_ETHERTYPE_IPV6),
+        /* 32 bytes of payload, one hop. */
+        .fixed = { 0x60, 0, 0, 0, 0, 32, IPPROTO_HOPOPTS, 1 },
+        .source = source_for(&link->dev->port, is_link_local),
+        .destination = *mgid,
+        /* A router alert, and padding. */
+        .hop_by_hop = { IPPROTO_ICMPV6, 0, 5, 2, 0, 0, 1, 0 },
+        .mld = { .type = MLD_REPORT, .group = *mgid },
+    };
+    uint32_t pseudo_header = IPPROTO_ICMPV6 + sizeof(frame.mld);
+
+    for (size_t i = 0; i < sizeof(RdmaGid); i += 2) {
+        pseudo_header += rdma_get_be16(frame.source.raw + i) +
+                         rdma_get_be16(frame.destination.raw + i);
+    }
+    put_checksum(frame.mld.checksum, pseudo_header, &frame.mld,
+                 sizeof(frame.mld));
+    link_send_control(link, &frame, sizeof(frame));
+}
+
+static void schedule(LinkSnooping *snooping, int64_t wait)
+{
+    LinkPoller *poller = &snooping->link->poller;
+
+    if (!snooping->active || !g_hash_table_size(snooping->groups)) {
+        g_hash_table_remove_all(snooping->due);
+        snooping->sweeps_owed = 0;
+    } else if (g_hash_table_size(snooping->due)) {
+        link_timer_advance(poller, &snooping->timer,
+                           link_poller_now(poller) + wait);
+    } else if (snooping->sweeps_owed) {
+        link_timer_advance(poller, &snooping->timer,
+                           MAX(snooping->next_sweep, link_poller_now(poller)));
+    }
+}
+
+static void make_due(void *mgid, void *value, void *due)
+{
+    g_hash_table_add(due, mgid);
+}
+
+static void send_reports(void *opaque)
+{
+    LinkSnooping *snooping = opaque;
+    RdmaLink *link = snooping->link;
+    int64_t now = link_poller_now(&link->poller);
+    GHashTableIter iter;
+    void *mgid;
+
+    if (snooping->sweeps_owed && now >= snooping->next_sweep) {
+        snooping->sweeps_owed--;
+        snooping->next_sweep = now + SWEEP_GAP;
+        g_hash_table_foreach(snooping->groups, make_due, snooping->due);
+    }
+    g_hash_table_iter_init(&iter, snooping->due);
+    for (int i = 0; i < REPORTS_PER_TICK &&
+                    g_hash_table_iter_next(&iter, &mgid, NULL); i++) {
+        (rdma_gid_is_ipv4(mgid) ? send_igmp : send_mld)(link, mgid);
+        link->dev->counters[RDMA_GROUP_REPORTS]++;
+        g_hash_table_iter_remove(&iter);
+    }
+    schedule(snooping, TICK);
+}
+
+/* Every node is in 224.0.0.1 and ff02::1; a smaller scope has no switch. */
+static bool needs_reports(const RdmaGid *mgid)
+{
+    static const RdmaGid all_nodes = { { 0xff, 2, [15] = 1 } };
+
+    if (rdma_gid_is_ipv4(mgid)) {
+        return rdma_get_be32(mgid->raw + RDMA_GID_IPV4_OFFSET) !=
+               INADDR_ALLHOSTS_GROUP;
+    }
+    return (mgid->raw[1] & SCOPE_MASK) >= SCOPE_LINK &&
+           !rdma_gid_equal(mgid, &all_nodes);
+}
+
+void link_listen(RoceLink *roce, const RdmaGid *mgid, bool listening)
+{
+    RdmaLink *link = rdma_container_of(roce, RdmaLink, roce);
+    LinkSnooping *snooping = link->snooping;
+
+    g_hash_table_remove(snooping->due,
+                        g_hash_table_lookup(snooping->groups, mgid));
+    g_hash_table_remove(snooping->groups, mgid);
+    if (listening && needs_reports(mgid)) {
+        RdmaGid *copy = g_memdup2(mgid, sizeof(*mgid));
+
+        g_hash_table_add(snooping->groups, copy);
+        g_hash_table_add(snooping->due, copy);
+        /* A sweep repeats the report, in case it is lost. */
+        if (!snooping->sweeps_owed) {
+            snooping->sweeps_owed = 1;
+            snooping->next_sweep = link_poller_now(&link->poller) + SWEEP_GAP;
+        }
+    }
+    schedule(snooping, 0);
+}
+
+/* Sets @mgid to the group that is asked about; zero stands for all. */
+static bool parse_query(const uint8_t *frame, size_t len, RdmaGid *mgid)
+{
+    const uint8_t *ip = frame + ROCE_ETH_SIZE, *message;
+    uint16_t type;
+
+    if (len < ROCE_ETH_SIZE + ROCE_IPV4_SIZE || !(frame[0] & 1)) {
+        return false;
+    }
+    len -= ROCE_ETH_SIZE;
+    type = rdma_get_be16(frame + offsetof(Ethernet, type));
+    *mgid = (RdmaGid) { 0 };
+
+    if (type == ROCE_ETHERTYPE_IPV4 && ip[IPV4_PROTOCOL_AT] == IPPROTO_IGMP) {
+        size_t header = (size_t)(ip[0] & 0x0f) * 4;
+
+        if (len < header + sizeof(IgmpMessage) || ip[header] != IGMP_QUERY) {
+            return false;
+        }
+        message = ip + header + offsetof(IgmpMessage, group);
+        if (rdma_get_be32(message)) {
+            rdma_gid_from_ipv4(mgid, message);
+        }
+        return true;
+    }
+    if (type == ROCE_ETHERTYPE_IPV6 && len >= ROCE_IPV6_SIZE + 2 &&
+        ip[IPV6_NEXT_HEADER_AT] == IPPROTO_HOPOPTS &&
+        ip[ROCE_IPV6_SIZE] == IPPROTO_ICMPV6) {
+        size_t header = ROCE_IPV6_SIZE + (ip[ROCE_IPV6_SIZE + 1] + 1U) * 8;
+
+        if (len < header + sizeof(MldMessage) || ip[header] != MLD_QUERY) {
+            return false;
+        }
+        memcpy(mgid, ip + header + offsetof(MldMessage, group), sizeof(*mgid));
+        return true;
+    }
+    return false;
+}
+
+bool rdma_link_is_group_query(const uint8_t *frame, size_t len)
+{
+    RdmaGid mgid;
+
+    return parse_query(frame, len, &mgid);
+}
+
+void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len)
+{
+    LinkSnooping *snooping = link->snooping;
+    RdmaGid mgid, *group;
+
+    if (!parse_query(frame, len, &mgid)) {
+        return;
+    }
+    group = g_hash_table_lookup(snooping->groups, &mgid);
+    if (group && link_rate_allows(&snooping->group_queries, &link->poller,
+                                  GROUP_QUERY_RATE)) {
+        g_hash_table_add(snooping->due, group);
+    } else if (group || rdma_gid_is_zero(&mgid)) {
+        snooping->sweeps_owed = MAX(snooping->sweeps_owed, 1);
+    }
+    schedule(snooping, 0);
+}
+
+void link_snooping_port_changed(LinkSnooping *snooping)
+{
+    const RdmaLink *link = snooping->link;
+    const RdmaPort *port = &link->dev->port;
+
+    /* After a migration, this is a new port of the switch. */
+    if (!snooping->active || !rdma_mac_equal(&snooping->mac, &port->mac)) {
+        snooping->sweeps_owed = 2;
+    }
+    snooping->active = link->running && port->up;
+    snooping->mac = port->mac;
+    schedule(snooping, 0);
+}
+
+static guint hash_gid(gconstpointer gid)
+{
+    const uint8_t *raw = gid;
+    guint hash = 0;
+
+    for (size_t i = 0; i < sizeof(RdmaGid); i++) {
+        hash = hash * 257 + raw[i];
+    }
+    return hash;
+}
+
+static gboolean gids_equal(gconstpointer a, gconstpointer b)
+{
+    return rdma_gid_equal(a, b);
+}
+
+LinkSnooping *link_snooping_new(RdmaLink *link)
+{
+    LinkSnooping *snooping = g_new0(LinkSnooping, 1);
+
+    snooping->link = link;
+    snooping->groups = g_hash_table_new_full(hash_gid, gids_equal, g_free,
+                                             NULL);
+    snooping->due = g_hash_table_new(NULL, NULL);
+    link_timer_init(&link->poller, &snooping->timer, send_reports, snooping);
+    return snooping;
+}
+
+void link_snooping_free(LinkSnooping *snooping)
+{
+    g_hash_table_unref(snooping->due);
+    g_hash_table_unref(snooping->groups);
+    g_free(snooping);
+}

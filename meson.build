@@ -37,6 +37,8 @@ subdir('contrib/qemu')
 subdir('contrib/rdma-check')
 subdir('contrib/rdmacm-mux')
 subdir('tests/guest/programs')
+subdir('tests/unit/harness')
+subdir('tests/bench')
 
 if get_option('tests')
   subdir('tests/unit')

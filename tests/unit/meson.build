@@ -23,6 +23,17 @@ endforeach
 
 # These drive whole devices through the harness.
 device_tests = [
+  'test-codec',
+  'test-commands',
+  'test-datagram',
+  'test-device',
+  'test-kernel-verbs',
+  'test-qp-state',
+  'test-queues',
+  'test-rc-errors',
+  'test-rc-recovery',
+  'test-receive',
+  'test-scheduling',
   'test-rc-transfer',
 ]
 

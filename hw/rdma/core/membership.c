@@ -87,8 +87,11 @@ static bool answer_mad(RdmaDevice *dev, SaMad *mad)
         status = serve(dev, mad->method, rdma_get_be64(mad->mask), &mad->record,
                        NULL);
     }
+    /*
+     * The RMPP header stays.  Linux cannot match a response on this device,
+     * and hands a program an unmatched one only if it is an RMPP segment.
+     */
     conclude(&mad->method, mad->status, status);
-    memset(mad->rmpp, 0, sizeof(mad->rmpp));
     memset(mad->sm_key, 0, sizeof(mad->sm_key));
     rdma_put_be16(mad->record_words, sizeof(mad->record) / 8);
     return true;

@@ -10,14 +10,16 @@
 /* A membership request can search all QPs. */
 #define MEMBERSHIP_COST 16
 
-/*
- * If @request, which is not yet sent, is for the device itself, it arrives
- * back at its QP as the answer.
- */
-static bool answer_locally(RdmaQp *qp, const RdmaSendWr *wr,
-                           const RocePacket *request)
-{
+/* What the device sends back to a QP, if @len is not 0. */
+typedef struct Answer {
+    size_t len;
     uint8_t frame[RDMA_MAD_SIZE + ROCE_MAX_OVERHEAD];
+} Answer;
+
+/* Whether @request, which is not yet sent, was for the device itself. */
+static bool answer_locally(RdmaQp *qp, const RdmaSendWr *wr,
+                           const RocePacket *request, Answer *answer)
+{
     RocePacket pkt = *request;
     uint8_t *message;
 
@@ -31,17 +33,18 @@ static bool answer_locally(RdmaQp *qp, const RdmaSendWr *wr,
     pkt.src_qpn = request->dest_qpn;
     pkt.qkey = qp->attr.qkey;
     pkt.pkey |= RDMA_PKEY_FULL_MEMBER;
-    message = roce_encode(&pkt, frame);
+    message = roce_encode(&pkt, answer->frame);
     if (rdma_sgl_read(qp->init.pd, &wr->sgl, 0, message, pkt.payload_len) ||
         !rdma_membership_answer(qp, message, pkt.payload_len)) {
         return false;
     }
-    roce_receive(qp->obj.dev, &(RoceFrame) { frame, roce_frame_size(&pkt) });
+    answer->len = roce_frame_size(&pkt);
     return true;
 }
 
 /* Sets *@cost unless the link is full, or the request is bad. */
-static RdmaStatus send_datagram(RoceQp *q, const RdmaSendWr *wr, int *cost)
+static RdmaStatus send_datagram(RoceQp *q, const RdmaSendWr *wr, int *cost,
+                                Answer *answer)
 {
     RdmaQp *qp = q->qp;
     const RdmaPort *port = &qp->obj.dev->port;
@@ -65,7 +68,7 @@ static RdmaStatus send_datagram(RoceQp *q, const RdmaSendWr *wr, int *cost)
     tx.pkt.imm = wr->imm;
     tx.pkt.payload_len = wr->sgl.length;
 
-    if (answer_locally(qp, wr, &tx.pkt)) {
+    if (answer_locally(qp, wr, &tx.pkt, answer)) {
         *cost = MEMBERSHIP_COST;
         return RDMA_WC_SUCCESS;
     }
@@ -90,15 +93,17 @@ int roce_datagram_run(RoceQp *q, int budget)
     rdma_qp_sq_idle(qp);
     while (qp->attr.state == RDMA_QPS_RTS && rdma_sq_pending(qp)) {
         RdmaStatus status;
+        Answer answer;
         int cost = 0;
 
+        answer.len = 0;
         if (spent >= budget) {
             roce_task_wake(&q->send_task);
             break;
         }
         status = rdma_sq_read(qp, 0, &wr);
         if (status == RDMA_WC_SUCCESS) {
-            status = send_datagram(q, &wr, &cost);
+            status = send_datagram(q, &wr, &cost, &answer);
         }
         if (status == RDMA_WC_SUCCESS && !cost) {
             break;
@@ -110,6 +115,11 @@ int roce_datagram_run(RoceQp *q, int budget)
                          wr.flags & RDMA_SEND_SIGNALED);
         if (status != RDMA_WC_SUCCESS) {
             rdma_qp_enter(qp, RDMA_QPS_SQE);
+        }
+        /* Linux ignores a response that overtakes its request's completion. */
+        if (answer.len) {
+            roce_receive(qp->obj.dev, &(RoceFrame) { answer.frame,
+                                                     answer.len });
         }
         spent += cost;
     }

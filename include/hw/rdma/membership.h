@@ -9,6 +9,10 @@
 
 #include <stdint.h>
 
+#define RDMA_MAX_GROUPS 8192
+/* Each group takes this many attached QPs, and as many other members. */
+#define RDMA_MAX_GROUP_QPS 64
+
 #define RDMA_MAD_SIZE 256
 
 enum {

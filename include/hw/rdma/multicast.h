@@ -13,10 +13,6 @@
 #include "hw/rdma/core.h"
 #include "hw/rdma/membership.h"
 
-#define RDMA_MAX_GROUPS 8192
-/* Each group takes this many attached QPs, and as many other members. */
-#define RDMA_MAX_GROUP_QPS 64
-
 /* An MCMemberRecord, in host byte order. */
 typedef struct RdmaMcRecord {
     RdmaGid mgid;

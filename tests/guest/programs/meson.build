@@ -16,3 +16,10 @@ executable('verbs-cases',
 shared_module('faulty-verbs', 'faulty-verbs.c',
   name_prefix: '',
   dependencies: [ibverbs, dependency('dl')])
+
+executable('many-qps', files('many-qps.c', 'pair.c'),
+  dependencies: [glib, ibverbs])
+
+executable('mcast-member', 'mcast-member.c', dependencies: [glib, ibverbs])
+
+executable('sa-request', 'sa-request.c', dependencies: [glib, ibumad])

@@ -267,12 +267,16 @@ static uint8_t execute_fetch(RoceQp *q, const RocePacket *pkt, uint16_t flags)
 
 static uint8_t execute(RoceQp *q, const RocePacket *pkt, uint16_t flags)
 {
+    RdmaDevice *dev = q->engine->dev;
+
     if (!in_order(q, pkt, flags)) {
         return ROCE_NAK_INVALID;
     }
     if (flags & ROCE_IS_SEND) {
         return execute_send(q, pkt, flags);
     }
+    dev->remote_accesses++;
+    dev->last_remote_access = dev->now;
     if (flags & ROCE_IS_WRITE) {
         return execute_write(q, pkt, flags);
     }

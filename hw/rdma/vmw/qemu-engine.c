@@ -4,7 +4,8 @@
  * Doorbells run a short pass on the vCPU; all else runs in the event loop.  A
  * guest that polls a CQ keeps ringing, so it takes a lease on the engine's work,
  * and peers need not wake a thread.  The guest can stop polling without notice,
- * so a timer ends the lease.
+ * so a timer ends the lease.  For a guest that takes no part, such as the
+ * target of RDMA, the loop lingers a little before it sleeps.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -20,6 +21,10 @@
 /* Enough for a request and its ACK to cross the loopback. */
 #define ROUNDS 3
 #define LEASE_NS (500 * RDMA_US)
+/* About the cost of sleeping and being woken. */
+#define LINGER_NS (30 * RDMA_US)
+/* For this long after a peer used its memory, a guest may be watching it. */
+#define WATCH_NS (100 * RDMA_MS)
 
 static void raise_interrupts(PvrdmaState *s)
 {
@@ -163,9 +168,30 @@ static void hand_over(PvrdmaState *s)
 
 static void loop_pass(PvrdmaState *s)
 {
+    PvrdmaEngine *e = &s->engine;
+    const RdmaDevice *rdma = &s->dev.rdma;
+    int64_t now;
+    bool linger;
+
     run_pass(s, LOOP_BUDGET);
+    /* A guest that has something to do may need this very CPU for it. */
+    now = qemu_clock_get_ns(QEMU_CLOCK_REALTIME);
+    if (e->rung || s->dev.completions != e->seen_completions) {
+        e->linger_until = 0;
+    } else if (rdma->remote_accesses != e->seen_accesses) {
+        e->linger_until = now + LINGER_NS;
+    }
+    e->rung = false;
+    e->seen_completions = s->dev.completions;
+    e->seen_accesses = rdma->remote_accesses;
+    linger = e->running && now < e->linger_until;
     pvrdma_unlock(s);
-    hand_over(s);
+
+    if (linger) {
+        pvrdma_kick(s);
+    } else {
+        hand_over(s);
+    }
 }
 
 static void on_kick(void *opaque)
@@ -232,8 +258,22 @@ static void on_lease_timer(void *opaque)
 {
     PvrdmaState *s = opaque;
 
-    /* If the guest is still polling, it takes a new lease at once. */
-    end_lease(s);
+    if (!s->engine.leased || !s->engine.polled) {
+        end_lease(s);
+        return;
+    }
+    set_lease_timer(&s->engine);
+    if (has_work(s)) {
+        pvrdma_kick(s);
+    }
+}
+
+static bool may_watch_memory(PvrdmaState *s)
+{
+    const RdmaDevice *rdma = &s->dev.rdma;
+
+    return rdma->remote_accesses &&
+           rdma->now - rdma->last_remote_access < WATCH_NS;
 }
 
 void pvrdma_run_and_unlock(PvrdmaState *s)
@@ -241,8 +281,9 @@ void pvrdma_run_and_unlock(PvrdmaState *s)
     uint32_t completions = s->dev.completions;
 
     run_pass(s, DOORBELL_BUDGET);
+    s->engine.rung = true;
     /* The guest has what it polled for, and may now spin on memory. */
-    if (s->dev.completions != completions) {
+    if (s->dev.completions != completions && may_watch_memory(s)) {
         qatomic_set(&s->engine.leased, false);
     }
     pvrdma_unlock(s);

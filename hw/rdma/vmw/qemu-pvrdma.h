@@ -39,6 +39,11 @@ typedef struct PvrdmaEngine {
     QemuMutex lock;
     bool running;
     int64_t timer_at;
+    int64_t linger_until;
+    /* As of the loop's last pass. */
+    bool rung;
+    uint32_t seen_completions;
+    uint64_t seen_accesses;
 
     AioContext *context;
     QEMUBH *run_bh;

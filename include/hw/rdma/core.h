@@ -320,6 +320,9 @@ struct RdmaDevice {
     /* A saved page may have stopped being RAM since the guest named it. */
     bool restoring;
     uint64_t counters[RDMA_COUNTER_COUNT];
+    /* Peers' uses of guest memory that the guest takes no part in. */
+    uint64_t remote_accesses;
+    int64_t last_remote_access;
 };
 
 /* device.c */

@@ -12,13 +12,15 @@ import re
 import sys
 from typing import Any
 
+import all_to_all
+import engine
 import guest_pairs
 import host_peers
 from pvrdma_lab import Bridge, Cluster, LabError, host
 from results import Measure, Results, extract
 
 ROOT = pathlib.Path(__file__).resolve().parents[2]
-SUBJECTS = ('host', *guest_pairs.SUBJECTS)
+SUBJECTS = ('host', 'engine', *guest_pairs.SUBJECTS, 'eight')
 QUICK_MEASURES = '^write 1 MiB$|^send latency|^bandwidth|^latency'
 
 
@@ -43,6 +45,8 @@ def parse() -> argparse.Namespace:
         args.repeats = 1 if args.quick else 5
     if args.repeats < 1 or args.seconds <= 0:
         parser.error('--repeats and --seconds must be above 0')
+    args.only = args.only or [subject for subject in SUBJECTS
+                              if not (args.quick and subject == 'eight')]
     args.k = args.k or re.compile(QUICK_MEASURES if args.quick else '')
     args.property = dict(text.partition('=')[::2] for text in args.property)
     return args
@@ -67,13 +71,20 @@ def take_samples(results: Results, measures: list[Measure],
 
 def measure(cluster: Cluster, bridge: Bridge, subject: str, results: Results,
             args: argparse.Namespace) -> None:
-    if subject == 'host':
-        take_samples(results, host_peers.measures(bridge, args.seconds), args)
-        return
     try:
-        with contextlib.closing(guest_pairs.Pair(cluster, bridge, subject,
-                                                 args.property)) as pair:
-            take_samples(results, pair.measures(args.seconds), args)
+        with contextlib.ExitStack() as stack:
+            if subject == 'host':
+                measures = host_peers.measures(bridge, args.seconds)
+            elif subject == 'engine':
+                measures = engine.measures(args.seconds)
+            elif subject == 'eight':
+                measures = stack.enter_context(
+                    all_to_all.AllToAll(cluster)).measures(args.seconds)
+            else:
+                measures = stack.enter_context(contextlib.closing(
+                    guest_pairs.Pair(cluster, bridge, subject, args.property)
+                )).measures(args.seconds)
+            take_samples(results, measures, args)
     except LabError as error:
         results.failures.append(f'FAILED {subject}: {error}')
 
@@ -97,7 +108,7 @@ def main() -> int:
     bridge = Bridge()
     with Cluster(bridge) as cluster:
         noted = conditions(cluster, args)
-        for subject in dict.fromkeys(args.only or SUBJECTS):
+        for subject in dict.fromkeys(args.only):
             measure(cluster, bridge, subject, results, args)
     title = '{cores} cores of {cpu}, guests on {accelerator}'.format(**noted)
     print(f'\n{title}\n\n{results.text()}')

@@ -3,8 +3,10 @@
 
 import dataclasses
 import functools
+import time
+from collections.abc import Callable
 
-from pvrdma_lab import Bridge, Cluster, Guest, GuestSpec, LabError
+from pvrdma_lab import Bridge, Cluster, Guest, GuestSpec, LabError, wait_until
 from pvrdma_lab.host import Word
 from pvrdma_lab.rdma import join_fabric
 from results import GBPS, MICROSECONDS, RATE, Measure, extract
@@ -18,6 +20,7 @@ _MTU = 9000
 _MOST_ITERATIONS = 5_000_000
 # The column of each average in perftest's result row, and its scale.
 _COLUMN = {GBPS: (3, MIB * 8 / 1e9), RATE: (4, 1000), MICROSECONDS: (5, 1)}
+_P99_COLUMN = 7
 _LOSS_RULES = '''table bridge bench {
     chain forward {
         type filter hook forward priority 0;
@@ -34,6 +37,8 @@ class Test:
     size: int
     options: tuple[str, ...] = ()
     lossy: bool = False
+    qps: int = 1
+    only: str | None = None
 
     def seconds_each(self, sample: float) -> float:
         """How long one iteration took."""
@@ -49,7 +54,10 @@ TESTS = [
     *(Test(f'{verb} latency 64 B', MICROSECONDS, f'ib_{verb}_lat', 64)
       for verb in ('send', 'write', 'read')),
     Test('writes of 64 B', RATE, 'ib_write_bw', 64, _BULK),
-    Test('write 1 MiB, 1% loss', GBPS, 'ib_write_bw', MIB, _BULK, lossy=True),
+    Test('write 1 MiB, 1% loss', GBPS, 'ib_write_bw', MIB, _BULK, lossy=True,
+         only='tap'),
+    Test('writes of 64 B, 1,000 QPs', RATE, 'ib_write_bw', 64,
+         (*_BULK, '-q', '1000', '-t', '8'), qps=1000, only='fabric'),
 ]
 
 
@@ -78,9 +86,46 @@ class Pair:
         self._cluster.remove(self._client)
 
     def measures(self, seconds: float) -> list[Measure]:
-        return [Measure(self._subject, test.measure, test.unit,
-                        functools.partial(self._sample, test, seconds))
-                for test in TESTS if self._subject == 'tap' or not test.lossy]
+        measures = [
+            Measure(self._subject, test.measure, test.unit,
+                    functools.partial(self._sample, test, seconds))
+            for test in TESTS if test.only in (None, self._subject)]
+        if self._subject == 'fabric':
+            measures += [
+                Measure('fabric', f'beside bulk: {name}', MICROSECONDS,
+                        functools.partial(self._beside_bulk, sample))
+                for name, sample in (('send latency, p99', self._latency_p99),
+                                     ('slowest QMP answer', self._slowest_qmp))]
+        return measures
+
+    def _beside_bulk(self, sample: Callable[[], float]) -> float:
+        """The bulk waits for events, to leave each vCPU to the sample."""
+        def command(guest: Guest) -> list[Word]:
+            return ['ib_read_bw', '-F', '-e', '--noPeak', '-p', _PORT + 1,
+                    '-x', guest.gid_index(), '-s', 8 * MIB, '-t', 4,
+                    '-n', 100_000]
+
+        goal = self._link_bytes() + 64 * MIB
+        with self._server.serve(command(self._server), port=_PORT + 1), \
+                self._client.spawn([*command(self._client),
+                                    self._server.ip]) as bulk:
+            wait_until(lambda: self._link_bytes() > goal, 'the bulk transfer')
+            value = sample()
+            if not bulk.running:
+                raise LabError(f'the bulk transfer ended:\n{bulk.output}')
+        return value
+
+    def _latency_p99(self) -> float:
+        test = Test('', MICROSECONDS, 'ib_send_lat', 64)
+        return float(self._perftest(test, 3000)[_P99_COLUMN])
+
+    def _slowest_qmp(self) -> float:
+        def answer_time() -> float:
+            started = time.perf_counter()
+            self._client.qmp('query-status')
+            return (time.perf_counter() - started) * 1e6
+
+        return max(answer_time() for _ in range(200))
 
     def _boot_on_two_bridges(self, spec: GuestSpec) -> list[Guest]:
         """As on two hosts, with a cable between the bridges' uplinks."""
@@ -109,6 +154,9 @@ class Pair:
 
     def _calibrate(self, test: Test, seconds: float) -> int:
         """Warm up, and find the number of iterations that fills the time."""
+        if test.qps > 1:
+            # Connecting takes far longer than the transfers.
+            return max(int(200_000 * seconds / test.qps), 8)
         count = 5 if test.size == MIB else 300
         while True:
             each = test.seconds_each(self._run(test, count))
@@ -122,7 +170,8 @@ class Pair:
         return sum(counters[f'{way}-{LINK_COUNTERS[self._subject]}-bytes']
                    for way in ('tx', 'rx'))
 
-    def _run(self, test: Test, iterations: int) -> float:
+    def _perftest(self, test: Test, iterations: int) -> list[str]:
+        """Return the fields of the result's row."""
         def command(guest: Guest) -> list[Word]:
             return [test.program, '-F', '-x', guest.gid_index(),
                     '-s', test.size, '-n', iterations, *test.options]
@@ -135,8 +184,11 @@ class Pair:
             server.wait()
         if counted and self._link_bytes() - before < test.size * iterations:
             raise LabError(f'the data did not go by {self._subject}')
-        row = extract(rf'^ *({test.size} +{iterations} .*)', text).split()
+        return extract(rf'^ *({test.size} +\d+ .*)', text).split()
+
+    def _run(self, test: Test, iterations: int) -> float:
+        row = self._perftest(test, iterations)
         column, scale = _COLUMN[test.unit]
         if not float(row[column]):
-            raise LabError(f'{test.program} measured zero:\n{text}')
+            raise LabError(f'{test.program} measured zero: {row}')
         return float(row[column]) * scale

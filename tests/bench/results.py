@@ -14,6 +14,7 @@ from pvrdma_lab.cli.terminal import table
 
 GBPS = 'Gb/s'
 MICROSECONDS = 'us'
+MEBIBYTES = 'MiB'
 RATE = 'k messages/s'
 
 
@@ -67,6 +68,13 @@ TARGETS = [
     Target(('tap', 'send latency 64 B'), ('rxe', 'send latency 64 B'), 0.2,
            False),
     Target(('tap', 'write 1 MiB, 1% loss'), ('tap', 'write 1 MiB'), 0.25),
+    Target(('fabric', 'writes of 64 B'),
+           ('fabric', 'writes of 64 B, 1,000 QPs'), 1.5, False),
+    *(Target(('engine', f'a 64 B write, {qps} QPs'),
+             ('engine', 'a 64 B write, one QP'), 1.5, False)
+      for qps in ('16,000 idle', '1,000 busy')),
+    Target(('engine', 'registering 1 GiB'), ('engine', 'registering 100 MiB'),
+           12, False),
 ]
 
 
@@ -141,7 +149,7 @@ class Results:
                               textcoords='offset points', fontsize='small')
             axes.set_yticks(range(len(rows)), [
                 f'{each.subject}: {each.measure}' for each in rows])
-            better = 'less' if unit == MICROSECONDS else 'more'
+            better = 'more' if unit in (GBPS, RATE) else 'less'
             axes.set(xscale='log', xlabel=f'{unit} ({better} is better)',
                      ylim=(len(rows) - 0.4, -0.6), xmargin=0.12)
             axes.grid(axis='x', alpha=0.3)

@@ -111,9 +111,9 @@ static int channel_open(Channel *c, struct ibv_pd *pd)
     c->mr = ibv_reg_mr(pd, &c->buffers, sizeof(c->buffers),
                        IBV_ACCESS_LOCAL_WRITE);
     if (!c->qp || !c->mr || !make_ready(c->qp)) {
-        return ENOMEM;
+        return -ENOMEM;
     }
-    return address_ourselves(c, pd) ? 0 : EADDRNOTAVAIL;
+    return address_ourselves(c, pd) ? 0 : -EADDRNOTAVAIL;
 }
 
 static void channel_close(Channel *c)
@@ -216,12 +216,12 @@ static int errno_of(int status)
     case RDMA_SA_OK:
         return 0;
     case RDMA_SA_NO_RESOURCES:
-        return ENOMEM;
+        return -ENOMEM;
     case RDMA_SA_BAD_VERSION:
     case -1:
-        return EOPNOTSUPP;
+        return -EOPNOTSUPP;
     default:
-        return EINVAL;
+        return -EINVAL;
     }
 }
 
@@ -237,7 +237,7 @@ static int change(const char *function, bool attach, struct ibv_qp *qp,
     }
     ret = channel_open(&c, qp->pd);
     if (!ret && !describe(&c, qp, mgid)) {
-        ret = EINVAL;
+        ret = -EINVAL;
     }
     if (!ret) {
         ret = errno_of(attach ? join(&c)
@@ -245,9 +245,9 @@ static int change(const char *function, bool attach, struct ibv_qp *qp,
     }
     channel_close(&c);
     if (ret) {
-        errno = ret;
+        errno = -ret;
     }
-    return ret;
+    return -ret;
 }
 
 int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)

@@ -130,7 +130,7 @@ static double sample(Bench *b, const char *what, double amount)
                             g_str_has_suffix(what, "memory"));
     }
     if (g_str_equal(what, "bandwidth")) {
-        return 8e-9 * RDMA_MIB / time_writes(b, 1, RDMA_MIB, amount);
+        return 8 * RDMA_MIB / 1e9 / time_writes(b, 1, RDMA_MIB, amount);
     }
     for (int i = 0; g_str_equal(what, "idle-qps") && i < IDLE_QPS / 2; i++) {
         connect_pair(b);

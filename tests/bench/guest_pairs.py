@@ -94,8 +94,9 @@ class Pair:
             measures += [
                 Measure('fabric', f'beside bulk: {name}', MICROSECONDS,
                         functools.partial(self._beside_bulk, sample))
-                for name, sample in (('send latency, p99', self._latency_p99),
-                                     ('slowest QMP answer', self._slowest_qmp))]
+                for name, sample in (
+                    ('send latency, p99', self._latency_p99),
+                    ('slowest QMP answer', self._slowest_qmp))]
         return measures
 
     def _beside_bulk(self, sample: Callable[[], float]) -> float:

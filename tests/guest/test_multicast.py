@@ -70,9 +70,8 @@ def test_mckey(path):
     with path.server.guest.serve(mckey(path.server), env=ADD_ON,
                                  output='receiving data') as receiver:
         # mckey exits at once, and rxe loses the sends that are still queued.
-        spare = ['-C', 64] * (path.name == 'from-rxe')
-        path.client.guest.run(['chrt', '--idle', 0,
-                               *mckey(path.client, '-s', '-o', *spare)])
+        spare = ['-C', 2000] * (path.name == 'from-rxe')
+        path.client.guest.run(mckey(path.client, '-s', '-o', *spare))
         assert 'return status 0' in receiver.wait(30).output
 
 

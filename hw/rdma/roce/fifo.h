@@ -30,7 +30,7 @@ static inline void *roce_fifo_push(RoceFifo *fifo)
     if (fifo->count == fifo->capacity) {
         size_t size = (size_t)fifo->capacity * fifo->item_size;
 
-        fifo->capacity = MAX(4, 2 * fifo->capacity);
+        fifo->capacity = MAX(fifo->capacity * 2, 4);
         fifo->items = g_realloc_n(fifo->items, fifo->capacity, fifo->item_size);
         /* Move the items that had wrapped round to behind the others. */
         memcpy(fifo->items + size, fifo->items,

@@ -8,7 +8,7 @@
 
 /* What a step decides: one of the NAK syndromes, or these. */
 enum {
-    EXECUTED = 0,
+    SUCCEEDED = 0,
     NOT_READY = ROCE_AETH_RNR,
 };
 
@@ -72,7 +72,7 @@ static bool in_order(const RoceQp *q, const RocePacket *pkt, uint16_t flags)
 static uint8_t take_receive(RoceQp *q)
 {
     if (rdma_rq_take(q->qp)) {
-        return EXECUTED;
+        return SUCCEEDED;
     }
     return q->qp->attr.state == RDMA_QPS_ERR ? ROCE_NAK_OPERATION : NOT_READY;
 }
@@ -97,7 +97,7 @@ static uint8_t execute_send(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     uint8_t result = take_receive(q);
     RdmaStatus status = RDMA_WC_LOC_LEN_ERR;
 
-    if (result != EXECUTED) {
+    if (result != SUCCEEDED) {
         return result;
     }
     if (q->resp.received + pkt->payload_len <= RDMA_MAX_MESSAGE) {
@@ -117,7 +117,7 @@ static uint8_t execute_send(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     if (flags & ROCE_IS_LAST) {
         complete_receive(q, pkt, flags);
     }
-    return EXECUTED;
+    return SUCCEEDED;
 }
 
 /* An empty range needs no key (C9-88), and then *@mr is NULL. */
@@ -128,7 +128,7 @@ static uint8_t check_access(const RoceQp *q, uint32_t access, uint32_t rkey,
         return ROCE_NAK_INVALID;
     }
     *mr = len ? rdma_mr_resolve(q->qp->init.pd, rkey, addr, len, access) : NULL;
-    return len && !*mr ? ROCE_NAK_ACCESS : EXECUTED;
+    return len && !*mr ? ROCE_NAK_ACCESS : SUCCEEDED;
 }
 
 /*
@@ -170,10 +170,10 @@ static uint8_t execute_write(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     }
     result = check_access(q, RDMA_ACCESS_REMOTE_WRITE, r->write_rkey,
                           r->write_addr, r->write_length, &mr);
-    if (result == EXECUTED && (flags & ROCE_HAS_IMM)) {
+    if (result == SUCCEEDED && (flags & ROCE_HAS_IMM)) {
         result = take_receive(q);
     }
-    if (result != EXECUTED) {
+    if (result != SUCCEEDED) {
         return result;
     }
     if (mr && !(last ? write_last : rdma_mr_write)(mr,
@@ -185,7 +185,7 @@ static uint8_t execute_write(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     if (flags & ROCE_HAS_IMM) {
         complete_receive(q, pkt, flags);
     }
-    return EXECUTED;
+    return SUCCEEDED;
 }
 
 static void queue_reply(RoceQp *q, const RoceReply *reply)
@@ -232,7 +232,7 @@ static uint8_t execute_atomic(RoceQp *q, const RocePacket *pkt,
     }
     result = check_access(q, RDMA_ACCESS_REMOTE_ATOMIC, pkt->rkey, pkt->addr,
                           RDMA_ATOMIC_SIZE, &mr);
-    if (result != EXECUTED) {
+    if (result != SUCCEEDED) {
         return result;
     }
     if (!rdma_memory_atomic64(&q->engine->dev->memory,
@@ -246,7 +246,7 @@ static uint8_t execute_atomic(RoceQp *q, const RocePacket *pkt,
         roce_fifo_pop(atomics);
     }
     *(RoceReply *)roce_fifo_push(atomics) = *reply;
-    return EXECUTED;
+    return SUCCEEDED;
 }
 
 static uint8_t execute_fetch(RoceQp *q, const RocePacket *pkt, uint16_t flags)
@@ -259,7 +259,7 @@ static uint8_t execute_fetch(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     }
     result = flags & ROCE_IS_READ ? describe_read(q, pkt, &reply)
                                   : execute_atomic(q, pkt, &reply);
-    if (result == EXECUTED) {
+    if (result == SUCCEEDED) {
         queue_reply(q, &reply);
     }
     return result;
@@ -335,7 +335,7 @@ static RdmaCounter repeat_fetch(RoceQp *q, const RocePacket *pkt)
     RoceFifo *replies = &q->resp.replies;
     RoceReply reply = { .psn = pkt->psn, .msn = q->resp.msn };
     bool known = pkt->opcode == ROCE_READ_REQUEST ?
-                 describe_read(q, pkt, &reply) == EXECUTED :
+                 describe_read(q, pkt, &reply) == SUCCEEDED :
                  recall_atomic(q, pkt->psn, &reply);
 
     if (!known || roce_psn_diff(q->resp.expected_psn, pkt->psn) <
@@ -391,7 +391,7 @@ RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
     if (result == NOT_READY) {
         roce_count(q, RDMA_RNR_NAKS_SENT);
         nak(q, ROCE_AETH_RNR | q->qp->attr.min_rnr_timer, pkt->psn);
-    } else if (result != EXECUTED) {
+    } else if (result != SUCCEEDED) {
         roce_responder_fail(q, result, pkt->psn);
     } else if (q->qp->attr.state == RDMA_QPS_ERR) {
         /* The CQ overflowed, so the guest will never learn of the message. */

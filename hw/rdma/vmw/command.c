@@ -194,7 +194,7 @@ typedef struct CommandInfo {
 
 #define REPLIES(code, handler) [PVRDMA_CMD_##code] = { #code, handler, true }
 #define SILENT(code, handler) [PVRDMA_CMD_##code] = { #code, handler }
-#define DESTROYS(code, what) [PVRDMA_CMD_##code] = { #code, .kind = what }
+#define DESTROYS(code, what) [PVRDMA_CMD_##code] = { #code, .kind = (what) }
 
 static const CommandInfo commands[] = {
     REPLIES(QUERY_PORT, query_port),

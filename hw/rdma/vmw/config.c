@@ -1,5 +1,5 @@
 /*
- * The limits that users choose, and the range of each that a guest can work with.
+ * The limits that users choose, and the range of each that suits a guest.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

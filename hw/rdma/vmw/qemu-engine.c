@@ -2,10 +2,10 @@
  * When and where the engine runs.
  *
  * Doorbells run a short pass on the vCPU; all else runs in the event loop.  A
- * guest that polls a CQ keeps ringing, so it takes a lease on the engine's work,
- * and peers need not wake a thread.  The guest can stop polling without notice,
- * so a timer ends the lease.  For a guest that takes no part, such as the
- * target of RDMA, the loop lingers a little before it sleeps.
+ * guest that polls a CQ keeps ringing, so it takes a lease on that work, and
+ * peers need not wake a thread.  The guest can stop polling without notice, so
+ * a timer ends the lease.  For a guest that takes no part, such as the target
+ * of RDMA, the loop lingers a little before it sleeps.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

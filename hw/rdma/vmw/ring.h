@@ -42,12 +42,12 @@ bool pvrdma_directory_read(RdmaDevice *dev, uint64_t directory, uint32_t first,
 
 /* Makes a ring whose state and page addresses are still zero. */
 int pvrdma_ring_alloc(RdmaDevice *dev, PvrdmaRingType type,
-                      const RdmaQueueSize *size, RdmaQueue **ring);
+                      const RdmaQueueSize *size, RdmaQueue **result);
 /* Whether the state and all slots are in guest RAM. */
 bool pvrdma_ring_is_ram(const RdmaDevice *dev, const RdmaQueue *ring);
 int pvrdma_ring_new(RdmaDevice *dev, PvrdmaRingType type,
                     const RdmaQueueSize *size, const PvrdmaRingPlace *place,
-                    RdmaQueue **ring);
+                    RdmaQueue **result);
 /* Accepts NULL. */
 void pvrdma_ring_free(RdmaDevice *dev, RdmaQueue *ring);
 

@@ -392,7 +392,7 @@ typedef struct RdmaMrInit {
 } RdmaMrInit;
 
 int rdma_mr_create(RdmaPd *pd, uint32_t handle, const RdmaMrInit *init,
-                   RdmaMr **mr);
+                   RdmaMr **result);
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg);
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
 
@@ -418,7 +418,7 @@ RdmaStatus rdma_sgl_write(const RdmaPd *pd, const RdmaSgl *sgl,
 /* cq.c */
 
 int rdma_cq_create(RdmaDevice *dev, uint32_t handle, uint32_t context,
-                   uint32_t depth, RdmaQueue *queue, RdmaCq **cq);
+                   uint32_t depth, RdmaQueue *queue, RdmaCq **result);
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
 /* If the CQ overflows, it fails, and so does @qp. */
 void rdma_cq_complete(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
@@ -426,14 +426,14 @@ void rdma_cq_complete(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 /* srq.c */
 
 int rdma_srq_create(RdmaPd *pd, uint32_t handle, const RdmaQueueSize *size,
-                    RdmaQueue *queue, RdmaSrq **srq);
+                    RdmaQueue *queue, RdmaSrq **result);
 int rdma_srq_set_limit(RdmaSrq *srq, uint32_t limit);
 
 /* qp.c */
 
 /* @qpn is 0, or the number that a restored QP had. */
 int rdma_qp_create(const RdmaQpInit *init, uint32_t handle, uint32_t qpn,
-                   RdmaQueue *sq, RdmaQueue *rq, RdmaQp **qp);
+                   RdmaQueue *sq, RdmaQueue *rq, RdmaQp **result);
 /* It searches all QPs; a transport has a quicker way. */
 RdmaQp *rdma_qp_find(const RdmaDevice *dev, uint32_t qpn);
 const char *rdma_qp_state_name(RdmaQpState state);

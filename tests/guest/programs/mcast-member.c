@@ -118,7 +118,7 @@ static void report(void)
 
 static void obey(const char *line)
 {
-    unsigned long n = strtoul(strchrnul(line, ' '), NULL, 0);
+    unsigned long n = g_ascii_strtoull(strchrnul(line, ' '), NULL, 0);
     const union ibv_gid *group = &path.grh.dgid;
 
     if (g_str_has_prefix(line, "attach")) {
@@ -141,7 +141,7 @@ int main(int argc, char **argv)
     char line[64];
 
     g_assert_true(argc > 3 && argc <= 3 + MAX_QPS && devices && devices[0]);
-    path.grh.sgid_index = strtoul(argv[1], NULL, 0);
+    path.grh.sgid_index = g_ascii_strtoull(argv[1], NULL, 0);
     g_assert_cmpint(inet_pton(AF_INET6, argv[2], &path.grh.dgid), ==, 1);
     context = ibv_open_device(devices[0]);
     pd = ibv_alloc_pd(context);
@@ -151,9 +151,11 @@ int main(int argc, char **argv)
 
     setlinebuf(stdout);
     for (member_count = 0; member_count < argc - 3; member_count++) {
-        members[member_count].qkey = strtoul(argv[3 + member_count], NULL, 0);
-        open_member(&members[member_count], pd);
-        printf("qpn %u\n", members[member_count].qp->qp_num);
+        Member *m = &members[member_count];
+
+        m->qkey = g_ascii_strtoull(argv[3 + member_count], NULL, 0);
+        open_member(m, pd);
+        printf("qpn %u\n", m->qp->qp_num);
     }
     for (int answers = 0; fgets(line, sizeof(line), stdin); answers++) {
         printf("answer %d: ", answers);

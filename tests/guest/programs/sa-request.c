@@ -33,7 +33,7 @@ int main(int argc, char **argv)
     }
     umad_set_addr(umad, 0, 1, 0, (int)UMAD_QKEY);
     umad->addr.grh_present = 1;
-    umad->addr.gid_index = strtoul(argv[1], NULL, 0);
+    umad->addr.gid_index = g_ascii_strtoull(argv[1], NULL, 0);
     umad->addr.hop_limit = 1;
     g_assert_cmpint(inet_pton(AF_INET6, argv[2], umad->addr.gid), ==, 1);
 

@@ -40,6 +40,11 @@ static void post(PvrdmaDevice *dev, PvrdmaEventRing *events, uint32_t entry)
     }
     if (g_hash_table_add(events->waiting, GUINT_TO_POINTER(entry))) {
         g_queue_push_tail(&events->backlog, GUINT_TO_POINTER(entry));
+    } else if (entry >> TYPE_SHIFT == RDMA_EVENT_PORT_ACTIVE ||
+               entry >> TYPE_SHIFT == RDMA_EVENT_PORT_ERR) {
+        /* The guest takes the last of these for the port's state. */
+        g_queue_remove(&events->backlog, GUINT_TO_POINTER(entry));
+        g_queue_push_tail(&events->backlog, GUINT_TO_POINTER(entry));
     }
     if (dev->backlog_retry_at == RDMA_NEVER) {
         dev->backlog_interval = FIRST_RETRY;

@@ -139,7 +139,7 @@ static void check_field(Run *run, const Transfer *t, const char *field,
                         uint32_t actual, uint32_t expected)
 {
     if (actual != expected) {
-        transfer_report(t, "the completion's %s is %#x, expected %#x", field,
+        transfer_report(t, "the completion's %s is 0x%x, expected 0x%x", field,
                         actual, expected);
         run->failed = true;
     }

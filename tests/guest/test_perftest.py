@@ -44,10 +44,12 @@ def test_both_ways_on_many_qps(path, program):
     assert count == qps * ITERATIONS
 
 
-@pytest.mark.full
-@paths('fabric', 'to-rxe', 'from-rxe')
-@pytest.mark.parametrize('program', [name for name in BANDWIDTH + LATENCY
-                                     if 'atomic' not in name])
+@pytest.mark.parametrize('path, program', [
+    pytest.param(path, program, marks=(
+        pytest.mark.soak if 'rxe' in path and program in LATENCY
+        else pytest.mark.full))
+    for program in BANDWIDTH + LATENCY if 'atomic' not in program
+    for path in ('fabric', 'to-rxe', 'from-rxe')], indirect=['path'])
 def test_all_sizes(path, program):
     path.set_mtu(9000)
     assert perftest(path, program, '-a') == [(1 << bit, ITERATIONS)

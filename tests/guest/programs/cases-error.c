@@ -228,6 +228,22 @@ static void test_inline_without_key(void)
     assert_zero(p->b.buffer, BUFFER_SIZE);
 }
 
+/* The driver does not pass on the I/O address that a region was given. */
+static void test_lost_io_address(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { 0 });
+    const uint64_t iova = 0x10000;
+    struct ibv_mr *mr = ibv_reg_mr_iova2(p->pd, p->b.buffer, 4096, iova,
+                                         FULL_ACCESS);
+    Request r = request_new(p, IBV_WR_RDMA_WRITE, 8);
+
+    g_assert_nonnull(mr);
+    request_aim(&r, iova, mr->rkey);
+    expect_failure(p, r, IBV_WC_REM_ACCESS_ERR);
+    assert_zero(p->b.buffer, BUFFER_SIZE);
+    assert_ok(ibv_dereg_mr(mr));
+}
+
 static void add_flaw_case(const char *side, FlawCase c, GTestDataFunc test)
 {
     g_autofree char *path = g_strdup_printf("/error/%s/%s/%s", side,
@@ -265,6 +281,7 @@ void add_error_cases(void)
     g_test_add_func("/error/flush", test_receives_are_flushed);
 
     g_test_add_func("/library/inline-without-key", test_inline_without_key);
+    g_test_add_func("/library/io-address", test_lost_io_address);
     for (int opcode = IBV_WR_LOCAL_INV; opcode <= IBV_WR_DRIVER1; opcode++) {
         g_autofree char *path = g_strdup_printf("/library/opcode-%d", opcode);
 

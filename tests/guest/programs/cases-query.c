@@ -123,8 +123,25 @@ static void test_qp_numbers_are_not_reused_at_once(void)
     }
 }
 
+/* This is why the guest fails two of rdma-core's own tests. */
+static void test_library_shrinks_huge_depth(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { .unconnected = true });
+    struct ibv_qp_init_attr init = {
+        .qp_type = IBV_QPT_UD, .send_cq = p->a.cq, .recv_cq = p->a.cq,
+        .cap = { UINT32_MAX, UINT32_MAX, 1, 1 },
+    };
+    struct ibv_qp *qp = ibv_create_qp(p->pd, &init);
+
+    g_assert_nonnull(qp);
+    g_assert_cmpuint(init.cap.max_send_wr, ==, 1);
+    g_assert_cmpuint(init.cap.max_recv_wr, ==, 1);
+    assert_ok(ibv_destroy_qp(qp));
+}
+
 void add_query_cases(void)
 {
+    g_test_add_func("/library/huge-depth", test_library_shrinks_huge_depth);
     g_test_add_func("/query/qp", test_qp_attributes);
     g_test_add_func("/query/srq", test_srq_attributes);
     g_test_add_func("/query/limits", test_limits);

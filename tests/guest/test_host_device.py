@@ -1,0 +1,404 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""ibdev= on Linux's rxe, and rdmacm-mux.
+
+The host is itself a guest, which runs our QEMU. A second rxe guest is the
+other machine.
+"""
+
+import contextlib
+import functools
+import ipaddress
+import signal
+import struct
+
+import pytest
+
+from checking import LISTENING, passed
+from helpers import BIN, KIB, MIB, ROOT, counter_changes
+from nesting import BOOT_TIMEOUT, launch_inside
+from pvrdma_lab import (Cluster, GuestSpec, LabError, Share, Switch,
+                        wait_until)
+from pvrdma_lab.host import SYSTEM_PATH
+
+pytestmark = pytest.mark.soak
+
+SLOW = 300
+MEMORY = 384
+MUX_SOCKET = '/var/run/rdmacm-mux-rxe0-1'
+SUBNET = '10.77.0.96/28'
+PROGRAMS = ['ibv_rc_pingpong', 'ibv_ud_pingpong', 'ibv_srq_pingpong', 'rping',
+            'udaddy', 'mckey', 'rdma-check', 'verbs-cases']
+ADD_ON = BIN / 'libpvrdma-mcast.so'
+SEARCH_PATH = f'{BIN}:{SYSTEM_PATH}'
+UNPRIVILEGED = ['setpriv', '--bounding-set=-all', '--inh-caps=-all']
+SHARED_RAM = ['-object', f'memory-backend-ram,id=ram,size={MEMORY}M,share=on',
+              '-numa', 'node,memdev=ram']
+
+
+class Site:
+    """The host, its daemon and its guests, each started when first needed."""
+
+    def __init__(self, cluster, stack):
+        self._cluster = cluster
+        self._stack = stack
+        self.inner = []
+        self.host, self.peer = cluster.boot(
+            GuestSpec('rxe', name='host', memory=3072, cpus=2,
+                      modules=['ib_umad', 'tun', 'bridge'],
+                      shares=[Share(ROOT), Share(cluster.folder, True)],
+                      search_path=SEARCH_PATH),
+            GuestSpec('rxe', name='peer', shares=[Share(ROOT)],
+                      search_path=SEARCH_PATH))
+        self.host.run('modprobe -r rdma_ucm rdma_cm ib_cm')
+        self.qemu = cluster.site.qemu
+        self.start_mux()
+
+    def start_mux(self):
+        self.mux = self.host.serve(
+            'exec rdmacm-mux -d rxe0 -s /var/run/rdmacm-mux -p 1',
+            output='listening at')
+
+    def boot(self, name, index, properties, qemu_args=(), **options):
+        guest = launch_inside(self._cluster, self.host, GuestSpec(
+            name=name, memory=MEMORY, programs=PROGRAMS, files=[ADD_ON],
+            search_path=SEARCH_PATH, properties=properties,
+            qemu_args=qemu_args), index, **options)
+        self._stack.callback(guest.kill)
+        self.inner.append(guest)
+        guest.wait_ready(BOOT_TIMEOUT)
+        return guest
+
+    def boot_on_rxe(self, name, index, properties, **options):
+        guest = self.boot(
+            name, index,
+            {'ibdev': 'rxe0', 'mad-chardev': 'mads', **properties},
+            [*SHARED_RAM, '-pidfile', f'/tmp/{name}.pid',
+             '-chardev', f'socket,path={MUX_SOCKET},id=mads'], **options)
+        # The host has the guest's address too, so the NIC is on another net.
+        guest.run('ip route add 10.0.2.2 dev eth0 && '
+                  'ip route replace 10.77.0.0/24 via 10.0.2.2 '
+                  f'src {guest.ip} && '
+                  'ip route add fd77::/120 via fe80::2 dev eth0')
+        return guest
+
+    @functools.cached_property
+    def old(self):
+        """As QEMU 8.2 was run, with addresses added by hand."""
+        guest = self.boot_on_rxe('old', 100, {
+            'netdev': 'eth0', 'ibport': 1, 'dev-caps-max-qp': 1024},
+            launcher=UNPRIVILEGED)
+        self.host.run(f'ip address add {guest.ip}/32 dev eth0 && '
+                      f'ip address add {guest.ip6}/128 dev eth0 nodad')
+        self.host.gid_index(guest.ip6)
+        return guest
+
+    @functools.cached_property
+    def auto(self):
+        return self.boot_on_rxe('auto', 101, {'gid-subnet': SUBNET})
+
+    def host_has(self, address):
+        return f'inet {address}/' in self.host.run('ip address').stdout
+
+
+@pytest.fixture(scope='module')
+def shared_site():
+    with Cluster(Switch()) as cluster, contextlib.ExitStack() as stack:
+        yield Site(cluster, stack)
+
+
+@pytest.fixture
+def site(shared_site):
+    yield shared_site
+    print(shared_site.mux.output)
+    for guest in shared_site.inner:
+        print(guest.name, guest.qemu.messages[-2000:])
+        for process in guest.processes:
+            process.stop()
+
+
+def converse(server, server_command, client, client_command, **ready):
+    with server.serve(server_command, timeout=SLOW, **ready) as listener:
+        result = client.run(client_command, timeout=SLOW)
+        return listener.wait(SLOW), result
+
+
+def pingpong(program, server, client, *options, client_options=()):
+    def command(guest):
+        return [program, '-c', '-e', '-n', 100, '-d', guest.device,
+                '-g', guest.gid_index(), *options]
+
+    for result in converse(server, command(server), client,
+                           [*command(client), *client_options, server.ip]):
+        assert '100 iters in' in result.stdout
+        assert 'invalid data' not in result.output
+
+
+def rping(server, client, address=None):
+    common = ['-a', address or server.ip, '-C', 10, '-S', 3000, '-V', '-v']
+    _, result = converse(server, ['rping', '-s', *common],
+                         client, ['rping', '-c', *common], port=7174)
+    assert result.stdout.count('ping data: rdma-ping-') == 10
+
+
+def rdma_check(server, client, address, *options, server_options=()):
+    results = converse(
+        server, ['rdma-check', '-t', SLOW, *server_options], client,
+        ['rdma-check', '-t', SLOW, '--seed', 1, '-n', 300, *options, address],
+        output=LISTENING)
+    assert passed(results[0]) == passed(results[1])
+    assert passed(results[0]).transfers == 300
+
+
+def await_message(guest, text):
+    wait_until(lambda: text in guest.qemu.messages, f'"{text}"', 60)
+
+
+@pytest.mark.parametrize('program', ['ibv_rc_pingpong', 'ibv_ud_pingpong',
+                                     'ibv_srq_pingpong'])
+def test_pingpong_with_host_program(site, program):
+    before = site.old.counters()
+    pingpong(program, site.host, site.old, '-s', KIB // 2)
+    moved = counter_changes(site.old, before)
+    assert moved['tx-host-bytes'] >= 100 * KIB // 2
+    assert moved['rx-host-messages'] >= 100
+    assert moved['tx-netdev-packets'] == 0
+
+
+def test_guest_writes_reads_and_swaps_host_memory(site):
+    rdma_check(site.host, site.old, site.host.ip, '--tcp',
+               server_options=['--tcp'])
+
+
+def test_host_writes_reads_and_swaps_guest_memory(site):
+    guest = site.old
+    guest.qmp('human-monitor-command', command_line=(
+        f'hostfwd_add tcp:127.0.0.1:18600-{guest.ip}:18600'))
+    rdma_check(guest, site.host, '127.0.0.1', '-p', 18600,
+               '-g', site.host.gid_index(),
+               server_options=['-p', 18600, '--tcp'])
+
+
+@pytest.mark.parametrize('server, client', [
+    ('old', 'auto'), ('auto', 'old'), ('peer', 'old'), ('auto', 'peer')])
+def test_rping_through_mux(site, server, client):
+    ends = [getattr(site, server), getattr(site, client)]
+    before = {end: end.counters() for end in ends if end is not site.peer}
+    rping(*ends)
+    for end, counters in before.items():
+        moved = counter_changes(end, counters)
+        assert moved['tx-mux-mads'] and moved['rx-mux-mads']
+
+
+def test_rping_over_ipv6(site):
+    rping(site.old, site.peer, site.old.ip6)
+
+
+def test_rping_within_a_guest_needs_no_mux(site):
+    before = site.old.counters()
+    rping(site.old, site.old)
+    assert counter_changes(site.old, before)['tx-mux-mads'] == 0
+
+
+def test_datagram_service_lookup(site):
+    for result in converse(site.peer, ['udaddy'],
+                           site.old, ['udaddy', '-s', site.peer.ip]):
+        assert 'data transfers complete' in result.stdout
+
+
+def test_other_machine_checks_large_regions(site):
+    rdma_check(site.auto, site.peer, site.auto.ip, '-s', '0:1M')
+
+
+def mckey(guest, *options):
+    return ['mckey', '-m', '239.77.0.1', '-b', guest.ip, '-C', 8, *options]
+
+
+def test_guest_receives_multicast(site):
+    guest = site.old
+    with guest.spawn(mckey(guest), env={'LD_PRELOAD': str(ADD_ON)}) as member:
+        wait_until(lambda: guest.get('groups') or not member.running,
+                   'the join', SLOW)
+        # mckey exits at once, and rxe loses the sends that are still queued.
+        site.peer.run(mckey(site.peer, '-s', '-o', '-C', 2000), timeout=SLOW)
+        assert 'return status 0' in member.wait(60).output
+    wait_until(lambda: '239.77.0.1' not in site.host.run('ip maddress').stdout,
+               'the host to leave the group')
+
+
+def test_guest_sends_multicast(site):
+    with site.peer.serve(['stdbuf', '-oL', *mckey(site.peer)],
+                         output='receiving data') as member:
+        site.old.run(mckey(site.old, '-s', '-o', '-C', 200), timeout=SLOW)
+        assert 'return status 0' in member.wait(60).output
+
+
+def test_mux_restart(site):
+    guest = site.old
+    with site.peer.serve(['rdma-check'], output=LISTENING) as server, \
+            guest.spawn(['rdma-check', '-n', 0, site.peer.ip]) as client:
+        wait_until(lambda: guest.counters()['tx-host-messages'], 'traffic')
+        server.wait_for('^connected', SLOW)
+        site.mux.stop()
+        site.start_mux()
+        client.kill(signal.SIGINT)
+        assert passed(client.wait(SLOW)) == passed(server.wait(SLOW))
+    rping(guest, site.peer)
+
+
+def test_mux_says_what_to_unload(site):
+    site.mux.kill(signal.SIGTERM)
+    site.mux.wait()
+    try:
+        site.host.run(f'test ! -e {MUX_SOCKET} && modprobe rdma_ucm')
+        result = site.host.run('rdmacm-mux -d rxe0', check=False)
+        assert result.status == 1
+        site.host.run(result.stderr.rpartition(': ')[2])
+    finally:
+        site.start_mux()
+
+
+def mux_message(kind, local, remote='0.0.0.0', mad=b''):
+    return struct.pack('>4sBB6x16s16s256s', b'MUX\x01', kind, 64, *(
+        ipaddress.ip_address(f'::ffff:{address}').packed
+        for address in (local, remote)), mad)
+
+
+def test_absent_peer_does_not_stall_other_clients(site):
+    """The host's kernel waits a second for ARP in each of these sends."""
+    guest, claim, mad = site.old, 1, 3
+    flood = mux_message(claim, site.host.ip) + 500 * mux_message(
+        mad, site.host.ip, '10.77.0.200', bytes([1, 7, 2, 3]))
+    with site.host.spawn(['python3', '-S', '-c', (
+            'import socket, sys; s = socket.socket(socket.AF_UNIX); '
+            f's.connect("{MUX_SOCKET}"); '
+            f's.sendall(sys.stdin.buffer.read({len(flood)})); input()')
+    ]) as client:
+        client.write(flood)
+        site.mux.wait_for('cannot send to 10.77.0.200', SLOW)
+        rping(site.peer, guest)
+
+
+def test_missing_gid_names_the_command(site):
+    guest, address = site.old, '10.77.0.150'
+    command = f'ip address add {address}/32 dev eth0'
+    guest.run(command)
+    options = ['-g', guest.gid_index(address)]
+    with pytest.raises(LabError):
+        pingpong('ibv_rc_pingpong', guest, guest, *options)
+    await_message(guest, f'run: {command}')
+
+    site.host.run(command)
+    site.host.gid_index(address)
+    pingpong('ibv_rc_pingpong', site.peer, guest, client_options=options)
+
+
+def test_addresses_follow_the_guest_within_the_subnet(site):
+    inside, outside, hosts_own = '10.77.0.110', '10.77.0.112', '10.77.0.111'
+    site.host.run(f'ip address add {hosts_own}/32 dev eth0')
+    for verb, expected in ('add', True), ('delete', False):
+        for address in (outside, hosts_own, inside):
+            site.auto.run(f'ip address {verb} {address}/32 dev eth0')
+        wait_until(lambda: site.host_has(inside) == expected, f'the {verb}')
+        assert site.host_has(hosts_own) and not site.host_has(outside)
+
+
+def test_addresses_end_with_qemu(site):
+    guest = site.boot_on_rxe('brief', 102, {'gid-subnet': SUBNET})
+    assert site.host_has(guest.ip)
+    guest.kill()
+    assert not site.host_has(guest.ip)
+
+
+def test_driver_reload_starts_afresh(site):
+    guest = site.auto
+    guest.run('rmmod vmw_pvrdma', timeout=SLOW)
+    assert not site.host_has(guest.ip)
+    guest.run('modprobe vmw_pvrdma', timeout=SLOW)
+    guest.wait_for_port()
+    site.host.gid_index(guest.ip)
+    rping(guest, site.peer)
+
+
+def test_low_memlock_limit_is_explained(site):
+    guest = site.old
+    limit = 'prlimit --pid $(cat /tmp/old.pid) --memlock='
+    site.host.run(f'{limit}{64 * KIB}:')
+    try:
+        assert guest.run(['ibv_rc_pingpong', '-s', MIB], check=False).status
+    finally:
+        site.host.run(f'{limit}unlimited:')
+    await_message(guest, 'may lock only 64 KiB')
+
+
+def test_limits_are_the_lower_of_both(site):
+    def limits(guest):
+        lines = guest.run(['ibv_devinfo', '-v']).stdout.splitlines()
+        return {name.strip(): value.strip() for name, _, value in
+                (line.partition(':') for line in lines)}
+
+    ours, hosts = limits(site.old), limits(site.host)
+    assert int(ours['max_qp']) <= 1024 + 1
+    assert 0 < int(ours['max_sge']) <= int(hosts['max_srq_sge'])
+    assert 0 < 2 * int(ours['max_qp_wr']) <= int(hosts['max_cqe'])
+    assert 'MEM_MGT_EXTENSIONS' not in ours
+
+
+def test_port_follows_the_hosts(site):
+    guest = site.old
+    site.host.run('ip link set eth0 down')
+    try:
+        wait_until(lambda: not guest.port_active(), 'the port to go down')
+    finally:
+        site.host.run('ip link set eth0 up')
+    guest.wait_for_port()
+    site.host.wait_for_port()
+    rping(guest, site.peer)
+
+
+def test_migration_is_refused(site):
+    with pytest.raises(LabError, match='ibdev='):
+        site.old.qmp('migrate', uri='file:/tmp/state')
+    assert site.old.qmp('query-status')['running']
+
+
+@pytest.mark.parametrize('properties, ram, message', [
+    ('ibdev=rxe9', SHARED_RAM, "no RDMA device 'rxe9'; it has rxe0"),
+    ('ibdev=rxe0,ibport=2', SHARED_RAM, 'has no port 2'),
+    ('ibdev=rxe0,netdev=eth9', SHARED_RAM, "no interface 'eth9'"),
+    ('ibdev=rxe0', [], 'share=on'),
+    ('ibdev=rxe0,fabric=/tmp', SHARED_RAM, 'fabric='),
+    ('ibdev=rxe0,gid-subnet=10.77.0.97/28', SHARED_RAM, 'not a subnet'),
+    (f'ibdev=rxe0,gid-subnet={SUBNET}', SHARED_RAM, 'CAP_NET_ADMIN'),
+    (f'gid-subnet={SUBNET}', SHARED_RAM, 'needs ibdev='),
+])
+def test_bad_setup_is_explained(site, properties, ram, message):
+    result = site.host.run([
+        *UNPRIVILEGED, site.qemu, '-nodefaults', '-display', 'none', '-S',
+        '-m', MEMORY, *ram, '-netdev', 'user,id=net0', '-device',
+        'vmxnet3,netdev=net0,romfile=,addr=10.0,multifunction=on',
+        '-device', f'pvrdma,addr=10.1,{properties}'], check=False)
+    assert result.status == 1
+    assert message in result.stderr
+
+
+def test_without_ibdev_a_guest_reaches_rxe_on_its_bridge(site):
+    host = site.host
+    host.run('ip link add br0 up type bridge && '
+             'ip tuntap add tap0 mode tap && '
+             'ip link set tap0 master br0 up && '
+             'ip address add 10.78.0.1/24 dev br0 && '
+             'rdma link add rxe1 type rxe netdev br0')
+    guest = site.boot('bridged', 120, {},
+                      netdev='tap,ifname=tap0,script=no,downscript=no')
+    try:
+        guest.run('ip address add 10.78.0.2/24 dev eth0')
+        guest.gid_index('10.78.0.2')
+        options = ['--tcp']
+        rdma_check(host, guest, '10.78.0.1', *options, server_options=options)
+        rdma_check(guest, host, '10.78.0.2', *options, server_options=options)
+        counters = guest.counters()
+        assert counters['tx-netdev-bytes'] > MIB
+        assert counters['rx-netdev-bytes'] > MIB
+    finally:
+        guest.kill()
+        host.run('rdma link delete rxe1 && ip link delete br0')

@@ -14,8 +14,8 @@ from helpers import KIB, MIB, End, Path, wait_for_traffic
 from migrating import PATIENT
 from pvrdma_lab import GuestSpec
 
-_MAPPING = re.compile(r'^\S+ (\S+) \S+ \S+ \S+ *(.*)\n(?:.*\n)*?Rss: +(\d+)',
-                      re.MULTILINE)
+_MAPPING = re.compile(r'^[0-9a-f]+-[0-9a-f]+ (\S+) (.*)\n(?:.*\n)*?'
+                      r'Rss: +(\d+)', re.MULTILINE)
 _SPEC = GuestSpec(fabric=True, qemu_args=[
     '-object', 'memory-backend-memfd,id=ram,size=1G',
     '-machine', 'memory-backend=ram'])
@@ -32,11 +32,11 @@ class Holdings:
 def holdings(guest):
     """Count resident data, but neither guest RAM nor translated code."""
     folder = pathlib.Path(f'/proc/{guest.pid}')
-    resident = sum(
-        int(size) for mode, name, size
-        in _MAPPING.findall((folder / 'smaps').read_text())
-        if mode[:3] == 'rw-' and 'memory-backend-memfd' not in name)
-    assert resident
+    smaps = (folder / 'smaps').read_text()
+    mappings = _MAPPING.findall(smaps)
+    assert len(mappings) == smaps.count('\nRss:')
+    resident = sum(int(size) for mode, name, size in mappings
+                   if mode[:3] == 'rw-' and 'memory-backend-memfd' not in name)
     return Holdings(resident * KIB, len(os.listdir(folder / 'fd')))
 
 

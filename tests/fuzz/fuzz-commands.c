@@ -79,8 +79,7 @@ static void modify_qp(Scene *scene, Input *in)
 
     cmd.modify_qp.handle = input_below(in, 4);
     cmd.modify_qp.attr.state = state;
-    cmd.modify_qp.mask = state <= RDMA_QPS_RTS ? test_qp_mask(qp, state)
-                                               : RDMA_ATTR_STATE;
+    cmd.modify_qp.mask = test_qp_mask(qp, state);
     cmd.modify_qp.mask ^= (1U << input_below(in, 32)) & ~RDMA_ATTR_STATE;
     submit(scene, in, &cmd, sizeof(cmd));
 }

@@ -109,7 +109,7 @@ static void change_state(Scene *scene, Input *in)
     attr.sqd_notify = true;
     if (attr.state == RDMA_QPS_SQD) {
         mask |= RDMA_ATTR_SQD_NOTIFY;
-    } else if (attr.state <= RDMA_QPS_RTS && input_below(in, 2)) {
+    } else if (input_below(in, 2)) {
         mask = test_qp_mask(qp, attr.state);
     }
     test_qp_modify(qp, &attr, mask);

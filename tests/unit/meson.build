@@ -32,9 +32,9 @@ device_tests = [
   'test-queues',
   'test-rc-errors',
   'test-rc-recovery',
+  'test-rc-transfer',
   'test-receive',
   'test-scheduling',
-  'test-rc-transfer',
 ]
 
 foreach name : device_tests

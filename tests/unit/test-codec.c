@@ -230,17 +230,17 @@ static void test_payload_limits(void)
         uint8_t opcode;
         uint32_t len;
         uint32_t segment;
-        bool valid;
+        RdmaCounter result;
     } cases[] = {
-        { ROCE_SEND_ONLY, ROCE_MAX_PAYLOAD, 0, true },
-        { ROCE_SEND_ONLY, ROCE_MAX_PAYLOAD + 1, 0, false },
-        { ROCE_SEND_ONLY, ROCE_MAX_RUN, 256, true },
-        { ROCE_SEND_ONLY, ROCE_MAX_RUN + 1, 256, false },
-        { ROCE_SEND_ONLY, 9000, 128, false },
-        { ROCE_SEND_ONLY, 9000, 1000, false },
-        { ROCE_SEND_ONLY, 9000, 8192, false },
-        { ROCE_UD | ROCE_SEND_ONLY, 2000, 1024, false },
-        { ROCE_ACKNOWLEDGE, 4, 0, false },
+        { ROCE_SEND_ONLY, ROCE_MAX_PAYLOAD, 0, RDMA_ACCEPT },
+        { ROCE_SEND_ONLY, ROCE_MAX_PAYLOAD + 1, 0, RDMA_DROP_BAD_LENGTH },
+        { ROCE_SEND_ONLY, ROCE_MAX_RUN, 256, RDMA_ACCEPT },
+        { ROCE_SEND_ONLY, ROCE_MAX_RUN + 1, 256, RDMA_DROP_BAD_LENGTH },
+        { ROCE_SEND_ONLY, 9000, 128, RDMA_DROP_BAD_LENGTH },
+        { ROCE_SEND_ONLY, 9000, 1000, RDMA_DROP_BAD_LENGTH },
+        { ROCE_SEND_ONLY, 9000, 8192, RDMA_DROP_BAD_LENGTH },
+        { ROCE_UD | ROCE_SEND_ONLY, 2000, 1024, RDMA_DROP_BAD_LENGTH },
+        { ROCE_ACKNOWLEDGE, 4, 0, RDMA_DROP_BAD_LENGTH },
     };
 
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
@@ -251,8 +251,7 @@ static void test_payload_limits(void)
         pkt.payload_len = cases[i].len;
         frame = test_frame_new(&pkt);
         g_assert_cmpint(roce_decode(frame->data, frame->len, cases[i].segment,
-                                    &pkt), ==,
-                        cases[i].valid ? RDMA_ACCEPT : RDMA_DROP_BAD_LENGTH);
+                                    &pkt), ==, cases[i].result);
     }
 }
 

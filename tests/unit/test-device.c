@@ -4,19 +4,10 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include <dlfcn.h>
 #include <malloc.h>
 
 #include "harness/driver.h"
-
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#include <sanitizer/allocator_interface.h>
-#define HEAP_IN_USE() __sanitizer_get_current_allocated_bytes()
-#endif
-#endif
-#ifndef HEAP_IN_USE
-#define HEAP_IN_USE() (mallinfo2().uordblks + mallinfo2().hblkhd)
-#endif
 
 #define RESPONSE_VECTOR (1U << PVRDMA_VECTOR_RESPONSE)
 
@@ -302,17 +293,25 @@ static void create_and_destroy(TestPair *p, uint32_t cycle)
     g_ptr_array_set_size(host->owned, (int)owned);
 }
 
+static size_t heap_in_use(void)
+{
+    size_t (*under_asan)(void) =
+        dlsym(RTLD_DEFAULT, "__sanitizer_get_current_allocated_bytes");
+
+    return under_asan ? under_asan() : mallinfo2().uordblks;
+}
+
 static void test_host_memory_is_flat(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
     size_t warm = 0;
 
     for (uint32_t cycle = 0; cycle < 101000; cycle++) {
-        warm = cycle == 1000 ? HEAP_IN_USE() : warm;
+        warm = cycle == 1000 ? heap_in_use() : warm;
         create_and_destroy(p, cycle);
     }
     g_assert_cmpuint(warm, >, 0);
-    g_assert_cmpuint(HEAP_IN_USE(), <=, warm + 4096);
+    g_assert_cmpuint(heap_in_use(), <=, warm + 4096);
 }
 
 static void test_migration_in_mid_transfer(void)

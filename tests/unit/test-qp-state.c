@@ -32,8 +32,7 @@ static void check_move(RdmaQpType type, RdmaQpState from, RdmaQpState to)
     g_autoptr(TestPair) p = pair_in(type, from);
     PvrdmaQpAttr attr = test_qp_attr(p->a, TEST_OPTIONS(.state = to));
     bool ok = allowed[from][to] == 'y';
-    uint32_t mask = to <= RDMA_QPS_RTS && to > from ? test_qp_mask(p->a, to)
-                                                    : RDMA_ATTR_STATE;
+    uint32_t mask = to > from ? test_qp_mask(p->a, to) : RDMA_ATTR_STATE;
 
     g_assert_cmpuint(test_qp_modify(p->a, &attr, mask), ==, ok ? 0 : EINVAL);
     g_assert_cmpuint(test_qp_query(p->a).state, ==, ok ? to : from);

@@ -182,7 +182,7 @@ PvrdmaCommand test_qp_command(TestContext *context, TestQp *qp,
 TestQp *test_qp_new(TestContext *context, const TestOptions *options);
 /* Values for every attribute, for a connection to qp->peer. */
 PvrdmaQpAttr test_qp_attr(const TestQp *qp, const TestOptions *options);
-/* The attributes that the usual move to INIT, RTR or RTS needs. */
+/* The attributes that the usual move to @state needs. */
 uint32_t test_qp_mask(const TestQp *qp, RdmaQpState state);
 /* These two return the ERR register. */
 uint32_t test_qp_modify(TestQp *qp, const PvrdmaQpAttr *attr, uint32_t mask);

@@ -125,6 +125,9 @@ uint32_t test_qp_mask(const TestQp *qp, RdmaQpState state)
         [RDMA_QPS_RTS] = RDMA_ATTR_SQ_PSN,
     };
 
+    if (state > RDMA_QPS_RTS) {
+        return RDMA_ATTR_STATE;
+    }
     return RDMA_ATTR_STATE |
            (qp->type == RDMA_QP_RC ? connected : datagram)[state];
 }

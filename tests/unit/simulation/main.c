@@ -38,7 +38,7 @@ static char failure_note[64];
 static TestOptions choose_options(Simulation *sim, uint32_t max_length)
 {
     GRand *rand = sim->rand;
-    TestOptions options = *TEST_OPTIONS(.ram_size = 8 * RDMA_MIB);
+    TestOptions options = *TEST_OPTIONS();
 
     options.depth = 1U << sim_pick(rand, 0, max_length > 8192 ? 2 : 4);
     options.cq_depth = options.depth;
@@ -240,7 +240,7 @@ int main(int argc, char **argv)
         g_printerr("Usage: simulation FIRST_SEED COUNT\n");
         return 2;
     }
-    signal(SIGABRT, name_seed);
+    sigaction(SIGABRT, &(struct sigaction) { .sa_handler = name_seed }, NULL);
     g_test_add_func("/simulation/seeds", test_seeds);
     return g_test_run();
 }

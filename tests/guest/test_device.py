@@ -9,6 +9,7 @@ import time
 import pytest
 
 from helpers import KIB, paths, wait_for_traffic
+from pvrdma_lab import wait_until
 
 
 def devinfo(guest):
@@ -58,19 +59,19 @@ def main_loop_wakeups(guest):
 @paths('fabric', 'wire')
 def test_idle_connection_costs_nothing(path):
     """The limits leave room for the idle guest kernel's own timers."""
-    window = 2
     guest = path.client.guest
+
+    def quiet_second():
+        cpu, wakeups = guest.qemu.cpu_seconds(), main_loop_wakeups(guest)
+        time.sleep(1)
+        return (guest.qemu.cpu_seconds() - cpu < 0.05
+                and main_loop_wakeups(guest) - wakeups < 30)
+
     with path.start_tool(['ibv_rc_pingpong', '-n', 10**8]) as ends:
         wait_for_traffic(guest, path.link, 64 * KIB)
         for process in ends:
             process.kill(signal.SIGSTOP)
-        guest.run(['true'])  # the signal has arrived by now
-
-        cpu, wakeups = guest.qemu.cpu_seconds(), main_loop_wakeups(guest)
-        time.sleep(window)
-        assert guest.qemu.cpu_seconds() - cpu < 0.1 * window
-        assert main_loop_wakeups(guest) - wakeups < 100 * window
-
+        wait_until(quiet_second, 'QEMU to fall idle', 30)
         for process in ends:
             process.kill(signal.SIGCONT)
         wait_for_traffic(guest, path.link, 64 * KIB)

@@ -388,7 +388,7 @@ static void test_foreign_header_values(void)
 
 static void test_foreign_coalesced_ack_with_credits(void)
 {
-    for (uint8_t credits = 0; credits <= ROCE_ACK_NO_CREDITS; credits++) {
+    for (int credits = 0; credits <= ROCE_ACK_NO_CREDITS; credits++) {
         g_autoptr(TestPair) p = TEST_PAIR(.mr_size = 4096);
 
         for (int i = 0; i < 3; i++) {

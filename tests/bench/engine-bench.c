@@ -71,7 +71,7 @@ static void finish_batch(Bench *b)
 {
     while (pvrdma_device_run(&b->host->dev, BUDGET) ||
            b->source->has_work(b->source)) {
-        continue;
+        /* Poll again. */
     }
     for (int i = 0; i < BATCH; i++) {
         const PvrdmaCqe *cqe = test_ring_pop(&b->options.cq->ring);

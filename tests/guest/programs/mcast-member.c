@@ -92,7 +92,7 @@ static void send_number(uint32_t number)
     buffers.out = number;
     g_assert_false(ibv_post_send(members[0].qp, &wr, &bad));
     while (!ibv_poll_cq(send_cq, 1, &wc)) {
-        continue;
+        /* Poll again. */
     }
     g_assert_cmpint(wc.status, ==, IBV_WC_SUCCESS);
     ibv_destroy_ah(ah);

@@ -19,7 +19,7 @@ _MAPPING = re.compile(r'^[0-9a-f]+-[0-9a-f]+ (\S+) (.*)\n(?:.*\n)*?'
 _SPEC = GuestSpec(fabric=True, qemu_args=[
     '-object', 'memory-backend-memfd,id=ram,size=1G',
     '-machine', 'memory-backend=ram'])
-# TCG's tables grow a little whenever the guest runs code that is new to it.
+# Handles go round and touch all of their tables, and TCG meets new code.
 TOLERANCE = 2 * MIB
 
 
@@ -27,6 +27,15 @@ TOLERANCE = 2 * MIB
 class Holdings:
     bytes: int
     descriptors: int
+
+
+def is_channel(descriptor):
+    """Plain files do not count: 9p opens and closes them for the guest."""
+    try:
+        return os.readlink(descriptor).startswith(('socket:', 'anon_inode:',
+                                                   '/memfd:'))
+    except FileNotFoundError:
+        return False
 
 
 def holdings(guest):
@@ -37,7 +46,8 @@ def holdings(guest):
     assert len(mappings) == smaps.count('\nRss:')
     resident = sum(int(size) for mode, name, size in mappings
                    if mode[:3] == 'rw-' and 'memory-backend-memfd' not in name)
-    return Holdings(resident * KIB, len(os.listdir(folder / 'fd')))
+    return Holdings(resident * KIB, sum(map(is_channel,
+                                            (folder / 'fd').iterdir())))
 
 
 def assert_flat(first, last):

@@ -343,13 +343,13 @@ def test_limits_are_the_lower_of_both(site):
     assert 'MEM_MGT_EXTENSIONS' not in ours
 
 
-def test_port_follows_the_hosts(site):
+def test_port_follows_the_hosts_carrier(site):
     guest = site.old
-    site.host.run('ip link set eth0 down')
+    site.host.qmp('set_link', name='nic0', up=False)
     try:
         wait_until(lambda: not guest.port_active(), 'the port to go down')
     finally:
-        site.host.run('ip link set eth0 up')
+        site.host.qmp('set_link', name='nic0', up=True)
     guest.wait_for_port()
     site.host.wait_for_port()
     rping(guest, site.peer)

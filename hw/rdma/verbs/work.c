@@ -108,8 +108,8 @@ void verbs_post_srq(RdmaSrq *srq)
     }
 }
 
-static void translate_send(const RdmaSendWr *wr, const VerbsAh *ah,
-                           struct ibv_send_wr *host)
+static void translate_send(const RdmaQp *qp, const RdmaSendWr *wr,
+                           const VerbsAh *ah, struct ibv_send_wr *host)
 {
     host->opcode = (enum ibv_wr_opcode)wr->opcode;
     host->send_flags = wr->flags & (RDMA_SEND_FENCE | RDMA_SEND_SOLICITED);
@@ -118,7 +118,9 @@ static void translate_send(const RdmaSendWr *wr, const VerbsAh *ah,
     if (ah) {
         host->wr.ud.ah = verbs_ah_host(ah);
         host->wr.ud.remote_qpn = wr->ud.qpn & RDMA_QPN_MASK;
-        host->wr.ud.remote_qkey = wr->ud.qkey;
+        /* The top bit asks for the QP's own key; rxe does not know that. */
+        host->wr.ud.remote_qkey = wr->ud.qkey >> 31 ? qp->attr.qkey
+                                                    : wr->ud.qkey;
     } else if (rdma_op_is_atomic(wr->opcode)) {
         host->wr.atomic.remote_addr = wr->remote.addr;
         host->wr.atomic.compare_add = wr->remote.compare_add;
@@ -185,7 +187,7 @@ static bool post_send(VerbsQp *vqp, const RdmaSendWr *wr, RdmaStatus *status)
             return false;
         }
     }
-    translate_send(wr, ah, &host);
+    translate_send(qp, wr, ah, &host);
     return submit(vqp, wr, &host, ah);
 }
 

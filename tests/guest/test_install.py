@@ -75,6 +75,7 @@ def test_packaged_programs_describe_themselves(package, tmp_path):
     assert {program.name for program in programs} >= {
         'qemu-system-x86_64-pvrdma', 'pvrdma-lab', 'pvrdma-libvirt',
         'rdma-check', 'rdmacm-mux'}
+    assert list(tmp_path.glob('usr/lib/*/libpvrdma-mcast.so'))
     for program in programs:
         assert 'usage' in run(program, '--help').lower()
         assert re.search(r'\d+\.\d+', run(program, '--version'))

@@ -19,7 +19,7 @@ from xml.sax.saxutils import escape
 VERSION = '@VERSION@'
 QEMU_NAMESPACE = 'http://libvirt.org/schemas/domain/qemu/1.0'
 # libvirt hands out low slots first, and keeps those from 0x1a for the chipset.
-SLOTS = [*range(0x10, 0x1a), *range(0x0f, 0x02, -1)]
+SLOTS: list[int] = [*range(0x10, 0x1a), *range(0x0f, 0x02, -1)]
 
 _BYTE_ORDER_MARKS = {codecs.BOM_UTF8: 'utf-8',
                      codecs.BOM_UTF16_LE: 'utf-16-le',

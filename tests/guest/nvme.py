@@ -113,7 +113,7 @@ class Disk:
 
     def wait_for_state(self, state):
         wait_until(lambda: self.attribute('state') == state,
-                   f'the controller to be {state}', 90)
+                   f'the controller to be {state}', 45)
 
     def reconnects(self):
         """How often this guest's kernel has connected anew, since boot."""

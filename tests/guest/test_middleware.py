@@ -1,0 +1,64 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""libfabric and UCX, by their own test programs."""
+
+import re
+
+import pytest
+
+from helpers import KIB, paths
+
+pytestmark = pytest.mark.full
+
+FI_PORT = 47592
+UCX_PORT = 13337
+ROUNDS = 1000
+
+
+@pytest.mark.parametrize('provider, endpoint', [('verbs', 'msg'),
+                                                ('verbs;ofi_rxm', 'rdm')])
+@paths('fabric', 'to-rxe', 'from-rxe')
+def test_fi_pingpong(path, provider, endpoint):
+    """With -c it compares the data.  Its six sizes go up to 1 MiB."""
+    rounds = 3
+    command = ['fi_pingpong', '-p', provider, '-e', endpoint, '-c',
+               '-I', rounds]
+    with path.carries(2 * rounds * KIB * KIB):
+        _, client = path.run(command, [*command, path.server.ip], port=FI_PORT)
+    assert re.search(rf'(?m)^1m +{rounds} +={rounds} ', client.stdout)
+
+
+def perftest(path, name, size, *options, transport=None, lanes='rc_v'):
+    env = {'UCX_TLS': lanes}
+    if 'rxe' in path.name:
+        # UCX takes rxe's IPv4 datagrams for IPv6, and drops them.
+        env['UCX_IB_GID_INDEX'] = '0'
+
+    def at(end):
+        device = ['-x', transport, '-d', f'{end.device}:1']
+        return ['ucx_perftest', *(device if transport else [])]
+
+    # No warm-up: on UD, the flush after it can wait for ever (docs/mpi.md).
+    with path.carries(ROUNDS * size):
+        _, client = path.run(
+            at(path.server), [*at(path.client), '-t', name, '-s', size,
+                              '-n', ROUNDS, '-w', 0, *options, path.server.ip],
+            port=UCX_PORT, env=env, timeout=30)
+    assert re.search(rf'(?m)^Final: +{ROUNDS} ', client.stdout), client.output
+
+
+@pytest.mark.parametrize('transport, name, size, layout', [
+    ('rc_verbs', 'am_lat', 64, 'bcopy'),
+    ('rc_verbs', 'put_bw', 4 * KIB, 'zcopy'),
+    ('rc_verbs', 'get', 4 * KIB, 'zcopy'),
+    ('ud_verbs', 'am_lat', 64, 'bcopy'),
+])
+@paths('fabric', 'to-rxe', 'from-rxe')
+def test_ucx_transport(path, transport, name, size, layout):
+    perftest(path, name, size, '-D', layout, transport=transport)
+
+
+@pytest.mark.parametrize('lanes', ['rc_v', 'ud_v'])
+@paths('fabric', 'to-rxe', 'from-rxe')
+def test_ucx_tagged_messages(path, lanes):
+    """This layer connects its RC QPs by messages on UD."""
+    perftest(path, 'tag_bw', 16 * KIB, lanes=lanes)

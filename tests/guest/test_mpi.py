@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""Open MPI and MPICH over UCX, with two ranks in each of two guests."""
+
+import re
+
+import pytest
+
+from helpers import MIB, ROOT, full
+from pvrdma_lab import host
+
+GROUPS = ('messages', 'collectives', 'one-sided', 'atomics')
+LARGE_MESSAGE = 4 * MIB
+LABS = {'fabric': ['--link', 'fabric'], 'wire': ['--link', 'wire'],
+        'rxe': ['--link', 'wire', '--rxe', 1]}
+
+
+def bytes_sent(stats, guest, link):
+    row = re.search(rf'(?m)^{guest} +{link} +\d+ +(\d+)', stats)
+    return int(row[1]) if row else 0
+
+
+@pytest.mark.parametrize('flavour, lab', [
+    ('openmpi', 'fabric'), full('openmpi', 'rxe'), full('mpich', 'wire'),
+    full('mpich', 'rxe')])
+def test_checked_program(tmp_path, flavour, lab):
+    host.run([f'mpicc.{flavour}', '-O2', '-Wall', '-Werror', '-o', 'mpi-check',
+              ROOT / 'tests/guest/programs/mpi-check.c'], cwd=tmp_path)
+    out = host.run([ROOT / 'scripts/lab', 'mpirun', '-n', 2, *LABS[lab],
+                    '--mtu', 9000, '--timeout', 90, '--stats',
+                    '--launcher', f'mpirun.{flavour}', '--',
+                    '-np', 4, './mpi-check'], cwd=tmp_path)
+    print(out)
+
+    assert sorted(re.findall(r'rank \d of 4 on (\w+)', out)) \
+        == ['guest0', 'guest0', 'guest1', 'guest1']
+    assert re.findall(r'(\S+): 0 wrong', out) == list(GROUPS)
+    # Each of a guest's two ranks sends to two far ranks, and one near one.
+    link = 'fabric' if lab == 'fabric' else 'netdev'
+    for guest in ['guest0'] if lab == 'rxe' else ['guest0', 'guest1']:
+        assert bytes_sent(out, guest, link) >= 4 * LARGE_MESSAGE
+        assert bytes_sent(out, guest, 'loopback') >= 2 * LARGE_MESSAGE

@@ -289,6 +289,28 @@ static void test_failed_qp_sends_no_more_data(void)
     g_assert_cmpuint(test_sent(p->b->host), ==, 0);
 }
 
+static void test_last_ack_outlives_qp(const void *destroy)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    /* A full link holds the ACK back until the guest has the message. */
+    p->b->host->capacity = 0;
+    test_post_recv(p->b, 1, 0, 10);
+    TEST_POST(p->a, RDMA_OP_SEND, .id = 1, .length = 10);
+    test_pass(p->a->host, 1);
+    test_expect(p->b->recv_cq, 1, RDMA_WC_SUCCESS);
+    g_assert_cmpuint(p->b->host->sent.length, ==, 0);
+    p->b->host->capacity = TEST_ALL;
+
+    if (destroy) {
+        test_handle_command(p->b->host, PVRDMA_CMD_DESTROY_QP, p->b->handle);
+    } else {
+        test_qp_move(p->b, RDMA_QPS_RESET);
+    }
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -311,5 +333,9 @@ int main(int argc, char **argv)
     g_test_add_func("/qp/reset-in-mid-transfer", test_reset_in_mid_transfer);
     g_test_add_func("/qp/failed-qp-sends-no-more-data",
                     test_failed_qp_sends_no_more_data);
+    g_test_add_data_func("/qp/last-ack-outlives-reset", NULL,
+                         test_last_ack_outlives_qp);
+    g_test_add_data_func("/qp/last-ack-outlives-destroy", "destroy",
+                         test_last_ack_outlives_qp);
     return g_test_run();
 }

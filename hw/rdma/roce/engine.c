@@ -78,6 +78,25 @@ static int roce_create(RdmaObject *obj)
     return 0;
 }
 
+/*
+ * The guest may see a message and end the QP before the ACK has had its turn,
+ * and the peer would then fail a delivered request.  The next run() flushes.
+ */
+static void send_owed_ack(RoceQp *q)
+{
+    if (q->resp.ack_due && !q->resp.replies.count) {
+        roce_reply_run(q, 1);
+    }
+}
+
+static int roce_modify_qp(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
+{
+    if ((mask & RDMA_ATTR_STATE) && attr->state == RDMA_QPS_RESET) {
+        send_owed_ack(roce_qp(qp));
+    }
+    return 0;
+}
+
 static void roce_destroy(RdmaObject *obj)
 {
     RoceQp *q = obj->transport;
@@ -85,6 +104,7 @@ static void roce_destroy(RdmaObject *obj)
     if (obj->kind != RDMA_KIND_QP) {
         return;
     }
+    send_owed_ack(q);
     roce_task_cancel(&q->send_task);
     roce_task_cancel(&q->reply_task);
     roce_timer_cancel(q);
@@ -173,6 +193,7 @@ static int64_t roce_deadline(RdmaDevice *dev)
 static const RdmaTransportOps roce_ops = {
     .create = roce_create,
     .destroy = roce_destroy,
+    .modify_qp = roce_modify_qp,
     .qp_changed = roce_qp_changed,
     .query_qp = roce_query_qp,
     .listen = roce_listen,

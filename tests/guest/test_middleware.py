@@ -22,8 +22,11 @@ def test_fi_pingpong(path, provider, endpoint):
     rounds = 3
     command = ['fi_pingpong', '-p', provider, '-e', endpoint, '-c',
                '-I', rounds]
+    # For its default number of peers, rxm wants a larger CQ than rxe has.
+    env = {'FI_UNIVERSE_SIZE': '2'} if 'rxe' in path.name else {}
     with path.carries(2 * rounds * KIB * KIB):
-        _, client = path.run(command, [*command, path.server.ip], port=FI_PORT)
+        _, client = path.run(command, [*command, path.server.ip],
+                             port=FI_PORT, env=env)
     assert re.search(rf'(?m)^1m +{rounds} +={rounds} ', client.stdout)
 
 

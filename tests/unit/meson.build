@@ -28,6 +28,7 @@ device_tests = [
   'test-datagram',
   'test-device',
   'test-kernel-verbs',
+  'test-multicast',
   'test-qp-state',
   'test-queues',
   'test-rc-errors',

@@ -162,6 +162,16 @@ static void test_long_packet_keeps_buffer(void)
                      RDMA_GRH_SIZE + 8);
 }
 
+static void test_long_packet_leaves_buffer_in_srq(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.type = RDMA_QP_UD, .with_srq = true);
+
+    test_post_recv(p->b, 1, 0, RDMA_GRH_SIZE + 8);
+    TEST_POST(p->a, RDMA_OP_SEND, .length = 9);
+    test_settle(p->net);
+    g_assert_cmpuint(test_ring_count(&p->b->srq->ring), ==, 1);
+}
+
 static void test_full_link_loses_nothing(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR(.type = RDMA_QP_UD, .depth = 64);
@@ -223,6 +233,8 @@ int main(int argc, char **argv)
     g_test_add_func("/datagram/no-buffer", test_no_buffer);
     g_test_add_func("/datagram/long-packet-keeps-buffer",
                     test_long_packet_keeps_buffer);
+    g_test_add_func("/datagram/long-packet-leaves-buffer-in-srq",
+                    test_long_packet_leaves_buffer_in_srq);
     g_test_add_func("/datagram/full-link-loses-nothing",
                     test_full_link_loses_nothing);
     g_test_add_func("/datagram/gsi-takes-only-mads", test_gsi_takes_only_mads);

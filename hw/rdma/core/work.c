@@ -108,19 +108,19 @@ static uint32_t srq_pending(RdmaQp *qp)
     return 0;
 }
 
-/* Moves the oldest request of @queue into qp->recv. */
-static RdmaStatus hold(RdmaQp *qp, RdmaQueue *queue)
+/* Copies the oldest request of @queue into qp->recv. */
+static RdmaStatus peek(RdmaQp *qp, RdmaQueue *queue)
 {
-    RdmaDevice *dev = qp->obj.dev;
-    RdmaStatus status;
-
     if (!qp->recv) {
         qp->recv = g_new(RdmaRecvWr, 1);
     }
-    status = dev->frontend->read_recv(dev, queue, qp->recv);
-    dev->frontend->retire(dev, queue);
+    return qp->obj.dev->frontend->read_recv(qp->obj.dev, queue, qp->recv);
+}
+
+static void hold(RdmaQp *qp, RdmaQueue *queue)
+{
+    qp->obj.dev->frontend->retire(qp->obj.dev, queue);
     qp->recv_held = true;
-    return status;
 }
 
 static void complete_held(RdmaQp *qp, RdmaStatus status)
@@ -129,21 +129,26 @@ static void complete_held(RdmaQp *qp, RdmaStatus status)
                                      .status = status });
 }
 
-bool rdma_rq_take(RdmaQp *qp)
+RdmaCounter rdma_rq_take(RdmaQp *qp, uint32_t min_length)
 {
     RdmaSrq *srq = qp->init.srq;
+    RdmaQueue *queue = srq ? srq->queue : qp->rq;
     RdmaDevice *dev = qp->obj.dev;
     RdmaStatus status;
     uint32_t pending;
 
     if (qp->recv_held) {
-        return true;
+        return RDMA_ACCEPT;
     }
     pending = srq ? srq_pending(qp) : own_pending(qp, qp->rq);
     if (!pending) {
-        return false;
+        return RDMA_DROP_NO_BUFFER;
     }
-    status = hold(qp, srq ? srq->queue : qp->rq);
+    status = peek(qp, queue);
+    if (status == RDMA_WC_SUCCESS && qp->recv->sgl.length < min_length) {
+        return RDMA_DROP_BUFFER_TOO_SMALL;
+    }
+    hold(qp, queue);
     if (srq && pending - 1 < srq->limit) {
         srq->limit = 0;
         dev->frontend->event(dev, RDMA_EVENT_SRQ_LIMIT, srq->obj.handle);
@@ -151,9 +156,9 @@ bool rdma_rq_take(RdmaQp *qp)
     if (status != RDMA_WC_SUCCESS) {
         complete_held(qp, status);
         rdma_qp_enter(qp, RDMA_QPS_ERR);
-        return false;
+        return RDMA_DROP_NO_BUFFER;
     }
-    return true;
+    return RDMA_ACCEPT;
 }
 
 const RdmaPd *rdma_rq_pd(const RdmaQp *qp)
@@ -191,6 +196,7 @@ static int flush_receives(RdmaQp *qp, int budget)
             if (!qp->rq || !own_pending(qp, qp->rq)) {
                 break;
             }
+            peek(qp, qp->rq);
             hold(qp, qp->rq);
         }
         complete_held(qp, RDMA_WC_FLUSH_ERR);

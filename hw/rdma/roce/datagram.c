@@ -159,16 +159,15 @@ RdmaCounter roce_datagram_receive(RoceQp *q, const RocePacket *pkt,
                  (pkt->solicited ? RDMA_WC_SOLICITED : 0),
         .pkey_index = pkey_index,
     };
+    RdmaCounter why;
 
     if (qp->init.type == RDMA_QP_GSI && pkt->payload_len != RDMA_MAD_SIZE) {
         return RDMA_DROP_BAD_LENGTH;
     }
-    if (!rdma_rq_take(qp)) {
-        return RDMA_DROP_NO_BUFFER;
-    }
     /* Anyone can send to this QP, so no packet may put it in error. */
-    if (wc.byte_len > qp->recv->sgl.length) {
-        return RDMA_DROP_BUFFER_TOO_SMALL;
+    why = rdma_rq_take(qp, wc.byte_len);
+    if (why) {
+        return why;
     }
     wc.status = store(qp, pkt, ipv4);
     rdma_rq_complete(qp, &wc);

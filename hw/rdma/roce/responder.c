@@ -71,7 +71,7 @@ static bool in_order(const RoceQp *q, const RocePacket *pkt, uint16_t flags)
 
 static uint8_t take_receive(RoceQp *q)
 {
-    if (rdma_rq_take(q->qp)) {
+    if (rdma_rq_take(q->qp, 0) == RDMA_ACCEPT) {
         return SUCCEEDED;
     }
     return q->qp->attr.state == RDMA_QPS_ERR ? ROCE_NAK_OPERATION : NOT_READY;

@@ -53,7 +53,7 @@ static RdmaCounter receive(Verbs *verbs, const RdmaMuxMessage *msg)
         qp->attr.state == RDMA_QPS_ERR) {
         return RDMA_DROP_QP_STATE;
     }
-    if (!rdma_rq_take(qp)) {
+    if (rdma_rq_take(qp, 0) != RDMA_ACCEPT) {
         return RDMA_DROP_NO_BUFFER;
     }
     /* The guest never reposts a receive that failed, so it stays held. */

@@ -463,10 +463,10 @@ void rdma_sq_complete(RdmaQp *qp, const RdmaWc *wc, bool signaled);
 
 /*
  * Takes the next receive request into qp->recv, unless one is held already.
- * Returns false if there is none.  A malformed one completes with an error
- * and fails the QP.
+ * Returns RDMA_ACCEPT, or why it could not.  One shorter than @min_length stays
+ * in its queue.  A malformed one completes with an error and fails the QP.
  */
-bool rdma_rq_take(RdmaQp *qp);
+RdmaCounter rdma_rq_take(RdmaQp *qp, uint32_t min_length);
 /* The PD that the keys of qp->recv belong to. */
 const RdmaPd *rdma_rq_pd(const RdmaQp *qp);
 /* Completes the held request; fills in the wr_id of @wc. */

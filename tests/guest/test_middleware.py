@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """libfabric and UCX, by their own test programs."""
 
+import contextlib
 import re
 
 import pytest
@@ -30,22 +31,33 @@ def test_fi_pingpong(path, provider, endpoint):
     assert re.search(rf'(?m)^1m +{rounds} +={rounds} ', client.stdout)
 
 
-def perftest(path, name, size, *options, transport=None, lanes='rc_v'):
+@contextlib.contextmanager
+def one_device_name(path):
+    """ucx_perftest's server opens the device that its client names."""
+    def rename(guest, old, new):
+        if old != new:
+            guest.run(['rdma', 'dev', 'set', old, 'name', new])
+
+    rxe, ours = ((path.server, path.client) if path.name == 'to-rxe' else
+                 (path.client, path.server))
+    rename(rxe.guest, rxe.device, ours.device)
+    try:
+        yield ours.device
+    finally:
+        rename(rxe.guest, ours.device, rxe.device)
+
+
+def perftest(path, size, *options, lanes='rc_v'):
     env = {'UCX_TLS': lanes}
     if 'rxe' in path.name:
         # UCX takes rxe's IPv4 datagrams for IPv6, and drops them.
         env['UCX_IB_GID_INDEX'] = '0'
-
-    def at(end):
-        device = ['-x', transport, '-d', f'{end.device}:1']
-        return ['ucx_perftest', *(device if transport else [])]
-
     # No warm-up: on UD, the flush after it can wait for ever (docs/mpi.md).
+    command = ['ucx_perftest', '-s', size, '-n', ROUNDS, '-w', 0, *options,
+               path.server.ip]
     with path.carries(ROUNDS * size):
-        _, client = path.run(
-            at(path.server), [*at(path.client), '-t', name, '-s', size,
-                              '-n', ROUNDS, '-w', 0, *options, path.server.ip],
-            port=UCX_PORT, env=env, timeout=30)
+        _, client = path.run(['ucx_perftest'], command, port=UCX_PORT, env=env,
+                             timeout=30)
     assert re.search(rf'(?m)^Final: +{ROUNDS} ', client.stdout), client.output
 
 
@@ -57,11 +69,13 @@ def perftest(path, name, size, *options, transport=None, lanes='rc_v'):
 ])
 @paths('fabric', 'to-rxe', 'from-rxe')
 def test_ucx_transport(path, transport, name, size, layout):
-    perftest(path, name, size, '-D', layout, transport=transport)
+    with one_device_name(path) as device:
+        perftest(path, size, '-t', name, '-D', layout, '-x', transport,
+                 '-d', f'{device}:1')
 
 
 @pytest.mark.parametrize('lanes', ['rc_v', 'ud_v'])
 @paths('fabric', 'to-rxe', 'from-rxe')
 def test_ucx_tagged_messages(path, lanes):
     """This layer connects its RC QPs by messages on UD."""
-    perftest(path, 'tag_bw', 16 * KIB, lanes=lanes)
+    perftest(path, 16 * KIB, '-t', 'tag_bw', lanes=lanes)

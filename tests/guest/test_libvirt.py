@@ -3,7 +3,10 @@
 
 import contextlib
 import json
+import re
+import shlex
 import socket
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -17,23 +20,47 @@ from pvrdma_lab.qemu import KERNEL_ARGS
 pytestmark = pytest.mark.full
 
 EXAMPLES = ROOT / 'contrib/libvirt/examples'
+TIME_LIMIT = 600
 # No capabilities, but our own files stay within reach.
 AS_NOBODY = ['unshare', '--map-user=nobody', '--map-group=nogroup']
 
 
 class Libvirt:
-    """libvirt's QEMU driver, embedded in virsh and with no privilege."""
+    """libvirt's QEMU driver, embedded in virsh and with no privilege.
+
+    One virsh runs all commands: a new one would race with its own
+    reconnection to the domains.
+    """
 
     def __init__(self, cluster):
         self.cluster = cluster
-        self._root = cluster.folder / 'libvirt'
-        (self._root / 'etc').mkdir(parents=True)
-        (self._root / 'etc/qemu.conf').write_text('stdio_handler = "file"\n')
+        root = cluster.folder / 'libvirt'
+        (root / 'etc').mkdir(parents=True)
+        (root / 'etc/qemu.conf').write_text('stdio_handler = "file"\n')
+        self._virsh = cluster.network.popen(
+            [*AS_NOBODY, 'env', f'HOME={root}', 'TERM=dumb', 'COLUMNS=4096',
+             'timeout', TIME_LIMIT, 'virsh', '-q', '-c',
+             f'qemu:///embed?root={root}'],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT)
+        self._await_prompt()
+
+    def _await_prompt(self):
+        output = '\n'
+        while not output.endswith('\nvirsh # '):
+            more = self._virsh.stdout.read1().decode()
+            assert more, f'virsh ended:{output}'
+            output += more
+        assert '\nerror: ' not in output, output
+        return output
 
     def __call__(self, *words):
-        return self.cluster.network.run(
-            [*AS_NOBODY, 'env', f'HOME={self._root}', 'virsh', '-q', '-c',
-             f'qemu:///embed?root={self._root}', *words])
+        self._virsh.stdin.write(f'{shlex.join(map(str, words))}\n'.encode())
+        self._virsh.stdin.flush()
+        return self._await_prompt()
+
+    def close(self):
+        self._virsh.communicate(b'quit\n')
 
 
 class Domain(Guest):
@@ -94,15 +121,16 @@ class Domain(Guest):
             self._libvirt('destroy', self.name)
 
     def qmp(self, command, **arguments):
-        return json.loads(self._libvirt(
-            'qemu-monitor-command', self.name, json.dumps(
-                {'execute': command, 'arguments': arguments})))['return']
+        output = self._libvirt('qemu-monitor-command', self.name, json.dumps(
+            {'execute': command, 'arguments': arguments}))
+        return json.loads(re.search(r'\{"return".*', output)[0])['return']
 
 
 @pytest.fixture(scope='module')
 def libvirt():
-    with Cluster(Bridge()) as cluster:
-        yield Libvirt(cluster)
+    with Cluster(Bridge()) as cluster, \
+            contextlib.closing(Libvirt(cluster)) as driver:
+        yield driver
 
 
 @pytest.mark.parametrize('example', ['netdev', 'fabric'])

@@ -13,6 +13,14 @@ pytestmark = pytest.mark.full
 FI_PORT = 47592
 UCX_PORT = 13337
 ROUNDS = 1000
+# These keep UCX from sending a bare ACK just before its last flush, which
+# would then never end (docs/mpi.md).  Its checks of packets stay on.
+UD_VERBS_SETTINGS = {
+    'UCX_UD_VERBS_RX_MAX_POLL': '1',
+    'UCX_UD_VERBS_TIMER_TICK': '2s',
+    'UCX_UD_VERBS_ASYNC_TIMER_TICK': '60s',
+    'UCX_UD_VERBS_MIN_POKE_TIME': '60s',
+}
 
 
 @pytest.mark.parametrize('provider, endpoint', [('verbs', 'msg'),
@@ -47,11 +55,10 @@ def one_device_name(path):
         rename(rxe.guest, ours.device, rxe.device)
 
 
-def perftest(path, size, *options, lanes='rc_v'):
-    env = {'UCX_TLS': lanes}
+def perftest(path, size, *options, env):
     if 'rxe' in path.name:
         # UCX takes rxe's IPv4 datagrams for IPv6, and drops them.
-        env['UCX_IB_GID_INDEX'] = '0'
+        env = {**env, 'UCX_IB_GID_INDEX': '0'}
     # No warm-up: on UD, the flush after it can wait for ever (docs/mpi.md).
     command = ['ucx_perftest', '-s', size, '-n', ROUNDS, '-w', 0, *options,
                path.server.ip]
@@ -71,11 +78,12 @@ def perftest(path, size, *options, lanes='rc_v'):
 def test_ucx_transport(path, transport, name, size, layout):
     with one_device_name(path) as device:
         perftest(path, size, '-t', name, '-D', layout, '-x', transport,
-                 '-d', f'{device}:1')
+                 '-d', f'{device}:1',
+                 env=UD_VERBS_SETTINGS if transport == 'ud_verbs' else {})
 
 
 @pytest.mark.parametrize('lanes', ['rc_v', 'ud_v'])
 @paths('fabric', 'to-rxe', 'from-rxe')
 def test_ucx_tagged_messages(path, lanes):
     """This layer connects its RC QPs by messages on UD."""
-    perftest(path, 16 * KIB, '-t', 'tag_bw', lanes=lanes)
+    perftest(path, 16 * KIB, '-t', 'tag_bw', env={'UCX_TLS': lanes})

@@ -60,12 +60,13 @@ def test_source_carries_on_after_a_refusal(guests):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize('role', ['host', 'target'])
-def test_nvme(guests, role):
-    rxe, = guests.get('rxe')
+@pytest.mark.parametrize('role, peer', [('host', 'rxe'), ('target', 'wire0')])
+def test_nvme(guests, role, peer):
+    """rxe is never the host: on a resend it repeats fast registrations."""
+    peer, = guests.get(peer)
     guest, = guests.boot(migratable(*nvme.PROGRAMS, modules=nvme.MODULES,
                                     memory=1024))
-    client, server = (guest, rxe) if role == 'host' else (rxe, guest)
+    client, server = (guest, peer) if role == 'host' else (peer, guest)
     with nvme.Target(server) as target, nvme.Disk(client, target) as disk:
         reconnects = disk.reconnects()
         with disk.verified_load(size=4 * MIB):

@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #define MAX_RETRIES             7
+#define MAX_RESOLVE_SECONDS     10
 #define REJECT_NO_LISTENER      8       /* the CM's "invalid service ID" */
 
 typedef struct CmEvent {
@@ -141,7 +142,11 @@ static bool try_server(void *opaque)
     struct sockaddr_storage to = resolve(opts->server, opts->port, AF_UNSPEC);
     struct sockaddr_storage from;
     struct rdma_cm_id *id = create_id(ep);
-    int timeout_ms = opts->timeout * 1000;
+    /*
+     * Linux can miss a quick ARP reply, and then looks again only when this
+     * time is up.  So it must end well before our own wait does.
+     */
+    int timeout_ms = MIN(opts->timeout, MAX_RESOLVE_SECONDS) * 1000 / 2;
     struct rdma_conn_param param;
     CmEvent event;
     Hello hello;

@@ -45,8 +45,10 @@ def test_transfers_survive_loss(path, bridge, percent):
     # rxe completes READs and atomics whose replies were lost, with any peer.
     operations = (['--ops', 'send,send-imm,write,write-imm']
                   if path.name == 'from-rxe' else [])
+    # It also fails to repeat a READ among empty and non-empty requests.
+    sizes = '1:16K' if path.name == 'to-rxe' else '0:16K'
     with roce_rules(bridge, rule) as counts:
-        check(path, '-n', 1000 // percent, '--size', '0:16K', *operations,
+        check(path, '-n', 1000 // percent, '--size', sizes, *operations,
               both=['--tcp', '--ack-timeout', 16])
         dropped, = counts()
     assert dropped > 5

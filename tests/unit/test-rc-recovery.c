@@ -141,6 +141,14 @@ static void test_probe_spends_no_retry(void)
     g_assert_cmpuint(test_counter(p->a->host, RDMA_ACK_PROBES), ==, 1);
 }
 
+static void test_empty_read_has_key_zero(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    TEST_POST(p->a, RDMA_OP_READ, .length = 0);
+    g_assert_cmphex(test_take(p->a->host)->rkey, ==, 0);
+}
+
 static void test_probe_after_route_change(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR(.timeout = 0);
@@ -337,6 +345,8 @@ int main(int argc, char **argv)
     g_test_add_func("/recovery/read-resumes-at-gap", test_read_resumes_at_gap);
     g_test_add_func("/recovery/ack-cannot-complete-read",
                     test_ack_cannot_complete_read);
+    g_test_add_func("/recovery/empty-read-has-key-zero",
+                    test_empty_read_has_key_zero);
     g_test_add_func("/recovery/stale-responses", test_stale_responses);
     g_test_add_func("/recovery/atomics-replay", test_atomics_replay);
     g_test_add_func("/recovery/forgotten-atomic-is-not-repeated",

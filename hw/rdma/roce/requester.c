@@ -191,7 +191,8 @@ static uint32_t send_frame(Turn *t, uint32_t n, uint32_t psn)
         return 0;
     }
     pkt->psn = psn;
-    pkt->rkey = t->wr.remote.rkey;
+    /* An empty request needs no key, and rxe repeats one only for key 0. */
+    pkt->rkey = work->length ? t->wr.remote.rkey : 0;
     packets = rdma_op_fetches(work->opcode) ? describe_fetch(t, work, index)
                                             : describe_data(t, work, index);
     payload = roce_tx_reserve(&t->tx);

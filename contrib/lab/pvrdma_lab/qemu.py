@@ -18,8 +18,7 @@ from .spec import Addresses, GuestSpec, Value
 DEVICE_ID = 'rdma0'
 NETDEV_ID = 'net0'
 
-# Linux leaves the HPET ticking, which would wake an idle QEMU all the time.
-_MACHINE = 'q35,hpet=off,sata=off,smbus=off,i8042=off,vmport=off'
+_MACHINE = 'q35,sata=off,smbus=off,i8042=off,vmport=off'
 # Under emulation, five-level paging and byte-wise string moves only cost time.
 _CPUS = {'kvm': 'host', 'tcg': 'max,la57=off,erms=off,fsrm=off'}
 # An oops ends the guest, so that nothing waits for a half-dead kernel.
@@ -102,7 +101,9 @@ class Qemu:
         self.argv = host.to_argv([
             site.qemu, '-name', folder.name, '-nodefaults', '-no-user-config',
             '-display', 'none', '-no-reboot',
-            '-machine', _MACHINE,
+            # The HPET wakes an idle QEMU all the time, but without it a second
+            # CPU has no timer to fall back on.
+            '-machine', f'{_MACHINE},hpet={"on" if spec.cpus > 1 else "off"}',
             '-accel', site.accelerator, '-cpu', _CPUS[site.accelerator],
             '-m', spec.memory, '-smp', spec.cpus,
             '-chardev', option('file', {'id': 'console', 'append': True,

@@ -29,12 +29,12 @@ static inline void *roce_fifo_push(RoceFifo *fifo)
 {
     if (fifo->count == fifo->capacity) {
         size_t size = (size_t)fifo->capacity * fifo->item_size;
+        size_t wrapped = (size_t)fifo->head * fifo->item_size;
 
         fifo->capacity = MAX(fifo->capacity * 2, 4);
         fifo->items = g_realloc_n(fifo->items, fifo->capacity, fifo->item_size);
         /* Move the items that had wrapped round to behind the others. */
-        memcpy(fifo->items + size, fifo->items,
-               (size_t)fifo->head * fifo->item_size);
+        memcpy(fifo->items + size, fifo->items, wrapped);
     }
     return roce_fifo_at(fifo, fifo->count++);
 }

@@ -11,17 +11,21 @@ from pvrdma_lab import GuestSpec, wait_until
 @paths('fabric')
 def test_unplugged_guest_loses_the_fabric(path, bridge):
     guest = path.client.guest
-    with start_endless_check(path, '-o', 'write') as (_, client):
+    with start_endless_check(path, '-o', 'write') as processes:
+        def cut_off():
+            # Only an end that has a request outstanding notices.
+            return any('retry' in process.output
+                       and not end.guest.counters()['fabric-peers']
+                       for process, end
+                       in zip(processes, (path.server, path.client)))
+
         wait_for_traffic(guest, 'fabric')
         bridge.run(['ip', 'link', 'set', path.server.guest.tap, 'nomaster'])
         try:
-            result = client.wait(check=False)
-            wait_until(lambda: not guest.counters()['fabric-peers'],
-                       'the peer to be dropped')
+            wait_until(cut_off, 'a failed request, and its peer to be dropped')
         finally:
             bridge.run(['ip', 'link', 'set', path.server.guest.tap, 'master',
                         bridge.name])
-    assert result.status and 'retry' in result.output
 
 
 @pytest.mark.full

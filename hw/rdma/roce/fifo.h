@@ -29,7 +29,7 @@ static inline void *roce_fifo_push(RoceFifo *fifo)
 {
     if (fifo->count == fifo->capacity) {
         size_t size = (size_t)fifo->capacity * fifo->item_size;
-        size_t wrapped = (size_t)fifo->head * fifo->item_size;
+        size_t wrapped = fifo->item_size * (size_t)fifo->head;
 
         fifo->capacity = MAX(fifo->capacity * 2, 4);
         fifo->items = g_realloc_n(fifo->items, fifo->capacity, fifo->item_size);

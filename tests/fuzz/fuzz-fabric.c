@@ -89,16 +89,23 @@ static void poke_index(const Step *step)
     uint32_t *words[] = { &header->head, &header->tail, &header->wake_reader,
                           &header->wake_writer };
 
-    *words[step->where % G_N_ELEMENTS(words)] += step->value;
+    if (channel_of(step)->watch.fd >= 0) {
+        *words[step->where % G_N_ELEMENTS(words)] += step->value;
+    }
 }
 
 /* The next slot that the reader will look at. */
 static uint8_t *next_slot(const Step *step)
 {
-    LinkRingHeader *header = channel_of(step)->ring->header;
+    static uint8_t nowhere[LINK_SLOT_ALIGN];
+    const FabricSender *reader = first_sender(step->inward & 1 ? victim : peer);
+    const LinkRing *ring = &reader->ring;
 
-    return (uint8_t *)header + LINK_RING_HEADER_SIZE +
-           (header->tail & (LINK_RING_SIZE - LINK_SLOT_ALIGN));
+    if (reader->channel.watch.fd < 0) {
+        return nowhere;
+    }
+    return (uint8_t *)ring->header + LINK_RING_HEADER_SIZE +
+           ring->index % LINK_RING_SIZE;
 }
 
 static void poke_slot(const Step *step)
@@ -126,10 +133,13 @@ static void send_message_on(int fd, const Step *step)
         .sender = victim->dev.port.mac,
         .nonce = victim->link->fabric->targets[0].nonce,
     } };
+    struct iovec iov = {
+        &out, step->value & 4 ? (step->value >> 8) % sizeof(out)
+                              : sizeof(out.msg),
+    };
 
     ((uint8_t *)&out)[step->where % sizeof(out)] ^= step->mask;
-    send(fd, &out, step->value & 4 ? (step->value >> 8) % sizeof(out)
-                                   : sizeof(out.msg), MSG_NOSIGNAL);
+    sendmsg(fd, &(struct msghdr) { .msg_iov = &iov, .msg_iovlen = 1 }, 0);
 }
 
 static void send_message(const Step *step)

@@ -8,13 +8,16 @@
 #include <unistd.h>
 
 #include "../unit/mux-messages.h"
+#include "fake.h"
 #include "fuzz.h"
+
+FAKE(close);
+FAKE(recv);
 
 #define CLIENTS 3
 #define ADDRESSES 4
 
 typedef struct Client {
-    int fd;
     RdmaMuxStream *stream;
     /* When it claimed each address; 0 if it has no claim. */
     unsigned claimed[ADDRESSES];
@@ -94,26 +97,37 @@ static bool to_port(void *opaque, unsigned client, const RdmaMuxMessage *msg)
     return address_of(&msg->local) != 0;
 }
 
-static void client_open(Client *client)
-{
-    int fds[2];
+/* What a client has just sent.  It is read at once, so one place serves all. */
+static const uint8_t *unread;
+static size_t unread_size;
 
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds)) {
-        g_error("socketpair: %s", g_strerror(errno));
+ssize_t fake_recv(int fd, void *buffer, size_t size, int flags)
+{
+    if (!unread_size) {
+        errno = EAGAIN;
+        return -1;
     }
-    *client = (Client) { .fd = fds[0], .stream = rdma_mux_stream_new(fds[1]) };
+    size = MIN(size, unread_size);
+    memcpy(buffer, unread, size);
+    unread += size;
+    unread_size -= size;
+    return (ssize_t)size;
 }
 
-static void client_close(Client *client)
+int fake_close(int fd)
 {
-    close(client->fd);
-    rdma_mux_stream_free(client->stream);
+    return fd < FIRST_FAKE_FD ? real_close(fd) : 0;
+}
+
+static void client_open(Client *client)
+{
+    *client = (Client) { .stream = rdma_mux_stream_new(FIRST_FAKE_FD) };
 }
 
 static void reconnect(World *world, unsigned number)
 {
     mux_router_drop_client(world->router, number);
-    client_close(&world->clients[number]);
+    rdma_mux_stream_free(world->clients[number].stream);
     client_open(&world->clients[number]);
     note_owners(world);
 }
@@ -140,7 +154,8 @@ static void client_sends(World *world, unsigned number, const void *data,
     RdmaMuxMessage msg;
     int ret;
 
-    send(client->fd, data, size, MSG_NOSIGNAL);
+    unread = data;
+    unread_size = size;
     while (!(ret = rdma_mux_stream_read(client->stream, &msg)) &&
            mux_router_from_client(world->router, number, &msg)) {
         note_claim(world, client, &msg);
@@ -196,7 +211,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         used += take_step(&world, step, data + used, size - used);
     }
     for (int i = 0; i < CLIENTS; i++) {
-        client_close(&world.clients[i]);
+        rdma_mux_stream_free(world.clients[i].stream);
     }
     mux_router_free(world.router);
     return 0;

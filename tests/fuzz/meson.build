@@ -17,16 +17,25 @@ scene_dep = declare_dependency(
               harness_library],
   dependencies: guided_dep)
 
-# 'runs' is the number of inputs in the default suite.  The device's fuzzers
-# are not guided by their own code, which would only slow them down.
+# The device's fuzzers are not guided by their own code, which would only slow
+# them down.  For 'fakes', see fake.h.
 fuzzers = {
-  'commands': {'runs': 30000},
-  'packets': {'runs': 30000},
-  'rings': {'runs': 30000},
-  'state': {'runs': 20000},
-  'fabric': {'runs': 2500, 'with': guided_dep, 'c_args': guided,
-             'sources': files('../unit/link-fixture.c')},
-  'mux': {'runs': 10000, 'with': mux_server_dep, 'c_args': guided},
+  'commands': {},
+  'packets': {},
+  'rings': {},
+  'state': {},
+  'fabric': {'with': guided_dep,
+             'sources': files('../unit/link-fixture.c', 'fake-rings.c',
+                              'fake-sockets.c'),
+             'fakes': ['accept4', 'close', 'epoll_create1', 'epoll_ctl',
+                       'epoll_wait', 'eventfd', 'eventfd_read', 'eventfd_write',
+                       'fabric_dir_connect', 'fabric_dir_join', 'getrandom',
+                       'link_ring_create_file', 'link_ring_detach',
+                       'link_ring_file_is_safe', 'link_ring_map',
+                       'link_ring_unmap', 'poll', 'recvmsg', 'sendmsg',
+                       'timerfd_create']},
+  'mux': {'with': mux_server_dep, 'c_args': guided,
+          'fakes': ['close', 'recv']},
 }
 
 # Leaks are still reported at exit.
@@ -35,13 +44,17 @@ options = ['-seed=1', '-max_len=256', '-len_control=20', '-entropic=0',
 quick_asan = {'ASAN_OPTIONS': 'malloc_context_size=0:quarantine_size_mb=1'}
 
 foreach name, fuzzer : fuzzers
+  link_args = ['-fsanitize=fuzzer']
+  foreach fake : fuzzer.get('fakes', [])
+    link_args += '-Wl,--wrap=' + fake
+  endforeach
   program = executable('fuzz-' + name,
                        ['fuzz-@0@.c'.format(name), fuzzer.get('sources', [])],
-                       c_args: fuzzer.get('c_args', []),
-                       link_args: '-fsanitize=fuzzer',
+                       c_args: fuzzer.get('c_args', '-O2'),
+                       link_args: link_args,
                        dependencies: fuzzer.get('with', scene_dep))
   test('fuzz-' + name, program, suite: 'unit', timeout: 300, env: quick_asan,
-       args: [options, '-runs=@0@'.format(fuzzer['runs'])])
+       args: [options, '-runs=30000'])
   test('fuzz-@0@-soak'.format(name), program, suite: 'soak', timeout: 0,
        env: quick_asan, args: [options, '-runs=10000000'])
 endforeach

@@ -36,6 +36,8 @@ typedef struct Scene {
     uint32_t dma_key;       /* 0 in a user context */
     RdmaGid group;          /* any UD QP is attached to it */
     TestOptions options;
+    /* A migration costs as much as all other steps, so an input has one. */
+    bool migrated;
 
     /* What each input starts from. */
     void *ram;

@@ -120,9 +120,10 @@ static void change_surroundings(Scene *scene, Input *in)
     TestHost *host = scene->host;
     uint32_t choice = input_below(in, 32);
 
-    if (choice == 31) {
+    if (choice == 31 && !scene->migrated) {
         /* Every state that the steps can reach must survive this. */
         test_migrate(host);
+        scene->migrated = true;
     } else if (choice % 3 == 0) {
         host->route = host->route.lossy ? test_fabric : test_wire;
     } else if (choice % 3 == 1) {
@@ -139,6 +140,7 @@ void scene_play(Scene *scene, Input *in, Step *const *hostile, size_t count)
         poll_and_arm, change_state, change_surroundings,
     };
 
+    scene->migrated = false;
     for (int i = 0; i < MAX_STEPS && in->left; i++) {
         uint32_t code = input_below(in, 256);
 

@@ -1,0 +1,21 @@
+/*
+ * The fabric's shared memory, on the heap.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef TESTS_FUZZ_FAKE_RINGS_H
+#define TESTS_FUZZ_FAKE_RINGS_H
+
+typedef struct FakeRing FakeRing;
+
+/* fake-rings.c: both accept NULL. */
+FakeRing *fake_ring_ref(FakeRing *memory);
+void fake_ring_unref(FakeRing *memory);
+
+/* fake-sockets.c */
+/* A new descriptor, which takes over a reference. */
+int fake_ring_open(FakeRing *memory);
+/* NULL unless @fd came from fake_ring_open(). */
+FakeRing *fake_ring_of(int fd);
+
+#endif

@@ -270,7 +270,7 @@ static RdmaStatus store_data(RoceQp *q, const RoceWork *work, uint32_t index,
     uint64_t original = rdma_le64(pkt->original);
     bool atomic = pkt->opcode == ROCE_ATOMIC_ACKNOWLEDGE;
     RdmaStatus status;
-    RdmaSendWr wr;
+    RDMA_UNINITIALIZED RdmaSendWr wr;
 
     if (atomic) {
         data = &original;

@@ -178,6 +178,7 @@ static bool roce_run(RdmaDevice *dev, int budget)
     bool more = e->link->receive(e->link, budget);
 
     roce_timers_run(e);
+    roce_acks_run(e);
     roce_schedule_run(e, budget);
     for (uint64_t lanes = e->link->flush(e->link); lanes; lanes &= lanes - 1) {
         roce_gate_open(e, &e->lanes[__builtin_ctzll(lanes)]);
@@ -187,7 +188,8 @@ static bool roce_run(RdmaDevice *dev, int budget)
 
 static int64_t roce_deadline(RdmaDevice *dev)
 {
-    return roce_timers_deadline(dev->transport);
+    return MIN(roce_timers_deadline(dev->transport),
+               roce_acks_deadline(dev->transport));
 }
 
 static const RdmaTransportOps roce_ops = {

@@ -18,6 +18,8 @@
 #define ROCE_MAX_WORK 256
 /* The most packets that one QP has in flight on a lossless route. */
 #define ROCE_MAX_IN_FLIGHT 65536
+/* The longest that an ACK is held back; well below any requester's patience. */
+#define ROCE_ACK_DELAY (500 * RDMA_US)
 
 typedef struct RoceEngine RoceEngine;
 typedef struct RoceQp RoceQp;
@@ -71,6 +73,7 @@ typedef struct RoceRequester {
     uint32_t fetches;       /* READs and atomics sent before next_psn */
     uint8_t retries_used;
     uint8_t rnr_retries_used;
+    uint8_t unasked;        /* packets since one asked for an ACK */
 
     bool lossy;
     /* The peer has gone quiet, so only the oldest packet may be sent. */
@@ -121,6 +124,11 @@ typedef struct RoceResponder {
     /* The requester has been told to send expected_psn again. */
     bool gap_reported;
 
+    /* How many messages in a row the guest has answered, each in good time. */
+    uint8_t exchanges;
+    bool unanswered;
+    int64_t message_at;
+
     /* The latest atomic replies, to answer duplicates with. */
     RoceFifo atomics;
 } RoceResponder;
@@ -147,6 +155,8 @@ struct RoceEngine {
     GQueue ready;
     GQueue open_gates;
     RoceGate lanes[ROCE_MAX_LANES];
+    RoceGate late_acks;
+    int64_t late_acks_at;   /* when all of them leave */
     GPtrArray *timers;      /* a binary heap of QPs */
 };
 
@@ -220,6 +230,7 @@ void roce_task_wake(RoceTask *task);
 void roce_task_force(RoceTask *task);
 void roce_task_cancel(RoceTask *task);
 void roce_gate_wait(RoceGate *gate, RoceTask *task);
+RoceTask *roce_gate_first(const RoceGate *gate);
 void roce_gate_open(RoceEngine *e, RoceGate *gate);
 void roce_gate_close(RoceEngine *e, RoceGate *gate);
 void roce_schedule_run(RoceEngine *e, int budget);
@@ -285,6 +296,17 @@ void roce_responder_reset(RoceQp *q);
 RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt);
 /* Ends the connection with the NAK @syndrome for @psn. */
 void roce_responder_fail(RoceQp *q, uint8_t syndrome, uint32_t psn);
+
+/* ack.c */
+/* Makes the responder's task ready, even if it holds an ACK back. */
+void roce_reply_wake(RoceQp *q);
+void roce_ack_now(RoceQp *q);
+/* A SEND or WRITE has arrived whole. */
+void roce_ack_message(RoceQp *q, bool requested);
+/* The guest has posted a request of its own. */
+void roce_ack_answered(RoceQp *q);
+int64_t roce_acks_deadline(const RoceEngine *e);
+void roce_acks_run(RoceEngine *e);
 
 /* reply.c */
 int roce_reply_run(RoceQp *q, int budget);

@@ -1,4 +1,5 @@
 rdma_sources += files(
+  'ack.c',
   'completer.c',
   'datagram.c',
   'engine.c',

@@ -92,7 +92,7 @@ void roce_packet_slice(RocePacket *pkt, uint32_t first, uint32_t count)
     pkt->opcode = roce_opcode_part(pkt->opcode,
                                    !first && (flags & ROCE_IS_FIRST),
                                    to_end && (flags & ROCE_IS_LAST));
-    pkt->psn = (pkt->psn + first) & 0xffffff;
+    pkt->psn = (pkt->psn + first) & RDMA_PSN_MASK;
     pkt->solicited &= to_end;
     pkt->ack_request &= to_end;
     pkt->payload += skipped;

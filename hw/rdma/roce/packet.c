@@ -10,7 +10,6 @@
 #define IPV4_DONT_FRAGMENT 0x4000
 #define IPV4_FRAGMENT_MASK 0x3fff
 #define FLOW_LABEL_MASK 0xfffff
-#define MASK_24 0xffffff
 #define MIN_SEGMENT 256
 
 #define BTH_SOLICITED 0x80
@@ -106,13 +105,13 @@ static void encode_transport(const RocePacket *pkt, uint8_t *bth)
     bth[BTH_FLAGS] = (pkt->solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED |
                      pad_size(pkt) << BTH_PAD_SHIFT | pkt->version;
     rdma_put_be16(bth + BTH_PKEY, pkt->pkey);
-    rdma_put_be32(bth + BTH_QPN, pkt->dest_qpn & MASK_24);
+    rdma_put_be32(bth + BTH_QPN, pkt->dest_qpn & RDMA_QPN_MASK);
     rdma_put_be32(bth + BTH_PSN, (pkt->ack_request ? BTH_ACK_REQUEST : 0) |
-                                 (pkt->psn & MASK_24));
+                                 (pkt->psn & RDMA_PSN_MASK));
 
     if (flags & ROCE_HAS_DETH) {
         rdma_put_be32(p, pkt->qkey);
-        rdma_put_be32(p + 4, pkt->src_qpn & MASK_24);
+        rdma_put_be32(p + 4, pkt->src_qpn & RDMA_QPN_MASK);
         p += DETH_SIZE;
     }
     if (flags & (ROCE_HAS_RETH | ROCE_HAS_ATOMIC_ETH)) {
@@ -128,7 +127,8 @@ static void encode_transport(const RocePacket *pkt, uint8_t *bth)
         rdma_put_be64(p + 20, pkt->compare);
     }
     if (flags & ROCE_HAS_AETH) {
-        rdma_put_be32(p, (uint32_t)pkt->syndrome << 24 | (pkt->msn & MASK_24));
+        rdma_put_be32(p, (uint32_t)pkt->syndrome << 24 |
+                         (pkt->msn & RDMA_PSN_MASK));
     }
     if (flags & ROCE_HAS_ATOMIC_ACK) {
         rdma_put_be64(p + AETH_SIZE, pkt->original);
@@ -220,9 +220,9 @@ static void decode_bth(const uint8_t *bth, RocePacket *pkt)
     pkt->solicited = bth[BTH_FLAGS] & BTH_SOLICITED;
     pkt->version = bth[BTH_FLAGS] & BTH_VERSION_MASK;
     pkt->pkey = rdma_get_be16(bth + BTH_PKEY);
-    pkt->dest_qpn = rdma_get_be32(bth + BTH_QPN) & MASK_24;
+    pkt->dest_qpn = rdma_get_be32(bth + BTH_QPN) & RDMA_QPN_MASK;
     pkt->ack_request = rdma_get_be32(bth + BTH_PSN) & BTH_ACK_REQUEST;
-    pkt->psn = rdma_get_be32(bth + BTH_PSN) & MASK_24;
+    pkt->psn = rdma_get_be32(bth + BTH_PSN) & RDMA_PSN_MASK;
 }
 
 static void decode_extensions(const uint8_t *p, uint16_t flags,
@@ -230,7 +230,7 @@ static void decode_extensions(const uint8_t *p, uint16_t flags,
 {
     if (flags & ROCE_HAS_DETH) {
         pkt->qkey = rdma_get_be32(p);
-        pkt->src_qpn = rdma_get_be32(p + 4) & MASK_24;
+        pkt->src_qpn = rdma_get_be32(p + 4) & RDMA_QPN_MASK;
         p += DETH_SIZE;
     }
     if (flags & (ROCE_HAS_RETH | ROCE_HAS_ATOMIC_ETH)) {
@@ -247,7 +247,7 @@ static void decode_extensions(const uint8_t *p, uint16_t flags,
     }
     if (flags & ROCE_HAS_AETH) {
         pkt->syndrome = p[0];
-        pkt->msn = rdma_get_be32(p) & MASK_24;
+        pkt->msn = rdma_get_be32(p) & RDMA_PSN_MASK;
     }
     if (flags & ROCE_HAS_ATOMIC_ACK) {
         pkt->original = rdma_get_be64(p + AETH_SIZE);

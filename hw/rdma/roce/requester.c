@@ -12,6 +12,7 @@
  */
 #define LOSSY_READ_PACKETS 64
 #define LOSSLESS_READ_BYTES RDMA_MIB
+#define MAX_UNASKED (ROCE_MAX_WORK / 4U)
 
 /* One turn of a QP. */
 typedef struct Turn {
@@ -98,6 +99,7 @@ static bool admit(Turn *t)
     work->packets = roce_qp_packets(q, work->length);
     work->part = r->lossy ? LOSSY_READ_PACKETS
                           : LOSSLESS_READ_BYTES / roce_qp_mtu(q);
+    roce_ack_answered(q);
     t->loaded = true;
     t->loaded_psn = work->first_psn;
     return true;
@@ -158,6 +160,17 @@ static bool may_pause(const Turn *t)
            (q->req.lossy && q->peer->in_flight + 1 >= q->peer->window);
 }
 
+/*
+ * A program does not wait for an unsignalled request, but a kernel's local
+ * operations do.  Only our own responder is sure to acknowledge it unasked.
+ */
+static bool can_wait_for_ack(const RoceQp *q, const RoceWork *work)
+{
+    return !work->signaled && !q->req.lossy &&
+           q->qp->obj.context != RDMA_KERNEL_CONTEXT &&
+           q->req.unasked < MAX_UNASKED;
+}
+
 static uint32_t describe_data(Turn *t, const RoceWork *work, uint32_t index)
 {
     RocePacket *pkt = &t->tx.pkt;
@@ -172,7 +185,7 @@ static uint32_t describe_data(Turn *t, const RoceWork *work, uint32_t index)
     pkt->imm = wr->imm;
     pkt->solicited = last && (wr->flags & RDMA_SEND_SOLICITED) &&
                      work->opcode != RDMA_OP_WRITE;
-    pkt->ack_request = last || may_pause(t);
+    pkt->ack_request = (last && !can_wait_for_ack(t->q, work)) || may_pause(t);
     return packets;
 }
 
@@ -255,6 +268,7 @@ static bool send_next(Turn *t)
         r->timed_at = q->engine->dev->now;
         r->timed_psn = r->next_psn;
     }
+    r->unasked = t->tx.pkt.ack_request ? 0 : r->unasked + 1;
     r->fetches += rdma_op_fetches(work->opcode);
     r->next_psn = roce_psn_add(r->next_psn, packets);
     if (packets > (uint32_t)resent) {
@@ -296,7 +310,7 @@ int roce_requester_run(RoceQp *q, int budget)
 {
     RoceRequester *r = &q->req;
     RdmaQp *qp = q->qp;
-    Turn t;
+    RDMA_UNINITIALIZED Turn t;
 
     if (!r->work.count) {
         rdma_qp_sq_idle(qp);
@@ -304,7 +318,6 @@ int roce_requester_run(RoceQp *q, int budget)
     if (r->rnr_until != RDMA_NEVER) {
         return 0;
     }
-    /* No initialiser: it would clear the whole scatter list. */
     t.q = q;
     t.budget = budget;
     t.loaded = false;

@@ -27,7 +27,7 @@ static void nak(RoceQp *q, uint8_t syndrome, uint32_t psn)
     q->resp.nak_due = syndrome;
     q->resp.nak_psn = psn;
     q->resp.gap_reported = true;
-    roce_task_wake(&q->reply_task);
+    roce_reply_wake(q);
 }
 
 /* The fault goes to the receive request in use, or else into an event. */
@@ -191,7 +191,7 @@ static uint8_t execute_write(RoceQp *q, const RocePacket *pkt, uint16_t flags)
 static void queue_reply(RoceQp *q, const RoceReply *reply)
 {
     *(RoceReply *)roce_fifo_push(&q->resp.replies) = *reply;
-    roce_task_wake(&q->reply_task);
+    roce_reply_wake(q);
 }
 
 /* Duplicates do not count: the requester may be done with them. */
@@ -276,17 +276,13 @@ static uint8_t execute(RoceQp *q, const RocePacket *pkt, uint16_t flags)
         return execute_send(q, pkt, flags);
     }
     dev->remote_accesses++;
-    dev->last_remote_access = dev->now;
+    if (!(flags & ROCE_IS_READ)) {
+        dev->last_remote_write = dev->now;
+    }
     if (flags & ROCE_IS_WRITE) {
         return execute_write(q, pkt, flags);
     }
     return execute_fetch(q, pkt, flags);
-}
-
-static void ack(RoceQp *q)
-{
-    q->resp.ack_due = true;
-    roce_task_wake(&q->reply_task);
 }
 
 static void step_past(RoceQp *q, const RocePacket *pkt, uint16_t flags)
@@ -309,8 +305,10 @@ static void step_past(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     /* A NAK that has not left yet acknowledged the packets before this one. */
     if (flags & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
         r->ack_due = false;
+    } else if ((flags & ROCE_IS_LAST) && !r->nak_due) {
+        roce_ack_message(q, pkt->ack_request);
     } else if (pkt->ack_request || r->nak_due) {
-        ack(q);
+        roce_ack_now(q);
     }
     r->nak_due = 0;
 }
@@ -375,7 +373,7 @@ RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
         if (roce_opcode_flags[pkt->opcode] & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
             return repeat_fetch(q, pkt);
         }
-        ack(q);
+        roce_ack_now(q);
         return RDMA_ACCEPT;
     }
     if (pkt->psn != r->expected_psn) {

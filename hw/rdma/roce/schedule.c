@@ -64,6 +64,11 @@ static RoceTask *first_task(const GQueue *queue)
     return queue->head ? rdma_container_of(queue->head, RoceTask, link) : NULL;
 }
 
+RoceTask *roce_gate_first(const RoceGate *gate)
+{
+    return first_task(&gate->waiters);
+}
+
 /*
  * One waiter for each turn: if the room is gone again, the gate closes before
  * the others have woken for nothing.
@@ -71,7 +76,7 @@ static RoceTask *first_task(const GQueue *queue)
 static void release_waiter(RoceEngine *e)
 {
     RoceGate *gate = rdma_container_of(e->open_gates.head, RoceGate, link);
-    RoceTask *task = first_task(&gate->waiters);
+    RoceTask *task = roce_gate_first(gate);
 
     roce_gate_close(e, gate);
     if (task) {

@@ -8,6 +8,9 @@
 
 #include "hw/rdma/util.h"
 
+#define RDMA_QPN_MASK 0xffffffU
+#define RDMA_PSN_MASK 0xffffffU
+
 typedef struct RdmaMac {
     uint8_t raw[6];
 } RdmaMac;

@@ -19,8 +19,6 @@
 #include "hw/rdma/stream.h"
 #include "hw/rdma/work.h"
 
-#define RDMA_QPN_MASK 0xffffffU
-#define RDMA_PSN_MASK 0xffffffU
 #define RDMA_QPN_GSI 1
 #define RDMA_QPN_MULTICAST 0xffffffU
 #define RDMA_QKEY_GSI 0x80010000U
@@ -322,7 +320,7 @@ struct RdmaDevice {
     uint64_t counters[RDMA_COUNTER_COUNT];
     /* Peers' uses of guest memory that the guest takes no part in. */
     uint64_t remote_accesses;
-    int64_t last_remote_access;
+    int64_t last_remote_write;  /* or atomic; 0 if there has been none */
 };
 
 /* device.c */

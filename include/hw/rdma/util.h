@@ -23,6 +23,13 @@
 #define RDMA_MS (1000 * RDMA_US)
 #define RDMA_NEVER INT64_MAX
 
+/* For large locals on the data path, which QEMU's build would clear. */
+#if __has_attribute(uninitialized)
+#define RDMA_UNINITIALIZED __attribute__((uninitialized))
+#else
+#define RDMA_UNINITIALIZED
+#endif
+
 #define rdma_container_of(ptr, type, member) \
     ((type *)((char *)(ptr) - offsetof(type, member)))
 

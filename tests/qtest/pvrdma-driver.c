@@ -12,6 +12,8 @@
 #define PAUSE_US 500
 #define TICK_NS (100 * RDMA_US)
 
+#define Q35_PCIEXBAR 0x60
+
 #define VMXNET3_BAR_REGISTERS 1
 #define VMXNET3_REG_DSAL 0x10
 #define VMXNET3_REG_DSAH 0x18
@@ -52,13 +54,33 @@ void add_for_both_loops(const char *name, void (*test)(const void *))
     qtest_add_data_func(threaded, ",iothread=io0", test);
 }
 
+static void open_root_port(Driver *d)
+{
+    g_autofree QPCIDevice *host = qpci_device_find(d->bus, 0);
+    g_autofree QPCIDevice *port = qpci_device_find(d->bus, d->devfn);
+
+    qpci_config_writel(host, Q35_PCIEXBAR, MMCONFIG | 1);
+    qpci_config_writeb(port, PCI_SECONDARY_BUS, 1);
+    qpci_config_writeb(port, PCI_SUBORDINATE_BUS, 1);
+    qpci_config_writew(port, PCI_MEMORY_BASE, d->bus->mmio_alloc_ptr >> 16);
+    qpci_config_writew(port, PCI_MEMORY_LIMIT, UINT16_MAX);
+    qpci_device_enable(port);
+    d->devfn = 1 << 8;
+}
+
 Driver *driver_launch(const Options *options)
 {
     g_autoptr(GString) args = g_string_new(NULL);
+    const char *slot = options->root_port ? "bus=root0,addr=0" : "addr=10";
     Driver *d = g_new0(Driver, 1);
 
-    g_string_printf(args, "-machine pc -nodefaults -m %" PRId64 "M "
-                    "-object iothread,id=io0 ", RAM_SIZE / MiB);
+    g_string_printf(args, "-machine %s -nodefaults -m %" PRId64 "M "
+                    "-object iothread,id=io0 ",
+                    options->root_port ? "q35" : "pc", RAM_SIZE / MiB);
+    if (options->root_port) {
+        g_string_append(args, "-device pcie-root-port,id=root0,addr=10 -global "
+                        "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off ");
+    }
     if (options->wire) {
         g_string_append_printf(args, "-netdev dgram,id=net0,local.type=fd,"
                                "local.str=%d ", options->wire);
@@ -67,10 +89,10 @@ Driver *driver_launch(const Options *options)
     }
     if (!options->unplugged) {
         g_string_append_printf(args, "-device vmxnet3,id=nic0,netdev=net0,"
-                               "addr=%x.0,multifunction=on,romfile=,"
+                               "%s.0,multifunction=on,romfile=,"
                                "mac=52:54:00:00:00:%02x "
-                               "-device pvrdma,id=rdma0,addr=%x.1%s ", SLOT,
-                               options->host, SLOT, options->properties ?: "");
+                               "-device pvrdma,id=rdma0,%s.1%s ", slot,
+                               options->host, slot, options->properties ?: "");
     }
     g_string_append(args, options->args ?: "");
     if (options->logged) {
@@ -82,6 +104,10 @@ Driver *driver_launch(const Options *options)
     d->bus = qpci_new_pc(d->qts, NULL);
     d->host = options->host;
     d->next_page = MiB;
+    d->devfn = QPCI_DEVFN(SLOT, 0);
+    if (options->root_port) {
+        open_root_port(d);
+    }
     return d;
 }
 
@@ -107,7 +133,7 @@ void driver_add_nic(Driver *d, const char *model)
 
 static QPCIDevice *enable_function(Driver *d, int function)
 {
-    QPCIDevice *pci = qpci_device_find(d->bus, QPCI_DEVFN(SLOT, function));
+    QPCIDevice *pci = qpci_device_find(d->bus, d->devfn + function);
 
     g_assert_nonnull(pci);
     qpci_device_enable(pci);

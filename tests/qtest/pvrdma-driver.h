@@ -14,6 +14,8 @@
 #include "qemu/units.h"
 
 #define SLOT 0x10
+/* Where a q35 with Options.root_port shows its configuration space. */
+#define MMCONFIG 0xb0000000
 #define DEVICE_PATH "/machine/peripheral/rdma0"
 #define RAM_SIZE (32 * MiB)
 
@@ -27,6 +29,8 @@ typedef struct Options {
     /* Each starts with a comma.  The machine has an iothread "io0". */
     const char *properties;
     const char *args;
+    /* The slot holds a PCI Express root port, and the functions are behind. */
+    bool root_port;
     /* Leaves the slot empty. */
     bool unplugged;
     /* Keeps QEMU's messages for driver_messages(). */
@@ -47,6 +51,7 @@ typedef struct Driver {
     char *log;
     uint8_t host;
     QPCIBus *bus;
+    int devfn;              /* of function 0, with the bus above it */
     QPCIDevice *nic;
     QPCIDevice *pci;
     QPCIBar nic_registers;

@@ -80,6 +80,70 @@ static void test_replug(const void *properties)
     g_assert_cmpint(count_descriptors(d), ==, descriptors);
 }
 
+/* Makes each interrupt a write that turns the slot's power off. */
+static void aim_at_power_switch(Driver *d)
+{
+    g_autofree QPCIDevice *port = qpci_device_find(d->bus, QPCI_DEVFN(SLOT, 0));
+    uint32_t control = qpci_find_capability(port, PCI_CAP_ID_EXP, 0) +
+                       PCI_EXP_SLTCTL;
+
+    qpci_config_writew(port, control, PCI_EXP_SLTCTL_PWR_IND_ON);
+    for (int vector = 0; vector < PVRDMA_VECTOR_COUNT; vector++) {
+        uint64_t entry = d->pci->msix_table_bar.addr + d->pci->msix_table_off +
+                         vector * PCI_MSIX_ENTRY_SIZE;
+
+        qtest_writeq(d->qts, entry + PCI_MSIX_ENTRY_LOWER_ADDR,
+                     MMCONFIG + (port->devfn << 12) + control);
+        qtest_writel(d->qts, entry + PCI_MSIX_ENTRY_DATA,
+                     PCI_EXP_SLTCTL_PCC | PCI_EXP_SLTCTL_PWR_IND_OFF);
+    }
+}
+
+/* The device goes in the middle of whatever raised the interrupt. */
+static void test_interrupt_unplugs(const void *properties)
+{
+    enum { COMMAND, DOORBELL, FRAME, LINK, TIMER, CAUSES };
+    const PvrdmaCommand create_pd = handle_command(PVRDMA_CMD_CREATE_PD, 0);
+    g_autoptr(GBytes) data = pattern_new(1, 8);
+
+    for (int cause = 0; cause < CAUSES; cause++) {
+        g_auto(Wire) wire = wire_new();
+        g_autoptr(Driver) d = driver_start(&(Options) {
+            .wire = wire.theirs, .properties = properties, .root_port = true,
+        });
+        Endpoint e = endpoint_new(d, 3), a, b;
+
+        endpoint_pair(d, &a, d, &b);
+        endpoint_connect(&e, PEER_HOST, PEER_QPN);
+        endpoint_receive(&e, 8);
+        endpoint_arm(&e);
+        endpoint_arm(&a);
+        aim_at_power_switch(d);
+
+        switch (cause) {
+        case COMMAND:
+            driver_try(d, &create_pd, NULL);
+            break;
+        case DOORBELL:
+            endpoint_send(&a, RDMA_OP_WRITE, 8, b.key);
+            break;
+        case FRAME:
+            wire_send_data(&wire, &e, ROCE_SEND_ONLY, FIRST_PSN, data, 0, 8);
+            break;
+        case LINK:
+            driver_set_link(d, false);
+            break;
+        default:
+            endpoint_send(&e, RDMA_OP_SEND, 8, 0);
+            break;
+        }
+        WAIT_UNTIL(d, qtest_clock_step(d->qts, ACK_TIMEOUT_NS) &&
+                      qpci_config_readw(d->pci, PCI_VENDOR_ID) == UINT16_MAX);
+        qtest_qmp_eventwait(d->qts, "DEVICE_DELETED");
+        qtest_qmp_eventwait(d->qts, "DEVICE_DELETED");
+    }
+}
+
 static void test_remove_before_nic_comes(void)
 {
     g_autoptr(Driver) d = driver_launch(&(Options) { .unplugged = true });
@@ -332,6 +396,7 @@ int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
     add_for_both_loops("replug", test_replug);
+    add_for_both_loops("interrupt-unplugs", test_interrupt_unplugs);
     add_for_both_loops("quit-under-load", test_quit_under_load);
     add_for_both_loops("region-unplugged", test_region_unplugged);
     qtest_add_func("pvrdma/plug/no-nic", test_remove_before_nic_comes);

@@ -14,6 +14,7 @@ rdma_sources += files(
 
 rdma_glue_sources += files(
   'qemu-engine.c',
+  'qemu-lease.c',
   'qemu-memory.c',
   'qemu-migration.c',
   'qemu-monitor.c',

@@ -1,11 +1,9 @@
 /*
  * When and where the engine runs.
  *
- * Doorbells run a short pass on the vCPU; all else runs in the event loop.  A
- * guest that polls a CQ keeps ringing, so it takes a lease on that work, and
- * peers need not wake a thread.  The guest can stop polling without notice, so
- * a timer ends the lease.  For a guest that takes no part, such as the target
- * of RDMA, the loop lingers a little before it sleeps.
+ * Doorbells run a short pass on the vCPU; all else runs in the event loop,
+ * unless a polling guest has the lease.  For a guest that takes no part, such
+ * as the target of RDMA, the loop lingers a little before it sleeps.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -20,10 +18,9 @@
 #define LOOP_BUDGET 64
 /* Enough for a request and its ACK to cross the loopback. */
 #define ROUNDS 3
-#define LEASE_NS (500 * RDMA_US)
 /* About the cost of sleeping and being woken. */
 #define LINGER_NS (30 * RDMA_US)
-/* For this long after a peer used its memory, a guest may be watching it. */
+/* For this long after a peer wrote its memory, a guest may be watching it. */
 #define WATCH_NS (100 * RDMA_MS)
 
 static void raise_interrupts(PvrdmaState *s)
@@ -42,11 +39,26 @@ static bool has_output(PvrdmaState *s)
            (s->link && rdma_link_netdev_pending(s->link));
 }
 
-/* Both of these can re-enter the device, so they run outside its lock. */
+/*
+ * The guest chooses where an interrupt is written.  That can re-enter the
+ * device, or even unplug it, so a callback does this last of all.
+ */
 static void deliver_output(void *opaque)
 {
     raise_interrupts(opaque);
     pvrdma_nic_send(opaque);
+}
+
+static void finish_callback(PvrdmaState *s)
+{
+    if (!has_output(s)) {
+        return;
+    }
+    if (bql_locked()) {
+        deliver_output(s);
+    } else {
+        qemu_bh_schedule(s->engine.bql_bh);
+    }
 }
 
 static void read_clock(PvrdmaState *s)
@@ -73,14 +85,17 @@ void pvrdma_lock(PvrdmaState *s)
     }
 }
 
-void pvrdma_unlock(PvrdmaState *s)
+/* The caller sees to the output. */
+static void unlock(PvrdmaState *s)
 {
     PvrdmaEngine *e = &s->engine;
     int64_t deadline = pvrdma_device_deadline(&s->dev);
     uint32_t interrupts = e->running ? pvrdma_take_interrupts(&s->dev) : 0;
 
+    qatomic_set(&e->deadline, deadline);
     /* A timer that is too early costs less than moving it for each packet. */
-    if (e->running && deadline < e->timer_at) {
+    if (e->running && deadline < e->timer_at &&
+        !qatomic_read(&s->lease.watched)) {
         e->timer_at = deadline;
         timer_mod(e->timer, deadline);
     }
@@ -88,14 +103,13 @@ void pvrdma_unlock(PvrdmaState *s)
         qatomic_or(&e->interrupts, interrupts);
     }
     qemu_mutex_unlock(&e->lock);
+}
 
-    if (!has_output(s)) {
-        return;
-    }
-    if (bql_locked()) {
-        deliver_output(s);
-    } else {
-        qemu_bh_schedule(e->bql_bh);
+void pvrdma_unlock(PvrdmaState *s)
+{
+    unlock(s);
+    if (has_output(s)) {
+        qemu_bh_schedule(s->engine.bql_bh);
     }
 }
 
@@ -155,7 +169,7 @@ static void hand_over(PvrdmaState *s)
 {
     /* Pairs with the barrier of want_wakeups() when the lease ends. */
     smp_mb();
-    if (qatomic_read(&s->engine.leased) || !qatomic_read(&s->engine.running)) {
+    if (qatomic_read(&s->lease.held) || !qatomic_read(&s->engine.running)) {
         return;
     }
     if (!has_work(s)) {
@@ -185,13 +199,17 @@ static void loop_pass(PvrdmaState *s)
     e->seen_completions = s->dev.completions;
     e->seen_accesses = rdma->remote_accesses;
     linger = e->running && now < e->linger_until;
-    pvrdma_unlock(s);
+    unlock(s);
 
-    if (linger) {
+    if (!s->iothread) {
+        pvrdma_lease_offer(s, now);
+    }
+    if (linger && !qatomic_read(&s->lease.held)) {
         pvrdma_kick(s);
     } else {
         hand_over(s);
     }
+    finish_callback(s);
 }
 
 static void on_kick(void *opaque)
@@ -225,58 +243,23 @@ static void on_timer(void *opaque)
     loop_pass(s);
 }
 
-static void set_lease_timer(PvrdmaEngine *e)
+static bool is_due(PvrdmaState *s)
 {
-    e->polled = false;
-    timer_mod(e->lease_timer,
-              qemu_clock_get_ns(QEMU_CLOCK_REALTIME) + LEASE_NS);
-}
+    int64_t deadline = qatomic_read(&s->engine.deadline);
 
-static void take_lease(PvrdmaState *s)
-{
-    PvrdmaEngine *e = &s->engine;
-
-    if (!e->leased) {
-        qatomic_set(&e->leased, true);
-        s->source->want_wakeups(s->source, false);
-        if (!timer_pending(e->lease_timer)) {
-            set_lease_timer(e);
-        }
-    }
-    e->polled = true;
-}
-
-static void end_lease(PvrdmaState *s)
-{
-    if (s->engine.leased) {
-        qatomic_set(&s->engine.leased, false);
-        hand_over(s);
-    }
-}
-
-static void on_lease_timer(void *opaque)
-{
-    PvrdmaState *s = opaque;
-
-    if (!s->engine.leased || !s->engine.polled) {
-        end_lease(s);
-        return;
-    }
-    set_lease_timer(&s->engine);
-    if (has_work(s)) {
-        pvrdma_kick(s);
-    }
+    return deadline != RDMA_NEVER &&
+           deadline <= qemu_clock_get_ns(QEMU_CLOCK_VIRTUAL);
 }
 
 static bool may_watch_memory(PvrdmaState *s)
 {
     const RdmaDevice *rdma = &s->dev.rdma;
 
-    return rdma->remote_accesses &&
-           rdma->now - rdma->last_remote_access < WATCH_NS;
+    return rdma->last_remote_write &&
+           rdma->now - rdma->last_remote_write < WATCH_NS;
 }
 
-void pvrdma_run_and_unlock(PvrdmaState *s)
+void pvrdma_finish_access(PvrdmaState *s)
 {
     uint32_t completions = s->dev.completions;
 
@@ -284,10 +267,31 @@ void pvrdma_run_and_unlock(PvrdmaState *s)
     s->engine.rung = true;
     /* The guest has what it polled for, and may now spin on memory. */
     if (s->dev.completions != completions && may_watch_memory(s)) {
-        qatomic_set(&s->engine.leased, false);
+        pvrdma_lease_end(s);
     }
-    pvrdma_unlock(s);
+    unlock(s);
     hand_over(s);
+    finish_callback(s);
+}
+
+static void poll_for_work(PvrdmaState *s)
+{
+    bool work = (has_work(s) || is_due(s)) && try_lock(s);
+
+    pvrdma_lease_found(s, work);
+    if (work) {
+        pvrdma_finish_access(s);
+    }
+}
+
+static void guest_may_sleep(PvrdmaState *s, uint32_t context)
+{
+    bool held = s->lease.held;
+
+    pvrdma_lease_sleep(s, context);
+    if (held) {
+        hand_over(s);
+    }
 }
 
 /* Takes the lock, unless the doorbell could be left for its holder. */
@@ -307,29 +311,30 @@ static bool lock_or_leave(PvrdmaState *s, uint32_t offset, uint32_t value)
 
 void pvrdma_engine_doorbell(PvrdmaState *s, uint32_t offset, uint32_t value)
 {
+    uint32_t context = offset >> RDMA_PAGE_SHIFT;
+
     switch (pvrdma_doorbell_classify(&s->dev, offset, value)) {
     case PVRDMA_DOORBELL_POLL:
-        take_lease(s);
-        if (has_work(s) && try_lock(s)) {
-            pvrdma_run_and_unlock(s);
-        }
+        pvrdma_lease_poll(s, context);
+        poll_for_work(s);
         break;
     case PVRDMA_DOORBELL_POLL_ARMED:
-        end_lease(s);
+        guest_may_sleep(s, context);
         break;
     case PVRDMA_DOORBELL_POST_SEND:
     case PVRDMA_DOORBELL_POST_RECV:
         pvrdma_nic_follow(s);
+        pvrdma_lease_post(s);
         if (lock_or_leave(s, offset, value)) {
             pvrdma_doorbell_write(&s->dev, offset, value);
-            pvrdma_run_and_unlock(s);
+            pvrdma_finish_access(s);
         }
         break;
     case PVRDMA_DOORBELL_ARM:
         pvrdma_lock(s);
         pvrdma_doorbell_write(&s->dev, offset, value);
         pvrdma_unlock(s);
-        end_lease(s);
+        guest_may_sleep(s, context);
         break;
     }
 }
@@ -351,9 +356,12 @@ static void on_vm_state(void *opaque, bool running, RunState state)
     } else {
         e->timer_at = RDMA_NEVER;
         timer_del(e->timer);
+        /* They are saved with the rest, and raised when the VM runs again. */
+        s->dev.interrupts |= qatomic_xchg(&e->interrupts, 0);
     }
-    /* This also raises the last interrupts, before MSI-X state is saved. */
     pvrdma_unlock(s);
+    /* No frame may leave once the guest runs elsewhere. */
+    pvrdma_nic_send(s);
 }
 
 void pvrdma_engine_start(PvrdmaState *s)
@@ -370,7 +378,7 @@ void pvrdma_engine_start(PvrdmaState *s)
     e->timer = aio_timer_new(e->context, QEMU_CLOCK_VIRTUAL, SCALE_NS, on_timer,
                              s);
     e->timer_at = RDMA_NEVER;
-    e->lease_timer = timer_new_ns(QEMU_CLOCK_REALTIME, on_lease_timer, s);
+    e->deadline = RDMA_NEVER;
     /* We must be running when the netdev hands over the frames it held back. */
     e->vm_state = qemu_add_vm_change_state_handler_prio(on_vm_state, s, -1);
     aio_set_fd_handler(e->context, s->source->fd, on_source, NULL, NULL, NULL,
@@ -401,7 +409,6 @@ void pvrdma_engine_stop(PvrdmaState *s)
 {
     PvrdmaEngine *e = &s->engine;
 
-    timer_free(e->lease_timer);
     if (s->iothread) {
         aio_wait_bh_oneshot(e->context, leave_context, s);
     } else {

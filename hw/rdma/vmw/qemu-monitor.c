@@ -162,7 +162,8 @@ static void set_attached(PvrdmaState *s, const char *text, bool attached,
     if (!rdma_group_set_attached(&s->dev.rdma, qpn, &mgid, attached, &error)) {
         pvrdma_fail(errp, error);
     }
-    pvrdma_run_and_unlock(s);
+    pvrdma_unlock(s);
+    pvrdma_kick(s);
 }
 
 static void set_attach(Object *obj, const char *value, Error **errp)
@@ -206,7 +207,8 @@ static bool apply_faults(PvrdmaState *s, const RdmaFaults *faults, Error **errp)
     }
     pvrdma_lock(s);
     ok = rdma_link_set_faults(s->link, faults, &error);
-    pvrdma_run_and_unlock(s);
+    pvrdma_unlock(s);
+    pvrdma_kick(s);
     return ok || pvrdma_fail(errp, error);
 }
 

@@ -132,6 +132,10 @@ void pvrdma_nic_send(PvrdmaState *s)
         if (nic->client) {
             send_frame(nic, frame, len);
         }
+        /* Through a hub, the frame may have caused an interrupt too. */
+        if (!s->link) {
+            return;
+        }
         rdma_link_netdev_pop(s->link);
     }
     nic->sending = false;

@@ -54,7 +54,7 @@ static void registers_write(void *opaque, hwaddr addr, uint64_t value,
     if (access_valid(addr, size) && find_nic_late(s)) {
         pvrdma_lock(s);
         pvrdma_register_write(&s->dev, addr, value);
-        pvrdma_run_and_unlock(s);
+        pvrdma_finish_access(s);
     }
 }
 
@@ -214,6 +214,7 @@ static void pvrdma_exit(PCIDevice *pci)
     pvrdma_nic_detach(s);
     pvrdma_engine_halt(s);
     pvrdma_memory_stop(s);
+    pvrdma_lease_cleanup(s);
     pvrdma_engine_stop(s);
     close_transport(s);
     msix_unuse_all_vectors(pci);
@@ -235,11 +236,16 @@ static void pvrdma_realize(PCIDevice *pci, Error **errp)
         pvrdma_fail(errp, error);
         return;
     }
+    if (!pvrdma_lease_init(s, errp)) {
+        return;
+    }
     if (!open_transport(s, errp)) {
+        pvrdma_lease_cleanup(s);
         return;
     }
     if (!init_bars(s, errp)) {
         close_transport(s);
+        pvrdma_lease_cleanup(s);
         return;
     }
     pvrdma_engine_start(s);

@@ -54,15 +54,28 @@ typedef struct PvrdmaEngine {
 
     /* Atomic. */
     bool unfinished;        /* the last pass left work */
-    bool leased;            /* a polling guest has the engine's work */
+    int64_t deadline;
     uint32_t waiters;
     uint32_t interrupts;
     PvrdmaMailbox mailbox;
-
-    /* Under the BQL. */
-    QEMUTimer *lease_timer;
-    bool polled;            /* since the lease timer was set */
 } PvrdmaEngine;
+
+/* Under the BQL; an iothread reads the first two without it. */
+typedef struct PvrdmaLease {
+    bool held;
+    /* The watchdog will run the engine, which so needs no timer of its own. */
+    bool watched;
+    int watchdog;
+    int64_t expires_at;
+
+    uint32_t polls;         /* since a CQ was armed */
+    uint32_t vain_polls;
+    uint32_t spinner;       /* a context */
+    int64_t spins_until;
+    /* The main loop's latest pass, and the first of that series. */
+    int64_t pass_at;
+    int64_t stint_from;
+} PvrdmaLease;
 
 /* The vmxnet3 at function 0.  Under the BQL. */
 typedef struct PvrdmaNic {
@@ -108,6 +121,7 @@ struct PvrdmaState {
     PvrdmaHost host;
     RdmaSource *source;
     PvrdmaEngine engine;
+    PvrdmaLease lease;
     PvrdmaNic nic;
     MemoryListener memory_listener;
     GArray *ram;
@@ -119,13 +133,33 @@ void pvrdma_engine_start(PvrdmaState *s);
 void pvrdma_engine_halt(PvrdmaState *s);
 void pvrdma_engine_stop(PvrdmaState *s);
 void pvrdma_lock(PvrdmaState *s);
-/* Also raises the interrupts, and sends the frames, that have become due. */
+/* The main loop then delivers the interrupts and frames that are due. */
 void pvrdma_unlock(PvrdmaState *s);
-/* The same, after a short pass of the engine.  It needs the BQL. */
-void pvrdma_run_and_unlock(PvrdmaState *s);
+/*
+ * Ends a write to a BAR: runs a short pass, unlocks and delivers.  The device
+ * may have been unplugged when it returns.
+ */
+void pvrdma_finish_access(PvrdmaState *s);
 /* Has the event loop run the engine soon. */
 void pvrdma_kick(PvrdmaState *s);
 void pvrdma_engine_doorbell(PvrdmaState *s, uint32_t offset, uint32_t value);
+
+/* qemu-lease.c: these need the BQL. */
+bool pvrdma_lease_init(PvrdmaState *s, Error **errp);
+void pvrdma_lease_cleanup(PvrdmaState *s);
+/* A poll takes or renews the lease; a post only renews it. */
+void pvrdma_lease_poll(PvrdmaState *s, uint32_t context);
+void pvrdma_lease_post(PvrdmaState *s);
+/* The outcome of a poll.  A vCPU that keeps finding none yields its CPU. */
+void pvrdma_lease_found(PvrdmaState *s, bool work);
+void pvrdma_lease_end(PvrdmaState *s);
+/* @context waits for an interrupt.  The lease ends, unless another spins. */
+void pvrdma_lease_sleep(PvrdmaState *s, uint32_t context);
+/*
+ * The main loop has run a pass, perhaps on the CPU of a guest that would poll.
+ * So it rests now and then, and lets that guest take the lease back.
+ */
+void pvrdma_lease_offer(PvrdmaState *s, int64_t now);
 
 /* qemu-memory.c */
 void pvrdma_memory_start(PvrdmaState *s);

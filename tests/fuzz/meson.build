@@ -40,7 +40,7 @@ fuzzers = {
 
 # Leaks are still reported at exit.
 options = ['-seed=1', '-max_len=256', '-len_control=20', '-entropic=0',
-           '-timeout=60', '-detect_leaks=0']
+           '-use_counters=0', '-timeout=60', '-detect_leaks=0']
 quick_asan = {'ASAN_OPTIONS': 'malloc_context_size=0:quarantine_size_mb=1'}
 
 foreach name, fuzzer : fuzzers

@@ -79,7 +79,7 @@ void *rdma_object_next(const RdmaDevice *dev, RdmaKind kind, uint32_t *handle)
     return NULL;
 }
 
-static void free_queue(RdmaDevice *dev, RdmaQueue *queue)
+void rdma_queue_free(RdmaDevice *dev, RdmaQueue *queue)
 {
     if (queue) {
         dev->frontend->free_queue(dev, queue);
@@ -92,18 +92,18 @@ static void free_members(RdmaObject *obj)
 
     switch (obj->kind) {
     case RDMA_KIND_QP:
-        free_queue(dev, ((RdmaQp *)obj)->sq);
-        free_queue(dev, ((RdmaQp *)obj)->rq);
+        rdma_queue_free(dev, ((RdmaQp *)obj)->sq);
+        rdma_queue_free(dev, ((RdmaQp *)obj)->rq);
         g_free(((RdmaQp *)obj)->recv);
         break;
     case RDMA_KIND_SRQ:
-        free_queue(dev, ((RdmaSrq *)obj)->queue);
+        rdma_queue_free(dev, ((RdmaSrq *)obj)->queue);
         break;
     case RDMA_KIND_MR:
         rdma_pages_free(dev, &((RdmaMr *)obj)->pages);
         break;
     case RDMA_KIND_CQ:
-        free_queue(dev, ((RdmaCq *)obj)->queue);
+        rdma_queue_free(dev, ((RdmaCq *)obj)->queue);
         break;
     default:
         break;

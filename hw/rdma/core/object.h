@@ -15,5 +15,7 @@ int rdma_object_init(RdmaObject *obj, RdmaDevice *dev, RdmaKind kind,
 int rdma_object_publish(RdmaObject *obj);
 
 bool rdma_queue_size_valid(const RdmaDevice *dev, const RdmaQueueSize *size);
+/* Accepts NULL. */
+void rdma_queue_free(RdmaDevice *dev, RdmaQueue *queue);
 
 #endif

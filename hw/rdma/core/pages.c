@@ -33,9 +33,14 @@ void rdma_pages_free(RdmaDevice *dev, RdmaPages *pages)
 bool rdma_pages_are_ram(const RdmaDevice *dev, const uint64_t *addr,
                         uint32_t count)
 {
+    const RdmaRam *ram = NULL;
+
     for (uint32_t i = 0; i < count; i++) {
-        if ((addr[i] & RDMA_PAGE_MASK) ||
-            !(dev->restoring || rdma_memory_find(&dev->memory, addr[i]))) {
+        /* Most pages are in the same range as the one before. */
+        if (!ram || addr[i] - ram->addr >= ram->size) {
+            ram = rdma_memory_find(&dev->memory, addr[i]);
+        }
+        if ((addr[i] & RDMA_PAGE_MASK) || !(ram || dev->restoring)) {
             return false;
         }
     }

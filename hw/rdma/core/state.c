@@ -8,6 +8,7 @@
  */
 #include "group.h"
 #include "mr.h"
+#include "object.h"
 
 static void *stream_parent(RdmaStream *s, RdmaDevice *dev, RdmaKind kind,
                            const void *parent)
@@ -39,13 +40,6 @@ static void stream_size(RdmaStream *s, RdmaQueueSize *size)
 static bool creating(const RdmaStream *s)
 {
     return s->loading && !s->error;
-}
-
-static void drop_queue(RdmaDevice *dev, RdmaQueue *queue)
-{
-    if (queue) {
-        dev->frontend->free_queue(dev, queue);
-    }
 }
 
 /* Each of these saves @obj or, if it is NULL, loads the object @handle. */
@@ -89,7 +83,7 @@ static void stream_cq(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
         rdma_cq_create(dev, handle, saved.obj.context, saved.depth, saved.queue,
                        &cq)) {
         rdma_stream_check(s, false, "CQ");
-        drop_queue(dev, saved.queue);
+        rdma_queue_free(dev, saved.queue);
         return;
     }
     rdma_cq_arm(cq, saved.arm);
@@ -140,7 +134,7 @@ static void stream_srq(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
     if (s->error ||
         rdma_srq_create(saved.pd, handle, &saved.size, saved.queue, &srq)) {
         rdma_stream_check(s, false, "SRQ");
-        drop_queue(dev, saved.queue);
+        rdma_queue_free(dev, saved.queue);
         return;
     }
     rdma_stream_check(s, !rdma_srq_set_limit(srq, saved.limit), "SRQ limit");
@@ -258,8 +252,8 @@ static void stream_qp(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
                  rdma_qp_create(init, handle, saved.qpn, saved.sq, saved.rq,
                                 &qp))) {
         rdma_stream_check(s, false, "QP");
-        drop_queue(dev, saved.sq);
-        drop_queue(dev, saved.rq);
+        rdma_queue_free(dev, saved.sq);
+        rdma_queue_free(dev, saved.rq);
         return;
     }
     stream_qp_state(s, qp);

@@ -7,14 +7,19 @@
 #include <stdarg.h>
 #include "hw/rdma/trace.h"
 
-static G_GNUC_PRINTF(1, 0) void vreport(const char *format, va_list args)
+static bool is_enabled(void)
 {
     static int enabled = -1;
 
     if (rdma_load_relaxed(&enabled) < 0) {
         rdma_store_relaxed(&enabled, g_getenv("RDMA_TRACE") != NULL);
     }
-    if (rdma_load_relaxed(&enabled)) {
+    return rdma_load_relaxed(&enabled);
+}
+
+static G_GNUC_PRINTF(1, 0) void vreport(const char *format, va_list args)
+{
+    if (is_enabled()) {
         g_autofree char *line = g_strdup_vprintf(format, args);
 
         g_printerr("%s\n", line);
@@ -72,6 +77,11 @@ void rdma_trace_drop(uint32_t qpn, uint32_t psn, const char *reason)
 void rdma_trace_retransmit(uint32_t qpn, uint32_t psn, const char *reason)
 {
     report("qpn %u goes back to psn %u: %s", qpn, psn, reason);
+}
+
+bool rdma_trace_link_enabled(void)
+{
+    return is_enabled();
 }
 
 void rdma_trace_link(const char *what, const char *detail)

@@ -117,8 +117,8 @@ static RdmaCounter send_failure(int cause)
 /* Returns how many frames have left the queue. */
 static int send_batch(LinkSocket *sock)
 {
-    struct mmsghdr messages[SEND_BATCH];
-    struct iovec iov[SEND_BATCH];
+    RDMA_UNINITIALIZED struct mmsghdr messages[SEND_BATCH];
+    RDMA_UNINITIALIZED struct iovec iov[SEND_BATCH];
     LinkRing ahead = sock->link->wire;
     int count, sent;
     LinkSlot slot;

@@ -112,6 +112,11 @@ void rdma_trace_retransmit(uint32_t qpn, uint32_t psn, const char *reason)
     trace_roce_retransmit(qpn, psn, reason);
 }
 
+bool rdma_trace_link_enabled(void)
+{
+    return trace_event_get_state_backends(TRACE_ROCE_LINK);
+}
+
 void rdma_trace_link(const char *what, const char *detail)
 {
     trace_roce_link(what, detail);

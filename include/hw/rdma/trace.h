@@ -20,6 +20,7 @@ void rdma_trace_drop(uint32_t qpn, uint32_t psn, const char *reason);
 void rdma_trace_retransmit(uint32_t qpn, uint32_t psn, const char *reason);
 /* A change on a link, such as a fabric peer that came or went. */
 void rdma_trace_link(const char *what, const char *detail);
+bool rdma_trace_link_enabled(void);
 
 /* The guest broke a rule.  Logged on request only, and at a limited rate. */
 void rdma_guest_error(const char *format, ...) G_GNUC_PRINTF(1, 2);

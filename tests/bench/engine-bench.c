@@ -3,6 +3,7 @@
  * with the real loopback link between them.  It prints one sample:
  *
  *   engine-bench bandwidth|one-qp|idle-qps|busy-qps SECONDS
+ *   engine-bench single-one-qp|single-busy-qps SECONDS
  *   engine-bench register|register-memory MIB
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
@@ -15,8 +16,9 @@
 
 #define IDLE_QPS 16000
 #define BUSY_QPS 1000
-/* Requests are posted this many at a time, to one QP or across many. */
-#define BATCH 8
+/* The requests that a busy QP gets at once, unless they come singly. */
+#define BURST 8
+#define REGISTRATIONS 20
 #define BUDGET 64
 
 typedef struct Bench {
@@ -51,7 +53,7 @@ static void bench_open(Bench *b)
     test_probe(b->host);
     b->context = test_context_new(b->host, false);
     b->options = *TEST_OPTIONS(.mtu = RDMA_MTU_4096, .max_sge = 1);
-    b->options.cq = test_cq_new(b->context, BATCH);
+    b->options.cq = test_cq_new(b->context, 8192);
     b->options.mr = test_mr_new(b->context, (size_t)2 * RDMA_MIB,
                                 RDMA_ACCESS_ALL);
 }
@@ -67,22 +69,25 @@ static TestQp *connect_pair(Bench *b)
     return requester;
 }
 
-static void finish_batch(Bench *b)
+static void finish(Bench *b, unsigned requests)
 {
     while (pvrdma_device_run(&b->host->dev, BUDGET) ||
            b->source->has_work(b->source)) {
         /* Poll again. */
     }
-    for (int i = 0; i < BATCH; i++) {
+    for (unsigned i = 0; i < requests; i++) {
         const PvrdmaCqe *cqe = test_ring_pop(&b->options.cq->ring);
 
         g_assert_true(cqe && cqe->status == RDMA_WC_SUCCESS);
     }
 }
 
-/* Writes on @busy connections in turn.  Returns the seconds for each. */
-static double time_writes(Bench *b, unsigned busy, uint32_t length,
-                          double seconds)
+/*
+ * Keeps posting @burst writes on each of @busy connections, and waiting for
+ * them all.  Returns the seconds for each write.
+ */
+static double time_writes(Bench *b, unsigned busy, unsigned burst,
+                          uint32_t length, double seconds)
 {
     g_autofree TestQp **qps = g_new(TestQp *, busy);
     uint64_t count = 0;
@@ -93,11 +98,11 @@ static double time_writes(Bench *b, unsigned busy, uint32_t length,
     }
     start = seconds_now();
     do {
-        for (int i = 0; i < BATCH; i++, count++) {
-            TEST_POST(qps[count % busy], RDMA_OP_WRITE, .length = length,
+        for (unsigned i = 0; i < busy * burst; i++, count++) {
+            TEST_POST(qps[i / burst], RDMA_OP_WRITE, .length = length,
                       .remote_offset = RDMA_MIB);
         }
-        finish_batch(b);
+        finish(b, busy * burst);
     } while (seconds_now() - start < seconds);
     return (seconds_now() - start) / (double)count;
 }
@@ -116,11 +121,20 @@ static double registration(Bench *b, uint64_t size, bool memory)
     PvrdmaCommand cmd = test_mr_command(b->context, &mr, size - RDMA_PAGE_SIZE,
                                         RDMA_ACCESS_ALL);
     size_t heap = heap_in_use();
-    double start = seconds_now();
+    double spent = 0;
 
-    test_command_ok(b->host, &cmd);
-    return memory ? (double)(heap_in_use() - heap) / RDMA_MIB
-                  : (seconds_now() - start) * 1e6;
+    for (int i = 0; i < REGISTRATIONS; i++) {
+        double start = seconds_now();
+        PvrdmaResponse resp = test_command_ok(b->host, &cmd);
+
+        spent += seconds_now() - start;
+        if (memory) {
+            return (double)(heap_in_use() - heap) / RDMA_MIB;
+        }
+        g_assert_false(test_handle_command(b->host, PVRDMA_CMD_DESTROY_MR,
+                                           resp.create_mr.handle));
+    }
+    return spent / REGISTRATIONS * 1e6;
 }
 
 static double sample(Bench *b, const char *what, double amount)
@@ -130,13 +144,15 @@ static double sample(Bench *b, const char *what, double amount)
                             g_str_has_suffix(what, "memory"));
     }
     if (g_str_equal(what, "bandwidth")) {
-        return 8 * RDMA_MIB / 1e9 / time_writes(b, 1, RDMA_MIB, amount);
+        return 8 * RDMA_MIB / 1e9 / time_writes(b, 1, BURST, RDMA_MIB, amount);
     }
     for (int i = 0; g_str_equal(what, "idle-qps") && i < IDLE_QPS / 2; i++) {
         connect_pair(b);
     }
-    return 1e6 * time_writes(b, g_str_equal(what, "busy-qps") ? BUSY_QPS : 1,
-                             64, amount);
+    return 1e6 * time_writes(b,
+                             g_str_has_suffix(what, "busy-qps") ? BUSY_QPS : 1,
+                             g_str_has_prefix(what, "single") ? 1 : BURST, 64,
+                             amount);
 }
 
 int main(int argc, char **argv)

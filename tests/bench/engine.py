@@ -22,6 +22,9 @@ def measures(seconds: float) -> list[Measure]:
         ('a 64 B write, one QP', MICROSECONDS, 'one-qp', seconds),
         ('a 64 B write, 16,000 idle QPs', MICROSECONDS, 'idle-qps', seconds),
         ('a 64 B write, 1,000 busy QPs', MICROSECONDS, 'busy-qps', seconds),
+        ('a single write, one QP', MICROSECONDS, 'single-one-qp', seconds),
+        ('a single write, 1,000 busy QPs', MICROSECONDS, 'single-busy-qps',
+         seconds),
         ('registering 100 MiB', MICROSECONDS, 'register', 100),
         ('registering 1 GiB', MICROSECONDS, 'register', 1024),
         ('host memory for 1 GiB', MEBIBYTES, 'register-memory', 1024))]

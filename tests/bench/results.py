@@ -73,6 +73,8 @@ TARGETS = [
     *(Target(('engine', f'a 64 B write, {qps} QPs'),
              ('engine', 'a 64 B write, one QP'), 1.5, False)
       for qps in ('16,000 idle', '1,000 busy')),
+    Target(('engine', 'a single write, 1,000 busy QPs'),
+           ('engine', 'a single write, one QP'), 1.5, False),
     Target(('engine', 'registering 1 GiB'), ('engine', 'registering 100 MiB'),
            12, False),
 ]

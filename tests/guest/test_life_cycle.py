@@ -2,6 +2,7 @@
 """Hot plug, resets and changes to the NIC, each under load."""
 
 import contextlib
+import pathlib
 import re
 
 import pytest
@@ -155,3 +156,26 @@ def test_memory_above_4_gib(guests):
     before = high_pages()
     check(Path('to-rxe', End(peer), End(guest)), '--size', '1M', '-n', 20)
     assert (high_pages() - before) * 4096 > 16 * MIB
+
+
+@pytest.fixture
+def huge_pages():
+    """Let the host make 1 GiB of huge pages on demand, and count them."""
+    pool = pathlib.Path('/sys/kernel/mm/hugepages/hugepages-2048kB')
+    limit = pool / 'nr_overcommit_hugepages'
+    before = limit.read_text()
+    limit.write_text(str(int(before) + 512))
+    yield lambda: (int((pool / 'nr_hugepages').read_text())
+                   - int((pool / 'free_hugepages').read_text()))
+    limit.write_text(before)
+
+
+@pytest.mark.full
+def test_huge_pages(huge_pages, guests):
+    peer, = guests.get('rxe')
+    before = huge_pages()
+    guest, = guests.boot(GuestSpec(qemu_args=[
+        '-object', 'memory-backend-memfd,id=ram,size=1G,hugetlb=on',
+        '-machine', 'memory-backend=ram']))
+    check(Path('to-rxe', End(peer), End(guest)), '--size', '1M', '-n', 20)
+    assert (huge_pages() - before) * 2 * MIB > 64 * MIB

@@ -23,6 +23,7 @@ endforeach
 
 # These drive whole devices through the harness.
 device_tests = [
+  'test-acks',
   'test-codec',
   'test-commands',
   'test-datagram',

@@ -1,0 +1,165 @@
+/*
+ * Which ACKs leave at once, and which wait.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "harness/driver.h"
+
+#define ACK_DELAY (500 * RDMA_US)
+#define DIALOGUE_LENGTH 32
+
+static void write_across(TestQp *qp, bool unsignaled)
+{
+    TEST_POST(qp, RDMA_OP_WRITE, .length = 8, .unsignaled = unsignaled);
+    test_pass(qp->host, TEST_ALL);
+}
+
+static void take_completions(TestQp *qp)
+{
+    while (test_completions(qp->send_cq)) {
+        test_expect(qp->send_cq, 0, RDMA_WC_SUCCESS);
+    }
+}
+
+/* Each end answers the other's message after @pause. */
+static void converse(TestPair *p, int exchanges, int64_t pause)
+{
+    for (int i = 0; i < 2 * exchanges; i++) {
+        TestQp *qp = i % 2 ? p->b : p->a;
+
+        write_across(qp, false);
+        test_settle_for(p->net, pause);
+        take_completions(qp);
+    }
+}
+
+static void test_unsignalled_share_one_ack(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric);
+
+    for (int i = 0; i < 3; i++) {
+        write_across(p->a, true);
+        g_assert_cmpuint(test_sent(p->b->host), ==, 0);
+    }
+    write_across(p->a, false);
+    g_assert_cmpuint(test_pass(p->b->host, TEST_ALL), ==, 1);
+    test_expect(p->a->send_cq, 0, RDMA_WC_SUCCESS);
+}
+
+static void test_unasked_ack_comes_late(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric);
+
+    write_across(p->a, true);
+    test_settle_for(p->net, ACK_DELAY - 1);
+    g_assert_cmpuint(test_ring_count(&p->a->sq), ==, 1);
+    test_settle_for(p->net, 1);
+    g_assert_cmpuint(test_ring_count(&p->a->sq), ==, 0);
+}
+
+/* Linux rxe acknowledges only when it is asked to. */
+static void test_wire_always_asks(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    TEST_POST(p->a, RDMA_OP_WRITE, .length = 8, .unsignaled = true);
+    g_assert_true(test_take(p->a->host)->ack_request);
+}
+
+static void test_long_unsignalled_series_needs_no_timer(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric, .depth = 1024);
+
+    for (int i = 0; i < 1000; i++) {
+        write_across(p->a, true);
+        test_settle(p->net);
+    }
+    write_across(p->a, false);
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 0, RDMA_WC_SUCCESS);
+}
+
+static void test_answer_takes_the_ack_along(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    converse(p, DIALOGUE_LENGTH, RDMA_US);
+    write_across(p->a, false);
+    g_assert_cmpuint(test_sent(p->b->host), ==, 0);
+    TEST_POST(p->b, RDMA_OP_WRITE, .length = 8);
+    g_assert_cmpuint(test_sent(p->b->host), ==, 2);
+}
+
+static void test_slow_answers_hold_nothing(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    converse(p, 2 * DIALOGUE_LENGTH, ACK_DELAY);
+    write_across(p->a, false);
+    g_assert_cmpuint(test_sent(p->b->host), ==, 1);
+}
+
+static void test_missing_answer_costs_one_delay(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    converse(p, DIALOGUE_LENGTH, RDMA_US);
+    write_across(p->a, false);
+    take_completions(p->a);
+    test_settle_for(p->net, ACK_DELAY);
+    test_expect(p->a->send_cq, 0, RDMA_WC_SUCCESS);
+
+    write_across(p->a, false);
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 0, RDMA_WC_SUCCESS);
+    g_assert_cmpuint(test_counter(p->a->host, RDMA_RETRANSMITS), ==, 0);
+}
+
+static void test_read_does_not_wait_behind_it(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric);
+
+    write_across(p->a, true);
+    TEST_POST(p->a, RDMA_OP_READ, .id = 1, .length = 8);
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
+}
+
+static void test_held_ack_survives_migration(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric);
+
+    write_across(p->a, true);
+    test_migrate(p->b->host);
+    test_settle(p->net);
+    g_assert_cmpuint(test_ring_count(&p->a->sq), ==, 0);
+}
+
+static void test_held_ack_outlives_its_qp(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric);
+
+    write_across(p->a, true);
+    g_assert_false(test_handle_command(p->b->host, PVRDMA_CMD_DESTROY_QP,
+                                       p->b->handle));
+    test_settle(p->net);
+    g_assert_cmpuint(test_ring_count(&p->a->sq), ==, 0);
+    g_assert_cmpint(pvrdma_device_deadline(&p->b->host->dev), ==, RDMA_NEVER);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_func("/acks/unasked/shared", test_unsignalled_share_one_ack);
+    g_test_add_func("/acks/unasked/late", test_unasked_ack_comes_late);
+    g_test_add_func("/acks/unasked/not-on-the-wire", test_wire_always_asks);
+    g_test_add_func("/acks/unasked/long-series",
+                    test_long_unsignalled_series_needs_no_timer);
+    g_test_add_func("/acks/dialogue/quick", test_answer_takes_the_ack_along);
+    g_test_add_func("/acks/dialogue/slow", test_slow_answers_hold_nothing);
+    g_test_add_func("/acks/dialogue/ends", test_missing_answer_costs_one_delay);
+    g_test_add_func("/acks/held/read", test_read_does_not_wait_behind_it);
+    g_test_add_func("/acks/held/migration", test_held_ack_survives_migration);
+    g_test_add_func("/acks/held/destroy", test_held_ack_outlives_its_qp);
+    return g_test_run();
+}

@@ -30,13 +30,17 @@ def check_works(path):
         check(path, '--iterations', 100, '--size', '64K')
 
 
-def hot_add(guest):
+def plug(guest):
     """Function 0 comes last, and makes the guest look at the slot."""
     guest.qmp('device_add', driver='pvrdma', id='rdma0', bus='root0',
               addr='0.1')
     guest.qmp('device_add', driver='vmxnet3', id='nic1', bus='root0',
               addr='0.0', multifunction=True, netdev='net1', mac=guest.mac,
               romfile='')
+
+
+def hot_add(guest):
+    plug(guest)
     wait_until(lambda: guest.try_read(f'{guest.port_path}/state'),
                'the driver to bind')
     guest.run(['ip', '-batch', '-'], stdin=f'''link set {guest.nic} up
@@ -72,6 +76,40 @@ def test_hot_add_and_remove(guests, port):
             gone = {guest.qmp.wait_event('DEVICE_DELETED')['data']['device']
                     for _ in range(2)}
         assert gone == {'nic1', 'rdma0'}
+
+
+RING_FOREVER = '''
+import mmap, sys
+with open(sys.argv[1] + '/enable', 'w') as enable:
+    enable.write('1')
+# The mapping of sysfs would end with the device.
+bar = int(open(sys.argv[1] + '/resource').readlines()[2].split()[0], 16)
+with open('/dev/mem', 'r+b') as memory:
+    doorbells = memoryview(mmap.mmap(memory.fileno(), 4096, offset=bar))
+print('ringing', flush=True)
+words = doorbells.cast('I')
+while True:
+    words[0] = words[1] = 1
+'''
+
+
+@pytest.mark.full
+def test_unplug_while_another_cpu_rings(guests, port):
+    guest, = guests.boot(GuestSpec(
+        'rxe', cpus=2, netdev='hubport,hubid=0',
+        qemu_args=['-device', ROOT_PORT, '-netdev', f'{port.netdev},id=net1']))
+    function = '/sys/bus/pci/devices/0000:01:00.1'
+    plug(guest)
+    wait_until(lambda: guest.try_read(f'{function}/power/control'),
+               'the guest to find the device')
+    with guest.spawn(['/usr/bin/python3', '-c', RING_FOREVER,
+                      function]) as ringer:
+        ringer.wait_for('ringing')
+        guest.qmp('device_del', id='nic1')
+        for _ in range(2):
+            guest.qmp.wait_event('DEVICE_DELETED')
+        guest.run(['true'])
+        assert ringer.running
 
 
 def reset(guest):

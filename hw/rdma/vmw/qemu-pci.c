@@ -14,8 +14,12 @@
 #include "system/system.h"
 #include "qemu-pvrdma.h"
 
-static bool access_valid(hwaddr addr, unsigned size)
+static bool access_valid(PvrdmaState *s, hwaddr addr, unsigned size)
 {
+    /* We may have been unplugged while this vCPU waited for the BQL. */
+    if (!DEVICE(s)->realized) {
+        return false;
+    }
     if (size != sizeof(uint32_t)) {
         rdma_guest_error("access of %u bytes at offset 0x%" HWADDR_PRIx, size,
                          addr);
@@ -42,7 +46,7 @@ static uint64_t registers_read(void *opaque, hwaddr addr, unsigned size)
     PvrdmaState *s = opaque;
 
     /* What registers show changes only under the BQL. */
-    return access_valid(addr, size) && find_nic_late(s) ?
+    return access_valid(s, addr, size) && find_nic_late(s) ?
            pvrdma_register_read(&s->dev, addr) : UINT64_MAX;
 }
 
@@ -51,7 +55,7 @@ static void registers_write(void *opaque, hwaddr addr, uint64_t value,
 {
     PvrdmaState *s = opaque;
 
-    if (access_valid(addr, size) && find_nic_late(s)) {
+    if (access_valid(s, addr, size) && find_nic_late(s)) {
         pvrdma_lock(s);
         pvrdma_register_write(&s->dev, addr, value);
         pvrdma_finish_access(s);
@@ -66,7 +70,7 @@ static uint64_t doorbells_read(void *opaque, hwaddr addr, unsigned size)
 static void doorbells_write(void *opaque, hwaddr addr, uint64_t value,
                             unsigned size)
 {
-    if (access_valid(addr, size)) {
+    if (access_valid(opaque, addr, size)) {
         pvrdma_engine_doorbell(opaque, addr, value);
     }
 }

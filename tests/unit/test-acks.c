@@ -125,6 +125,16 @@ static void test_read_does_not_wait_behind_it(void)
     test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
 }
 
+static void test_disconnect_releases_it(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric);
+
+    write_across(p->a, true);
+    g_assert_false(test_qp_move(p->b, RDMA_QPS_ERR));
+    test_settle(p->net);
+    g_assert_cmpuint(test_ring_count(&p->a->sq), ==, 0);
+}
+
 static void test_held_ack_survives_migration(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric);
@@ -159,6 +169,7 @@ int main(int argc, char **argv)
     g_test_add_func("/acks/dialogue/slow", test_slow_answers_hold_nothing);
     g_test_add_func("/acks/dialogue/ends", test_missing_answer_costs_one_delay);
     g_test_add_func("/acks/held/read", test_read_does_not_wait_behind_it);
+    g_test_add_func("/acks/held/disconnect", test_disconnect_releases_it);
     g_test_add_func("/acks/held/migration", test_held_ack_survives_migration);
     g_test_add_func("/acks/held/destroy", test_held_ack_outlives_its_qp);
     return g_test_run();

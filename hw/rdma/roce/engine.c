@@ -128,6 +128,10 @@ static void roce_qp_changed(RdmaQp *qp, uint32_t mask)
     case RDMA_QPS_ERR:
         /* The flush goes by the guest's ring, which still holds our work. */
         roce_requester_reset(q, q->req.unacked_psn);
+        /* A held ACK must not come after the news of a disconnection. */
+        if (q->resp.ack_due) {
+            roce_reply_wake(q);
+        }
         break;
     default:
         if (mask & RDMA_ATTR_SQ_PSN) {

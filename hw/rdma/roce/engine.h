@@ -18,7 +18,7 @@
 #define ROCE_MAX_WORK 256
 /* The most packets that one QP has in flight on a lossless route. */
 #define ROCE_MAX_IN_FLIGHT 65536
-/* The longest that an ACK is held back; well below any requester's patience. */
+/* How long an ACK may be held back; well below any requester's patience. */
 #define ROCE_ACK_DELAY (500 * RDMA_US)
 
 typedef struct RoceEngine RoceEngine;

@@ -289,7 +289,7 @@ static void test_high_memory(void)
 {
     g_autoptr(Driver) d = driver_launch(&(Options) {
         .args = "-m 4G -machine memory-backend=ram "
-                "-object memory-backend-ram,id=ram,size=4G,reserve=off",
+                "-object memory-backend-memfd,id=ram,size=4G",
     });
 
     d->next_page = HIGH_MEMORY;

@@ -73,6 +73,10 @@ void pvrdma_lease_poll(PvrdmaState *s, uint32_t context)
 
     hold(s);
     renew(lease, now);
+    if (context != lease->poller) {
+        lease->poller = context;
+        lease->polls = 0;
+    }
     if (lease->polls < SPIN_POLLS) {
         lease->polls++;
     } else {

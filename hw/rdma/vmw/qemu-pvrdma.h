@@ -68,7 +68,8 @@ typedef struct PvrdmaLease {
     int watchdog;
     int64_t expires_at;
 
-    uint32_t polls;         /* since a CQ was armed */
+    uint32_t poller;        /* a context */
+    uint32_t polls;         /* its own, since a CQ was armed */
     uint32_t vain_polls;
     uint32_t spinner;       /* a context */
     int64_t spins_until;

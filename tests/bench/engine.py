@@ -2,16 +2,13 @@
 """The engine alone, with no guest: its own ceiling, and how it scales."""
 
 import functools
-import pathlib
 
 from pvrdma_lab import host
-from results import GBPS, MEBIBYTES, MICROSECONDS, Measure
-
-_BIN = pathlib.Path(__file__).resolve().parents[2] / 'build/bin'
+from results import BIN, GBPS, MEBIBYTES, MICROSECONDS, Measure
 
 
 def _sample(what: str, amount: float) -> float:
-    return float(host.run([_BIN / 'engine-bench', what, str(amount)]))
+    return float(host.run([BIN / 'engine-bench', what, str(amount)]))
 
 
 def measures(seconds: float) -> list[Measure]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pvrdma_lab import Bridge, Cluster, Guest, GuestSpec, LabError, wait_until
 from pvrdma_lab.host import Word
 from pvrdma_lab.rdma import join_fabric
-from results import GBPS, MICROSECONDS, RATE, Measure, extract
+from results import BIN, GBPS, MICROSECONDS, RATE, Measure, extract
 
 MIB = 1 << 20
 LINK_COUNTERS = {'fabric': 'fabric', 'tap': 'netdev', 'socket': 'socket'}
@@ -38,6 +38,7 @@ class Test:
     options: tuple[str, ...] = ()
     lossy: bool = False
     qps: int = 1
+    batch: int = 1
     only: str | None = None
 
     def seconds_each(self, sample: float) -> float:
@@ -54,6 +55,8 @@ TESTS = [
     *(Test(f'{verb} latency 64 B', MICROSECONDS, f'ib_{verb}_lat', 64)
       for verb in ('send', 'write', 'read')),
     Test('writes of 64 B', RATE, 'ib_write_bw', 64, _BULK),
+    Test('writes of 64 B, lists of 16', RATE, 'ib_write_bw', 64,
+         (*_BULK, '-l', '16'), batch=16),
     Test('write 1 MiB, 1% loss', GBPS, 'ib_write_bw', MIB, _BULK, lossy=True,
          only='tap'),
     Test('writes of 64 B, 1,000 QPs', RATE, 'ib_write_bw', 64,
@@ -71,7 +74,8 @@ class Pair:
         self._subject = subject
         self._iterations: dict[Test, int] = {}
         spec = GuestSpec('rxe' if subject == 'rxe' else 'pvrdma', mtu=_MTU,
-                         fabric=subject == 'fabric', properties=properties,
+                         memory=1536, fabric=subject == 'fabric',
+                         properties=properties,
                          qemu_args=['-object', 'iothread,id=io0'] * (
                              'iothread' in properties))
         if subject == 'socket':
@@ -97,7 +101,15 @@ class Pair:
                 for name, sample in (
                     ('send latency, p99', self._latency_p99),
                     ('slowest QMP answer', self._slowest_qmp))]
+            measures += [
+                Measure('fabric', f'registering {name}', MICROSECONDS,
+                        functools.partial(self._registration, mebibytes))
+                for name, mebibytes in (('100 MiB', 100), ('1 GiB', 1024))]
         return measures
+
+    def _registration(self, mebibytes: int) -> float:
+        return float(self._client.run([BIN / 'register-bench', mebibytes],
+                                      timeout=120).stdout)
 
     def _beside_bulk(self, sample: Callable[[], float]) -> float:
         """The bulk waits for events, to leave each vCPU to the sample."""
@@ -173,6 +185,8 @@ class Pair:
 
     def _perftest(self, test: Test, iterations: int) -> list[str]:
         """Return the fields of the result's row."""
+        iterations += -iterations % test.batch
+
         def command(guest: Guest) -> list[Word]:
             return [test.program, '-F', '-x', guest.gid_index(),
                     '-s', test.size, '-n', iterations, *test.options]

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from pvrdma_lab import LabError
 from pvrdma_lab.cli.terminal import table
 
+BIN = Path(__file__).resolve().parents[2] / 'build/bin'
+
 GBPS = 'Gb/s'
 MICROSECONDS = 'us'
 MEBIBYTES = 'MiB'
@@ -62,7 +64,8 @@ TARGETS = [
       for verb in ('write', 'read', 'send')),
     *(Target(('fabric', f'{verb} latency 64 B'), HOST_TCP_LAT, bound, False)
       for verb, bound in (('send', 1), ('write', 3), ('read', 3))),
-    Target(('fabric', 'writes of 64 B'), ('rxe', 'writes of 64 B'), 100),
+    *(Target(('fabric', name), ('rxe', name), 100)
+      for name in ('writes of 64 B', 'writes of 64 B, lists of 16')),
     Target(('tap', 'write 1 MiB'), HOST_UDP_BW, 0.7),
     Target(('socket', 'write 1 MiB'), HOST_UDP_BW, 0.7),
     Target(('tap', 'send latency 64 B'), ('rxe', 'send latency 64 B'), 0.2,
@@ -75,8 +78,8 @@ TARGETS = [
       for qps in ('16,000 idle', '1,000 busy')),
     Target(('engine', 'a single write, 1,000 busy QPs'),
            ('engine', 'a single write, one QP'), 1.5, False),
-    Target(('engine', 'registering 1 GiB'), ('engine', 'registering 100 MiB'),
-           12, False),
+    *(Target((subject, 'registering 1 GiB'), (subject, 'registering 100 MiB'),
+             12, False) for subject in ('fabric', 'engine')),
 ]
 
 

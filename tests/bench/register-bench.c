@@ -7,7 +7,6 @@
 #include <glib.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #define REGISTRATIONS 10
@@ -46,7 +45,7 @@ int main(int argc, char **argv)
     size_t size;
 
     g_assert_cmpint(argc, ==, 2);
-    size = strtoul(argv[1], NULL, 10) << 20;
+    size = g_ascii_strtoull(argv[1], NULL, 10) << 20;
     buffer = mmap(NULL, size, PROT_READ | PROT_WRITE,
                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     g_assert_true(buffer != MAP_FAILED);

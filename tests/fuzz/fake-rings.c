@@ -13,8 +13,10 @@
 FAKE(link_ring_create_file);
 FAKE(link_ring_file_is_safe);
 FAKE(link_ring_map);
+REAL(link_ring_map);
 FAKE(link_ring_detach);
 FAKE(link_ring_unmap);
+REAL(link_ring_unmap);
 
 #define MAX_RINGS 64
 

@@ -17,6 +17,7 @@
 
 FAKE(accept4);
 FAKE(close);
+REAL(close);
 FAKE(epoll_create1);
 FAKE(epoll_ctl);
 FAKE(epoll_wait);

@@ -7,10 +7,9 @@
 #ifndef TESTS_FUZZ_FAKE_H
 #define TESTS_FUZZ_FAKE_H
 
-/* Declares fake_NAME, to be defined, and real_NAME. */
-#define FAKE(name) \
-    typeof(name) fake_##name __asm__("__wrap_" #name); \
-    typeof(name) real_##name __asm__("__real_" #name)
+/* These declare fake_NAME, to be defined, and real_NAME, the original. */
+#define FAKE(name) typeof(name) fake_##name __asm__("__wrap_" #name)
+#define REAL(name) typeof(name) real_##name __asm__("__real_" #name)
 
 /* Descriptors from here on exist only in the fuzzer. */
 #define FIRST_FAKE_FD 100000

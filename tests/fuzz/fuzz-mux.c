@@ -12,6 +12,7 @@
 #include "fuzz.h"
 
 FAKE(close);
+REAL(close);
 FAKE(recv);
 
 #define CLIENTS 3

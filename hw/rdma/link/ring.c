@@ -169,7 +169,7 @@ void link_ring_commit(LinkRing *ring, const LinkSlot *slot)
     }
     memcpy(slot_at(ring, ring->index + ring->gap), slot, sizeof(*slot));
     advance(ring, slot);
-    /* The reader's CPU has these lines, and a publication would wait for them. */
+    /* The reader's CPU has these lines, and publishing would wait for them. */
     for (uint32_t ahead = 0; ahead < PREFETCHED; ahead += LINK_SLOT_ALIGN) {
         __builtin_prefetch(slot_at(ring, ring->index + ahead), 1);
     }

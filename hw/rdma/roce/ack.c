@@ -3,13 +3,13 @@
  *
  * Most leave in the responder's next turn.  Two kinds wait, for a short time at
  * most: those that nobody asked for, and those that the guest is about to send
- * an answer with.  The peer then gets both at once, and need not be woken twice.
+ * an answer with.  The peer then gets both at once, and is woken only once.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "engine.h"
 
-/* A wrong guess costs ROCE_ACK_DELAY, so it takes this many exchanges to try. */
+/* A wrong guess costs ROCE_ACK_DELAY, so wait for this many exchanges. */
 #define DIALOGUE_LENGTH 32
 
 void roce_reply_wake(RoceQp *q)

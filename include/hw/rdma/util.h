@@ -24,7 +24,7 @@
 #define RDMA_NEVER INT64_MAX
 
 /* For large locals on the data path, which QEMU's build would clear. */
-#if __has_attribute(uninitialized)
+#if G_GNUC_CHECK_VERSION(12, 0)
 #define RDMA_UNINITIALIZED __attribute__((uninitialized))
 #else
 #define RDMA_UNINITIALIZED

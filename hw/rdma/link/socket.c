@@ -9,6 +9,7 @@
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <linux/rtnetlink.h>
+#include <linux/virtio_net.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <sys/mman.h>
@@ -27,9 +28,14 @@
 #define CELLS_SIZE ((size_t)BLOCK_SIZE * BLOCK_COUNT)
 
 #define SEND_BATCH 64
+/*
+ * Unless a virtio-net header tells it where to split a frame, the kernel takes
+ * 8 KiB for a full one.  Split here, the rest fits one page.
+ */
+#define LINEAR_BYTES 128
 
-G_STATIC_ASSERT(CELL_SIZE >=
-                TPACKET_ALIGN(TPACKET2_HDRLEN + 16) + ROCE_MAX_FRAME);
+G_STATIC_ASSERT(CELL_SIZE >= TPACKET_ALIGN(TPACKET2_HDRLEN + 16) +
+                             sizeof(struct virtio_net_hdr) + ROCE_MAX_FRAME);
 
 struct LinkSocket {
     RdmaLink *link;
@@ -117,8 +123,10 @@ static RdmaCounter send_failure(int cause)
 /* Returns how many frames have left the queue. */
 static int send_batch(LinkSocket *sock)
 {
+    static const struct virtio_net_hdr whole;
+    static const struct virtio_net_hdr split = { .hdr_len = LINEAR_BYTES };
     RDMA_UNINITIALIZED struct mmsghdr messages[SEND_BATCH];
-    RDMA_UNINITIALIZED struct iovec iov[SEND_BATCH];
+    RDMA_UNINITIALIZED struct iovec iov[SEND_BATCH][2];
     LinkRing ahead = sock->link->wire;
     int count, sent;
     LinkSlot slot;
@@ -129,9 +137,12 @@ static int send_batch(LinkSocket *sock)
         if (!frame) {
             break;
         }
-        iov[count] = (struct iovec) { (void *)frame, slot.len };
+        iov[count][0] = (struct iovec) {
+            (void *)(slot.len > LINEAR_BYTES ? &split : &whole), sizeof(whole)
+        };
+        iov[count][1] = (struct iovec) { (void *)frame, slot.len };
         messages[count] = (struct mmsghdr) {
-            .msg_hdr = { .msg_iov = &iov[count], .msg_iovlen = 1 },
+            .msg_hdr = { .msg_iov = iov[count], .msg_iovlen = 2 },
         };
         link_ring_consume(&ahead, &slot);
     }
@@ -266,7 +277,7 @@ static bool watch_interfaces(LinkSocket *sock)
 
 static bool map_cells(LinkSocket *sock)
 {
-    const int version = TPACKET_V2;
+    const int version = TPACKET_V2, on = 1;
     const struct tpacket_req layout = {
         .tp_block_size = BLOCK_SIZE,
         .tp_block_nr = BLOCK_COUNT,
@@ -277,6 +288,7 @@ static bool map_cells(LinkSocket *sock)
     void *cells;
 
     if (setsockopt(fd, SOL_PACKET, PACKET_VERSION, &version, sizeof(version)) ||
+        setsockopt(fd, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof(on)) ||
         setsockopt(fd, SOL_PACKET, PACKET_RX_RING, &layout, sizeof(layout))) {
         return false;
     }

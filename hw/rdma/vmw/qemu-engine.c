@@ -324,7 +324,7 @@ void pvrdma_engine_doorbell(PvrdmaState *s, uint32_t offset, uint32_t value)
     case PVRDMA_DOORBELL_POST_SEND:
     case PVRDMA_DOORBELL_POST_RECV:
         pvrdma_nic_follow(s);
-        pvrdma_lease_post(s);
+        pvrdma_lease_post(s, context);
         if (lock_or_leave(s, offset, value)) {
             pvrdma_doorbell_write(&s->dev, offset, value);
             pvrdma_finish_access(s);

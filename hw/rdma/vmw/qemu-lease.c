@@ -20,6 +20,8 @@
 #define SPIN_POLLS 16
 #define SPIN_NS (5 * RDMA_MS)
 #define POLLS_PER_YIELD 8
+/* So many posts in a row take back a lease that ran out. */
+#define BURST_POSTS 16
 /* How long the main loop works, and then rests, beside such a program. */
 #define STINT_NS (100 * RDMA_US)
 #define REST_NS (200 * RDMA_US)
@@ -60,6 +62,7 @@ static void on_watchdog(void *opaque)
 
     /* This fails if a doorbell has renewed the lease since. */
     if (read(s->lease.watchdog, &count, sizeof(count)) > 0) {
+        s->lease.posts_to_resume = s->lease.held ? BURST_POSTS : 0;
         qatomic_set(&s->lease.watched, false);
         qatomic_set(&s->lease.held, false);
         pvrdma_kick(s);
@@ -85,16 +88,23 @@ void pvrdma_lease_poll(PvrdmaState *s, uint32_t context)
     }
 }
 
-void pvrdma_lease_post(PvrdmaState *s)
+void pvrdma_lease_post(PvrdmaState *s, uint32_t context)
 {
-    if (s->lease.held) {
-        renew(&s->lease, host_time());
+    PvrdmaLease *lease = &s->lease;
+
+    if (lease->posts_to_resume && context == lease->poller &&
+        !--lease->posts_to_resume) {
+        hold(s);
+    }
+    if (lease->held) {
+        renew(lease, host_time());
     }
 }
 
 void pvrdma_lease_end(PvrdmaState *s)
 {
     s->lease.spins_until = 0;
+    s->lease.posts_to_resume = 0;
     qatomic_set(&s->lease.held, false);
 }
 

@@ -71,6 +71,7 @@ typedef struct PvrdmaLease {
     uint32_t poller;        /* a context */
     uint32_t polls;         /* its own, since a CQ was armed */
     uint32_t vain_polls;
+    uint32_t posts_to_resume;
     uint32_t spinner;       /* a context */
     int64_t spins_until;
     /* The main loop's latest pass, and the first of that series. */
@@ -148,9 +149,9 @@ void pvrdma_engine_doorbell(PvrdmaState *s, uint32_t offset, uint32_t value);
 /* qemu-lease.c: these need the BQL. */
 bool pvrdma_lease_init(PvrdmaState *s, Error **errp);
 void pvrdma_lease_cleanup(PvrdmaState *s);
-/* A poll takes or renews the lease; a post only renews it. */
+/* A poll takes the lease.  A post renews it, and a burst takes it back. */
 void pvrdma_lease_poll(PvrdmaState *s, uint32_t context);
-void pvrdma_lease_post(PvrdmaState *s);
+void pvrdma_lease_post(PvrdmaState *s, uint32_t context);
 /* The outcome of a poll.  A vCPU that keeps finding none yields its CPU. */
 void pvrdma_lease_found(PvrdmaState *s, bool work);
 void pvrdma_lease_end(PvrdmaState *s);

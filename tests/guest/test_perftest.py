@@ -6,18 +6,29 @@ import re
 import pytest
 
 from helpers import TOOL_PORT, full, paths
+from pvrdma_lab import CommandError
 
 BANDWIDTH = ['ib_send_bw', 'ib_write_bw', 'ib_read_bw', 'ib_atomic_bw']
 LATENCY = ['ib_send_lat', 'ib_write_lat', 'ib_read_lat', 'ib_atomic_lat']
 ITERATIONS = 5
+NO_LISTENER = 'RDMA_CM_EVENT_REJECTED; error: 8.'
+
+
+def run_through_the_cm(path, command, tries=4):
+    """perftest's client dies if it beats the server's second listen."""
+    try:
+        return path.run(command, [*command, path.server.ip], port=TOOL_PORT)
+    except CommandError as error:
+        if tries == 1 or NO_LISTENER not in str(error):
+            raise
+    return run_through_the_cm(path, command, tries - 1)
 
 
 def perftest(path, program, *options, iterations=ITERATIONS):
     """Return the (size, iterations) of each row that the client reports."""
     command = [program, '-F', '-n', iterations, *options]
     if '-R' in options:
-        _, client = path.run(command, [*command, path.server.ip],
-                             port=TOOL_PORT)
+        _, client = run_through_the_cm(path, command)
     else:
         _, client = path.run_tool(command, gid_option='-x', timeout=240)
     return [(int(size), int(count)) for size, count in

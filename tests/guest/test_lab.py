@@ -7,6 +7,7 @@ import pathlib
 import pty
 import re
 import signal
+import tempfile
 
 import pytest
 
@@ -265,6 +266,19 @@ def test_storage_modules_load(lab):
 def test_shell_reads_a_script(lab):
     done = lab('shell', 'guest1', input='hostname; exit 4\n', status=4)
     assert done.stdout == 'guest1\n'
+
+
+def test_shell_takes_input_no_faster_than_it_is_read(user, lab):
+    wanted = 2 << 20
+    with tempfile.TemporaryFile(buffering=0) as script:
+        script.write(b'sleep 1; head -c %d | wc -c; exit\n' % wanted)
+        script.truncate(1 << 30)
+        script.seek(0)
+        with user.start_lab('shell', '--name', lab.name,
+                            stdin=script) as shell:
+            out, _ = shell.communicate(timeout=60)
+        assert out == f'{wanted}\n'
+        assert script.tell() < wanted + (1 << 20)
 
 
 def test_shell_on_a_terminal(user, lab):

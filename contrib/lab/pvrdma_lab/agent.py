@@ -131,7 +131,10 @@ class Agent:
                 if process := self._processes.pop(job, None):
                     process.on_exit(arg)
         elif process := self._processes.get(job):
-            process.on_output(1 if kind == Message.STDOUT else 2, payload)
+            if kind == Message.TAKEN:
+                process.on_input_taken(arg)
+            else:
+                process.on_output(1 if kind == Message.STDOUT else 2, payload)
 
     def _serve(self) -> None:
         try:

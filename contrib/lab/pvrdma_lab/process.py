@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from .errors import CommandError, GuestGone, LabError, LabTimeout
 
+_INPUT_WINDOW = 1 << 18
+
 
 class Message(enum.IntEnum):
     """MessageType of image/init/agent.c."""
@@ -22,6 +24,7 @@ class Message(enum.IntEnum):
     STDOUT = 6
     STDERR = 7
     EXIT = 8
+    TAKEN = 9
 
 
 Sink = Callable[[int, bytes], None]
@@ -51,6 +54,7 @@ class Process:
         self._sink = sink
         self._streams = {1: bytearray(), 2: bytearray()}
         self._lost: str | None = None
+        self._queued_input = 0
         self._changed = threading.Condition()
 
     def __enter__(self) -> 'Process':
@@ -76,9 +80,16 @@ class Process:
         return self.stdout + self.stderr
 
     def write(self, data: str | bytes) -> None:
-        if data:
-            self._send(Message.STDIN, 0,
-                       data.encode() if isinstance(data, str) else data)
+        if payload := data.encode() if isinstance(data, str) else data:
+            with self._changed:
+                self._queued_input += len(payload)
+            self._send(Message.STDIN, 0, payload)
+
+    def wants_input(self, timeout: float) -> bool:
+        """Whether it keeps up. Input waits in the guest's memory if not."""
+        with self._changed:
+            return self._changed.wait_for(
+                lambda: self._queued_input < _INPUT_WINDOW, timeout)
 
     def close_stdin(self) -> None:
         self._send(Message.STDIN, 0, b'')
@@ -132,6 +143,11 @@ class Process:
             return
         with self._changed:
             self._streams[descriptor] += data
+            self._changed.notify_all()
+
+    def on_input_taken(self, count: int) -> None:
+        with self._changed:
+            self._queued_input -= count
             self._changed.notify_all()
 
     def on_exit(self, status: int) -> None:

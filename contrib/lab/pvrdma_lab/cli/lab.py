@@ -64,7 +64,8 @@ def _forward_input(terminal: Terminal, process: Process) -> None:
     stdin = terminal.descriptors[0]
     try:
         while process.running and not terminal.gone.is_set():
-            if select.select([stdin], [], [], 0.1)[0]:
+            if (process.wants_input(0.1)
+                    and select.select([stdin], [], [], 0.1)[0]):
                 if not (data := os.read(stdin, 4096)):
                     process.close_stdin()
                     return

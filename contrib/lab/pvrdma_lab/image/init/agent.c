@@ -43,6 +43,7 @@ typedef enum MessageType {
     MSG_STDOUT,
     MSG_STDERR,
     MSG_EXIT,       /* arg: a shell's exit status, or errno for MSG_READ */
+    MSG_TAKEN,      /* arg: bytes of input that have left the queue */
 } MessageType;
 
 typedef struct Header {
@@ -253,6 +254,7 @@ static void feed_input(Job *job)
         if (done > 0) {
             job->input_len -= done;
             memmove(job->input, job->input + done, job->input_len);
+            host_send(MSG_TAKEN, job->id, done, 0);
         } else if (errno != EAGAIN) {
             job->input_len = 0;
         }

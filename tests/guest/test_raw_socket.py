@@ -101,8 +101,10 @@ def test_passed_descriptor_and_flapping_interface(boot_behind_uplink, bridge,
         before = guest.counters()
         bridge.run(['ip', 'link', 'set', UPLINK, 'down'])
         try:
-            wait_until(lambda: counter_changes(guest, before)[
-                'drop-link-down'], 'a frame to meet the dead interface')
+            # Between its rounds, the load has nothing to send.
+            with guest.spawn(['rping', '-c', '-a', path.server.ip]):
+                wait_until(lambda: counter_changes(guest, before)[
+                    'drop-link-down'], 'a frame to meet the dead interface')
         finally:
             bridge.run(['ip', 'link', 'set', UPLINK, 'up'])
         wait_for_traffic(guest, 'socket', MIB // 4)

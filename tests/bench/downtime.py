@@ -5,14 +5,13 @@ Run scripts/build first, and put contrib/lab on PYTHONPATH.
 """
 
 import argparse
-import pathlib
 import re
 import statistics
 import sys
 
 from pvrdma_lab import Cluster, Guest, GuestSpec, LabError
+from results import BIN
 
-BIN = pathlib.Path(__file__).resolve().parents[2] / 'build/bin'
 SPEC = GuestSpec(memory=384, programs=[BIN / 'many-qps'], qemu_args=[
     '-global', 'migration.x-max-bandwidth=8G', '-msg', 'timestamp=on',
     '-trace', 'vmstate_downtime_*'])

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A wrong command line ends QEMU at start, with a message that helps."""
 
+import os
 import subprocess
 
 import pytest
@@ -10,6 +11,7 @@ from pvrdma_lab.host import find_qemu
 VMXNET3 = 'vmxnet3,netdev=net0,romfile=,addr=10.0,multifunction=on'
 VIRTIO_NET = VMXNET3.replace('vmxnet3', 'virtio-net-pci')
 PVRDMA = 'pvrdma,addr=10.1,netdev=net0'
+OTHER_USER = 4711
 
 
 def start_qemu(folder, *devices):
@@ -50,3 +52,32 @@ def test_wrong_command_line(tmp_path, devices, words):
     message = done.stderr.replace(f'-device {devices[-1]}:', '')
     for word in words:
         assert word in message
+
+
+def make_folder(path, owner, mode):
+    path.mkdir()
+    os.chown(path, owner, OTHER_USER)
+    path.chmod(mode)
+
+
+@pytest.mark.parametrize('mode', [0o700, 0o755, 0o1770, 0o3770], ids=oct)
+def test_fabric_folder_of_our_own(tmp_path, mode):
+    make_folder(tmp_path / 'folder', 0, mode)
+    done = start_qemu(tmp_path, VMXNET3, f'{PVRDMA},fabric=folder')
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize('name', ['folder', 'link'])
+@pytest.mark.parametrize('owner, mode, cause', [
+    (OTHER_USER, 0o777, f'belongs to user {OTHER_USER}'),
+    (OTHER_USER, 0o700, f'belongs to user {OTHER_USER}'),
+    (OTHER_USER, 0o1770, f'belongs to user {OTHER_USER}'),
+    (0, 0o1777, 'every user can write'),
+    (0, 0o770, 'not sticky'),
+])
+def test_fabric_folder_that_others_control(tmp_path, name, owner, mode, cause):
+    make_folder(tmp_path / 'folder', owner, mode)
+    (tmp_path / 'link').symlink_to('folder')
+    done = start_qemu(tmp_path, VMXNET3, f'{PVRDMA},fabric={name}')
+    assert done.returncode == 1 and cause in done.stderr
+    assert not os.listdir(tmp_path / 'folder')

@@ -80,8 +80,9 @@ static bool is_stale_socket(const Fabric *fabric, const char *name)
     return fd == -ECONNREFUSED;
 }
 
-static void remove_stale_sockets(const Fabric *fabric, const char *path)
+static void remove_stale_sockets(const Fabric *fabric)
 {
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", fabric->dir_fd);
     g_autoptr(GDir) dir = g_dir_open(path, 0, NULL);
 
     for (const char *name = dir ? g_dir_read_name(dir) : NULL; name;
@@ -92,22 +93,20 @@ static void remove_stale_sockets(const Fabric *fabric, const char *path)
     }
 }
 
-static bool start_listening(Fabric *fabric, const char *dir, GError **error)
+static bool start_listening(Fabric *fabric, const char *dir, mode_t mode,
+                            GError **error)
 {
     g_autofree char *draft = name_of(&fabric->id, ".new");
     g_autofree char *name = name_of(&fabric->id, SOCKET_SUFFIX);
     struct sockaddr_un addr = address_of(fabric, draft);
     LinkWatch *listener = &fabric->listener;
 
-    /*
-     * It gets its name last, or another device might take it for stale.  The
-     * directory's permissions alone decide who may connect.
-     */
+    /* It gets its name last, or another device might take it for stale. */
     if (!link_watch_open(&fabric->link->poller, listener,
                          new_socket(SOCK_SEQPACKET)) ||
         bind(listener->fd, (struct sockaddr *)&addr, sizeof(addr)) ||
         listen(listener->fd, FABRIC_MAX_PEERS) ||
-        fchmodat(fabric->dir_fd, draft, 0666, 0) ||
+        fchmodat(fabric->dir_fd, draft, mode, 0) ||
         renameat(fabric->dir_fd, draft, fabric->dir_fd, name)) {
         link_fail(error, "fabric=%s must be a directory in which this user "
                   "can make a socket", dir);
@@ -117,17 +116,49 @@ static bool start_listening(Fabric *fabric, const char *dir, GError **error)
     return true;
 }
 
+/*
+ * Whoever can make a socket in the directory can take part, and whoever can
+ * replace one can pose as its device.  The owner can do both, sticky or not.
+ */
+static bool check_control(const char *dir, const struct stat *st,
+                          GError **error)
+{
+    g_autofree char *cause = NULL;
+
+    if (st->st_uid != geteuid() && st->st_uid != 0) {
+        cause = g_strdup_printf("it belongs to user %u", st->st_uid);
+    } else if (st->st_mode & S_IWOTH) {
+        cause = g_strdup("every user can write to it");
+    } else if ((st->st_mode & S_IWGRP) && !(st->st_mode & S_ISVTX)) {
+        cause = g_strdup("its group can write to it, and it is not sticky");
+    } else {
+        return true;
+    }
+    g_set_error(error, RDMA_ERROR, EPERM, "fabric=%s is under the control of "
+                "others: %s; use a directory of your own with mode 0700, or "
+                "one of root's with a common group and mode 1770", dir, cause);
+    return false;
+}
+
 bool fabric_dir_join(Fabric *fabric, const char *dir, GError **error)
 {
+    struct stat st;
+
     if (!g_mkdir_with_parents(dir, 0700)) {
         fabric->dir_fd = open(dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     }
-    if (fabric->dir_fd < 0) {
+    /* The path may lead elsewhere by now, so only the descriptor is used. */
+    if (fabric->dir_fd < 0 || fstat(fabric->dir_fd, &st)) {
         return link_fail(error, "fabric=%s must be a directory, or a place "
                          "where this user can make one", dir);
     }
-    remove_stale_sockets(fabric, dir);
-    return start_listening(fabric, dir, error);
+    if (!check_control(dir, &st, error)) {
+        return false;
+    }
+    remove_stale_sockets(fabric);
+    /* In a group's directory, its permissions decide who may connect. */
+    return start_listening(fabric, dir, st.st_mode & S_IWGRP ? 0666 : 0600,
+                           error);
 }
 
 void fabric_dir_leave(Fabric *fabric)

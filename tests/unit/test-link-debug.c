@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <glib/gstdio.h>
@@ -195,7 +196,10 @@ static void assert_captured(const char *path, uint32_t len)
 {
     g_autofree char *contents = NULL;
     size_t size, at = PCAP_HEADER_SIZE;
+    struct stat st;
 
+    g_assert_no_errno(stat(path, &st));
+    g_assert_cmphex(st.st_mode & (S_IRWXG | S_IRWXO), ==, 0);
     g_assert_true(g_file_get_contents(path, &contents, &size, NULL));
     for (uint32_t done = 0; done < len; done += 1024) {
         const uint8_t *frame = (uint8_t *)contents + at + PCAP_RECORD_SIZE;
@@ -241,9 +245,13 @@ static void test_bad_capture_path_keeps_the_old(void)
     Node *a = net_add_wire(net, 1);
     g_autofree char *path = start_capture(a);
     g_autofree char *fifo = g_build_filename(net->dir, "fifo", NULL);
-    const char *bad[] = { net->dir, fifo, "/dev/null" };
+    g_autofree char *alias = g_build_filename(net->dir, "alias", NULL);
+    g_autofree char *dangling = g_build_filename(net->dir, "dangling", NULL);
+    const char *bad[] = { net->dir, fifo, alias, dangling };
 
     g_assert_no_errno(mkfifo(fifo, 0600));
+    g_assert_no_errno(symlink(path, alias));
+    g_assert_no_errno(symlink("nowhere", dangling));
     for (size_t i = 0; i < G_N_ELEMENTS(bad); i++) {
         g_autoptr(GError) error = NULL;
 
@@ -253,6 +261,49 @@ static void test_bad_capture_path_keeps_the_old(void)
     node_send(a, packet_between(a, a, 8));
     assert_captured(path, 8);
     g_assert_no_errno(g_unlink(fifo));
+    g_assert_no_errno(g_unlink(alias));
+    g_assert_no_errno(g_unlink(dangling));
+}
+
+/* The second device is as the destination of a migration. */
+static void test_no_capture_is_lost(void)
+{
+    g_autoptr(Net) net = net_new();
+    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
+    g_autofree char *path = start_capture(a);
+    g_autofree char *first = g_strconcat(path, ".1", NULL);
+    g_autofree char *second = g_strconcat(path, ".2", NULL);
+
+    g_free(start_capture(b));
+    node_send(a, packet_between(a, a, 100));
+    node_send(b, packet_between(b, b, 200));
+    g_free(start_capture(b));
+    node_send(b, packet_between(b, b, 300));
+    assert_captured(first, 100);
+    assert_captured(second, 200);
+    assert_captured(path, 300);
+}
+
+static void test_blank_file_is_used_only_if_private(void)
+{
+    static const mode_t modes[] = { 0600, 0640, 0604 };
+    g_autoptr(Net) net = net_new();
+    Node *a = net_add_wire(net, 1);
+    g_autofree char *path = g_build_filename(net->dir, "roce.pcap", NULL);
+    g_autofree char *old = g_strconcat(path, ".1", NULL);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(modes); i++) {
+        int reader = open(path, O_RDONLY | O_CREAT, 0600);
+        char byte;
+
+        g_assert_no_errno(fchmod(reader, modes[i]));
+        g_free(start_capture(a));
+        node_send(a, packet_between(a, a, 8));
+        g_assert_cmpint(read(reader, &byte, 1), ==, modes[i] == 0600);
+        g_assert_cmpint(g_unlink(old), ==, modes[i] == 0600 ? -1 : 0);
+        assert_captured(path, 8);
+        close(reader);
+    }
 }
 
 static void test_full_disk_ends_only_the_capture(void)
@@ -307,6 +358,9 @@ int main(int argc, char **argv)
     add_on_each_path("/link/capture/packets", test_capture_shows_real_packets);
     g_test_add_func("/link/capture/bad-path",
                     test_bad_capture_path_keeps_the_old);
+    g_test_add_func("/link/capture/none-lost", test_no_capture_is_lost);
+    g_test_add_func("/link/capture/blank-file",
+                    test_blank_file_is_used_only_if_private);
     g_test_add_func("/link/capture/full-disk",
                     test_full_disk_ends_only_the_capture);
     return g_test_run();

@@ -14,6 +14,7 @@
 #define PCAP_MAGIC_NANOSECONDS 0xa1b23c4d
 #define PCAP_LINKTYPE_ETHERNET 1
 #define PCAP_SNAP_LEN 65535U
+#define MAX_OLD_FILES 9999
 
 typedef struct PcapHeader {
     uint32_t magic;
@@ -113,21 +114,79 @@ void link_capture_flush(RdmaLink *link)
     }
 }
 
-static FILE *create_file(const char *path, GError **error)
+static int create_private(const char *path)
 {
-    /* A pipe with no reader, or a slow one, would hang the device. */
-    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC,
-                  0600);
-    FILE *file = NULL;
+    return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+}
+
+/* Renames it to the first free PATH.N.  Whoever writes to it can go on. */
+static bool set_aside(const char *path)
+{
+    for (unsigned n = 1; n <= MAX_OLD_FILES; n++) {
+        g_autofree char *name = g_strdup_printf("%s.%u", path, n);
+        /* rename() would replace a file, so claim the name first. */
+        int fd = create_private(name);
+
+        if (fd >= 0) {
+            int cause = rename(path, name) ? errno : 0;
+
+            close(fd);
+            if (cause) {
+                unlink(name);
+            }
+            errno = cause;
+            return !cause;
+        }
+        if (errno != EEXIST) {
+            break;
+        }
+    }
+    return false;
+}
+
+/* An empty file that only we can read, as mktemp makes, needs no new name. */
+static int open_blank(const char *path)
+{
+    /* It may have become a pipe with no reader, which would hang the device. */
+    int fd = open(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     struct stat st;
 
-    if (fd >= 0 && !fstat(fd, &st)) {
-        errno = EINVAL;
-        file = S_ISREG(st.st_mode) ? fdopen(fd, "w") : NULL;
+    if (fd >= 0 && (fstat(fd, &st) || !S_ISREG(st.st_mode) || st.st_size ||
+                    st.st_uid != geteuid() ||
+                    (st.st_mode & (S_IRWXG | S_IRWXO)))) {
+        close(fd);
+        return -1;
     }
+    return fd;
+}
+
+static FILE *create_file(const char *path, GError **error)
+{
+    struct stat st;
+    FILE *file;
+    int fd = -1;
+
+    if (!lstat(path, &st)) {
+        if (!S_ISREG(st.st_mode)) {
+            g_set_error(error, RDMA_ERROR, EINVAL, "pcap=%s must be a regular "
+                        "file%s", path,
+                        S_ISLNK(st.st_mode) ? ", not a symbolic link" : "");
+            return NULL;
+        }
+        fd = open_blank(path);
+        if (fd < 0 && !set_aside(path)) {
+            link_fail(error, "pcap=%s exists, and cannot be renamed with a "
+                      "suffix from .1 to .%u", path, MAX_OLD_FILES);
+            return NULL;
+        }
+    }
+    if (fd < 0) {
+        fd = create_private(path);
+    }
+    file = fd < 0 ? NULL : fdopen(fd, "w");
     if (!file) {
         link_fail(error, "pcap=%s must be a regular file that this user can "
-                  "write", path);
+                  "make", path);
         if (fd >= 0) {
             close(fd);
         }
@@ -146,10 +205,6 @@ bool rdma_link_set_capture(RdmaLink *link, const char *path, GError **error)
     };
     FILE *file = NULL;
 
-    /* The new file may be the old one, which must not be written later. */
-    if (link->capture) {
-        link_capture_flush(link);
-    }
     if (path) {
         file = create_file(path, error);
         if (!file) {

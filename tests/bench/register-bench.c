@@ -1,6 +1,7 @@
 /*
  * register-bench MIB: print the microseconds that ibv_reg_mr() takes for that
- * much memory, in small pages that are already present.
+ * much memory, in small pages that are already present.  The device's limit,
+ * which is one page short of 1 GiB, caps the size.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -40,12 +41,14 @@ static struct ibv_pd *open_pd(void)
 int main(int argc, char **argv)
 {
     struct ibv_pd *pd = open_pd();
+    struct ibv_device_attr device;
     gint64 spent = 0;
     void *buffer;
     size_t size;
 
     g_assert_cmpint(argc, ==, 2);
-    size = g_ascii_strtoull(argv[1], NULL, 10) << 20;
+    g_assert_cmpint(ibv_query_device(pd->context, &device), ==, 0);
+    size = MIN(g_ascii_strtoull(argv[1], NULL, 10) << 20, device.max_mr_size);
     buffer = mmap(NULL, size, PROT_READ | PROT_WRITE,
                   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     g_assert_true(buffer != MAP_FAILED);

@@ -8,6 +8,7 @@ import time
 
 import pytest
 
+from checking import run_cases
 from helpers import KIB, paths, wait_for_traffic
 from pvrdma_lab import wait_until
 
@@ -23,8 +24,13 @@ def test_default_limits(guests):
                 'link_layer': 'Ethernet', 'max_qp': '16384',
                 'max_cq': '16384', 'max_mr': '65536', 'max_qp_wr': '16384',
                 'max_sge': '32', 'gid_tbl_len': '64',
-                'max_mr_size': hex(1 << 30)}
+                'max_mr_size': hex((1 << 30) - 4 * KIB)}
     assert {name: info[name] for name in expected} == expected
+
+
+@pytest.mark.full
+def test_largest_region_from_malloc(guests):
+    run_cases(*guests.get('wire0'), '/largest-region')
 
 
 def test_guests_have_their_own_guid(guests):

@@ -34,7 +34,7 @@ static void test_default_caps(void)
     assert_le32(d->caps.max_qp_wr, 16384);
     assert_le32(d->caps.max_sge, 32);
     assert_le32(d->caps.gid_tbl_len, 64);
-    g_assert_cmpuint(le64_to_cpu(d->caps.max_mr_size), ==, GiB);
+    g_assert_cmpuint(le64_to_cpu(d->caps.max_mr_size), ==, GiB - 4 * KiB);
     g_assert_cmpuint(le16_to_cpu(d->caps.max_pkeys), ==, 1);
     g_assert_cmpuint(d->caps.gid_types, ==, PVRDMA_GID_TYPE_ROCE_V2);
     g_assert_cmpuint(d->caps.phys_port_cnt, ==, 1);
@@ -80,7 +80,7 @@ static void test_properties(void)
     g_assert_cmpuint(doorbell_bytes / RDMA_PAGE_SIZE, ==, 8);
 }
 
-static void test_old_driver(void)
+static void activate_old_driver(void)
 {
     g_autoptr(Driver) d = driver_start(NULL);
     PvrdmaSharedRegion dsr = driver_shared_region(d);
@@ -89,6 +89,17 @@ static void test_old_driver(void)
     g_assert_cmpuint(driver_share(d, &dsr), ==, 0);
     g_assert_cmpuint(driver_write(d, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE), ==,
                      EPROTO);
+}
+
+static void test_old_driver(void)
+{
+    if (g_test_subprocess()) {
+        activate_old_driver();
+        return;
+    }
+    g_test_trap_subprocess(NULL, 0, 0);
+    g_test_trap_assert_passed();
+    g_test_trap_assert_stderr("*warning: pvrdma: *version 19*Linux 5.5*");
 }
 
 static void test_response_interrupt(void)

@@ -50,7 +50,7 @@ static void test_default_capabilities(void)
     g_assert_cmpuint(caps->max_mr, ==, 65536);
     g_assert_cmpuint(caps->max_qp_wr, ==, 16384);
     g_assert_cmpuint(caps->max_sge, ==, 32);
-    g_assert_cmpuint(caps->max_mr_size, ==, RDMA_GIB);
+    g_assert_cmpuint(caps->max_mr_size, ==, RDMA_GIB - RDMA_PAGE_SIZE);
     g_assert_cmpuint(caps->gid_tbl_len, ==, 64);
     g_assert_cmpuint(caps->gid_types, ==, 2);
     g_assert_true(rdma_is_pow2(caps->max_uar));

@@ -96,8 +96,9 @@ static int activate(PvrdmaDevice *dev)
     }
     /* An older driver would take a QP's number for its handle. */
     if (dev->driver_version < PVRDMA_VERSION_QP_HANDLES) {
-        rdma_guest_error("the driver has version %u, and the device needs %u",
-                         dev->driver_version, PVRDMA_VERSION_QP_HANDLES);
+        rdma_host_warning("the guest's driver has version %u, and the device "
+                          "needs %u: use Linux 5.5 or later in the guest",
+                          dev->driver_version, PVRDMA_VERSION_QP_HANDLES);
         return -EPROTO;
     }
     dev->phase = PVRDMA_PHASE_ACTIVE;

@@ -9,6 +9,8 @@
 /* 134 ms.  Peers add it to their timeouts, and a VM can pause that long. */
 #define ACK_DELAY_CODE 15
 #define FIRMWARE_VERSION (UINT64_C(1) << 32)
+/* The driver's page directory holds this much, wherever in a page it starts. */
+#define MAX_UNALIGNED_MR ((uint64_t)(PVRDMA_MAX_PAGES - 1) * RDMA_PAGE_SIZE)
 
 /* The MAC's modified EUI-64, as RoCE adapters have it. */
 static void make_guid(const RdmaMac *mac, uint8_t *guid)
@@ -27,7 +29,7 @@ static void describe(const PvrdmaDevice *dev, PvrdmaCaps *caps)
 
     *caps = (PvrdmaCaps) {
         .fw_ver = rdma_le64(FIRMWARE_VERSION),
-        .max_mr_size = rdma_le64(limits->max_mr_size),
+        .max_mr_size = rdma_le64(MIN(limits->max_mr_size, MAX_UNALIGNED_MR)),
         .page_size_cap = rdma_le64(RDMA_PAGE_SIZE),
         .vendor_id = rdma_le32(PVRDMA_VENDOR_ID),
         .vendor_part_id = rdma_le32(PVRDMA_DEVICE_ID),

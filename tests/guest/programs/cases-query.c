@@ -109,6 +109,29 @@ static void test_limits(void)
     g_assert_false(try_cq(p, device.max_cqe + 1));
 }
 
+static void test_largest_region(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { 0 });
+    Request r = request_new(p, IBV_WR_RDMA_WRITE, 8);
+    g_autofree uint8_t *buffer = NULL;
+    struct ibv_device_attr device;
+    struct ibv_mr *mr;
+    uint8_t *last;
+
+    assert_ok(ibv_query_device(p->context, &device));
+    buffer = g_malloc(device.max_mr_size);
+    g_assert_cmpuint((uintptr_t)buffer % device.page_size_cap, !=, 0);
+    mr = ibv_reg_mr(p->pd, buffer, device.max_mr_size, FULL_ACCESS);
+    g_assert_no_errno(mr ? 0 : -1);
+
+    last = buffer + device.max_mr_size - 8;
+    request_aim(&r, (uintptr_t)last, mr->rkey);
+    post(&p->a, r);
+    expect_completion(&p->a, IBV_WC_SUCCESS);
+    g_assert_cmpmem(last, 8, p->a.buffer, 8);
+    assert_ok(ibv_dereg_mr(mr));
+}
+
 /* A late packet for a QP that has gone must not reach its successor. */
 static void test_qp_numbers_are_not_reused_at_once(void)
 {
@@ -141,6 +164,7 @@ static void test_library_shrinks_huge_depth(void)
 
 void add_query_cases(void)
 {
+    g_test_add_func("/largest-region", test_largest_region);
     g_test_add_func("/library/huge-depth", test_library_shrinks_huge_depth);
     g_test_add_func("/query/qp", test_qp_attributes);
     g_test_add_func("/query/srq", test_srq_attributes);

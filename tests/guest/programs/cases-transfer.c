@@ -7,6 +7,7 @@
 #include "verbs-cases.h"
 
 #define GIB (1u << 30)
+#define PAGE 4096
 
 static void test_zero_length_needs_no_key(void)
 {
@@ -165,22 +166,36 @@ static void test_reuse_after_reset(void)
     g_assert_cmpuint(deliver(p, request_new(p, IBV_WR_SEND, 8)).wr_id, ==, 3);
 }
 
+/* It is a page longer than a region can be, so it ends in a second one. */
 static void test_largest_message(void)
 {
-    g_autoptr(Pair) p = pair_new((PairOptions) { .buffer_size = GIB });
+    const uint32_t body = GIB - PAGE;
+    g_autoptr(Pair) p = pair_new((PairOptions) { .buffer_size = body });
+    uint8_t tails[2][PAGE] = { };
+    struct ibv_mr *mr = ibv_reg_mr(p->pd, tails, sizeof(tails), FULL_ACCESS);
+    struct ibv_sge from[] = { end_sge(&p->a, 0, body),
+                              { (uintptr_t)tails[0], PAGE, mr->lkey } };
+    struct ibv_sge to[] = { end_sge(&p->b, 0, body),
+                            { (uintptr_t)tails[1], PAGE, mr->lkey } };
+    struct ibv_recv_wr receive = { .sg_list = to, .num_sge = 2 }, *refused;
+    Request send = request_new(p, IBV_WR_SEND, 0);
     struct ibv_port_attr port;
 
     assert_ok(ibv_query_port(p->context, PORT, &port));
     g_assert_cmpuint(port.max_msg_sz, >=, GIB);
-    post_receive(&p->b, 1, GIB);
-    g_assert_cmpuint(deliver(p, request_new(p, IBV_WR_SEND, GIB)).byte_len, ==,
-                     GIB);
-    assert_ok(memcmp(p->a.buffer, p->b.buffer, GIB));
+    memset(tails[0], 0x5a, PAGE);
+    assert_ok(ibv_post_recv(p->b.qp, &receive, &refused));
+    send.wr.sg_list = from;
+    send.wr.num_sge = 2;
+    g_assert_cmpuint(deliver(p, send).byte_len, ==, GIB);
+    assert_ok(memcmp(p->a.buffer, p->b.buffer, body));
+    assert_ok(memcmp(tails[0], tails[1], PAGE));
+    assert_ok(ibv_dereg_mr(mr));
 
-    memset(p->a.buffer, 0, GIB);
-    post(&p->a, request_new(p, IBV_WR_RDMA_READ, GIB));
+    memset(p->a.buffer, 0, body);
+    post(&p->a, request_new(p, IBV_WR_RDMA_READ, body));
     expect_completion(&p->a, IBV_WC_SUCCESS);
-    assert_ok(memcmp(p->a.buffer, p->b.buffer, GIB));
+    assert_ok(memcmp(p->a.buffer, p->b.buffer, body));
 }
 
 static void test_send_inv_goes_as_send(void)

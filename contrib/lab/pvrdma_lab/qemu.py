@@ -76,12 +76,13 @@ def _files(site: Site, spec: GuestSpec, folder: Path) -> list[Word]:
     return words
 
 
-def _devices(site: Site, spec: GuestSpec, index: int) -> list[Word]:
+def _wiring(site: Site, spec: GuestSpec, index: int, port: Port) -> list[Word]:
+    netdev = ['-netdev', f'{port.netdev},id={NETDEV_ID}']
     nic = (f'id=nic0,netdev={NETDEV_ID},mac={Addresses.of(index).mac},'
            'romfile=,addr=10.0')
     if spec.kind == 'rxe':
-        return ['-device', f'virtio-net-pci,{nic}']
-    return ['-device', f'vmxnet3,{nic},multifunction=on',
+        return [*netdev, '-device', f'virtio-net-pci,{nic}']
+    return [*netdev, '-device', f'vmxnet3,{nic},multifunction=on',
             '-device', option('pvrdma', {
                 'id': DEVICE_ID, 'addr': '10.1', 'netdev': NETDEV_ID,
                 'fabric': site.fabric if spec.fabric else None,
@@ -115,8 +116,8 @@ class Qemu:
             '-device', 'virtio-serial-pci,max_ports=2',
             '-device', 'virtserialport,chardev=agent,nr=1',
             *_files(site, spec, folder), *spec.qemu_args,
-            '-netdev', f'{self.port.netdev},id={NETDEV_ID}',
-            *_devices(site, spec, index), *extra_args])
+            *(spec.wiring or _wiring(site, spec, index, self.port)),
+            *extra_args])
 
         inherited = list(filter(None, [agent, monitor, self.port.channel]))
         with open(self._log, 'ab') as log:

@@ -40,6 +40,8 @@ class GuestSpec:
     kernel_args: Sequence[str] = ()
     netdev: str | None = None
     """A -netdev option, less its id, in place of the cluster's network."""
+    wiring: Sequence[Word] = ()
+    """QEMU options in place of the netdev, the NIC and the device."""
     shares: Sequence[Share] = ()
     search_path: str = SYSTEM_PATH
     """The PATH of commands."""

@@ -8,21 +8,19 @@ _PORT = 18514
 
 
 def join_fabric(server: Guest, client: Guest) -> None:
-    """Exchange messages until they go by the fabric, not the wire."""
+    """One message each way makes two guests that have no peer yet meet."""
     def pingpong(guest: Guest) -> list[str | int]:
         return ['ibv_rc_pingpong', '-g', guest.gid_index(), '-p', _PORT,
                 '-n', 1, '-s', 1]
 
-    def sent() -> list[int]:
-        return [guest.counters()['tx-fabric-packets']
-                for guest in (server, client)]
+    def have_peers() -> bool:
+        return all(guest.counters()['fabric-peers']
+                   for guest in (server, client))
 
-    def exchange() -> bool:
-        before = sent()
-        with server.serve(pingpong(server), port=_PORT) as listener:
-            client.run([*pingpong(client), server.ip])
-            listener.wait()
-        return all(new > old for new, old in zip(sent(), before))
-
-    wait_until(exchange, f'{server.name} and {client.name} to meet on the '
-               'fabric', 30)
+    if have_peers():
+        return
+    with server.serve(pingpong(server), port=_PORT) as listener:
+        client.run([*pingpong(client), server.ip])
+        listener.wait()
+    wait_until(have_peers, f'{server.name} and {client.name} to meet on the '
+               'fabric', 5)

@@ -42,6 +42,27 @@ static void test_arm_fires_once(void)
     g_assert_false(notified(p->b->recv_cq));
 }
 
+static void test_arm_fires_for_a_backlog(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    TestCq *cq = p->b->recv_cq;
+
+    send_one(p, 0);
+    send_one(p, 0);
+    test_arm(cq, PVRDMA_CQ_ARM_SOLICITED);
+    g_assert_false(notified(cq));
+    test_arm(cq, PVRDMA_CQ_ARM);
+    g_assert_true(notified(cq));
+    send_one(p, RDMA_SEND_SOLICITED);
+    g_assert_false(notified(cq));
+
+    /* The poll that follows an arm takes one entry at least. */
+    test_expect(cq, 1, RDMA_WC_SUCCESS);
+    test_expect(cq, 1, RDMA_WC_SUCCESS);
+    test_arm(cq, PVRDMA_CQ_ARM);
+    g_assert_false(notified(cq));
+}
+
 static void test_arm_for_solicited(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
@@ -374,6 +395,8 @@ int main(int argc, char **argv)
     g_test_add_func("/queues/arm-for-solicited", test_arm_for_solicited);
     g_test_add_func("/queues/arm-for-solicited-fires-on-error",
                     test_arm_for_solicited_fires_on_error);
+    g_test_add_func("/queues/arm-fires-for-a-backlog",
+                    test_arm_fires_for_a_backlog);
     g_test_add_func("/queues/arm-is-never-narrowed",
                     test_arm_is_never_narrowed);
     g_test_add_func("/queues/cq-overflow", test_cq_overflow);

@@ -41,6 +41,12 @@ void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)
     set_arm(cq, MAX(cq->arm, arm));
 }
 
+void rdma_cq_notify(RdmaCq *cq)
+{
+    set_arm(cq, RDMA_ARM_NONE);
+    cq->obj.dev->frontend->notify(cq);
+}
+
 static bool wakes(const RdmaCq *cq, const RdmaWc *wc)
 {
     return cq->arm == RDMA_ARM_ANY ||
@@ -66,7 +72,6 @@ void rdma_cq_complete(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
     if (cq->failed) {
         rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
     } else if (wakes(cq, wc)) {
-        set_arm(cq, RDMA_ARM_NONE);
-        dev->frontend->notify(cq);
+        rdma_cq_notify(cq);
     }
 }

@@ -50,6 +50,22 @@ static bool ring_qp(const RdmaTransportOps *ops, RdmaQp *qp, uint32_t action)
     return true;
 }
 
+/*
+ * Some programs, such as perftest, arm, poll one batch and sleep.  We complete
+ * in bursts, so no later completion may come to wake them for the rest.  Verbs
+ * allows an extra event; but those that poll a single entry for each event get
+ * none.  The kernel looks for missed completions by itself.
+ */
+static void arm_for_any(RdmaCq *cq)
+{
+    if (cq->obj.context != RDMA_KERNEL_CONTEXT &&
+        pvrdma_ring_unread(cq->obj.dev, cq->queue) > 1) {
+        rdma_cq_notify(cq);
+    } else {
+        rdma_cq_arm(cq, RDMA_ARM_ANY);
+    }
+}
+
 static bool ring_cq(RdmaCq *cq, uint32_t action)
 {
     if (!cq || !action ||
@@ -58,7 +74,7 @@ static bool ring_cq(RdmaCq *cq, uint32_t action)
         return false;
     }
     if (action & PVRDMA_CQ_ARM) {
-        rdma_cq_arm(cq, RDMA_ARM_ANY);
+        arm_for_any(cq);
     } else if (action & PVRDMA_CQ_ARM_SOLICITED) {
         rdma_cq_arm(cq, RDMA_ARM_SOLICITED);
     }

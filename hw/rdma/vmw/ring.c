@@ -169,12 +169,22 @@ uint64_t pvrdma_ring_slot(const RdmaQueue *ring, uint32_t n)
            (offset & RDMA_PAGE_MASK);
 }
 
-bool pvrdma_ring_append(RdmaDevice *dev, RdmaQueue *ring, const void *entry)
+int pvrdma_ring_unread(RdmaDevice *dev, const RdmaQueue *ring)
 {
     uint32_t head;
 
-    return load_index(dev, ring, offsetof(PvrdmaRingState, head), &head) &&
-           wrap(ring, ring->index - head) < ring->depth &&
+    if (!load_index(dev, ring, offsetof(PvrdmaRingState, head), &head) ||
+        wrap(ring, ring->index - head) > ring->depth) {
+        return -1;
+    }
+    return (int)wrap(ring, ring->index - head);
+}
+
+bool pvrdma_ring_append(RdmaDevice *dev, RdmaQueue *ring, const void *entry)
+{
+    int unread = pvrdma_ring_unread(dev, ring);
+
+    return unread >= 0 && (uint32_t)unread < ring->depth &&
            rdma_memory_write(&dev->memory, pvrdma_ring_slot(ring, 0), entry,
                              ring->stride) &&
            step_index(dev, ring, offsetof(PvrdmaRingState, tail));

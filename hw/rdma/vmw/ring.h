@@ -58,6 +58,8 @@ void pvrdma_ring_restart(RdmaQueue *ring);
 /* The guest address of the slot @n places after our index. */
 uint64_t pvrdma_ring_slot(const RdmaQueue *ring, uint32_t n);
 
+/* For rings that we fill: what the guest has not taken, or -1 if corrupt. */
+int pvrdma_ring_unread(RdmaDevice *dev, const RdmaQueue *ring);
 /* Appends one stride of bytes; false if the ring is full or corrupt. */
 bool pvrdma_ring_append(RdmaDevice *dev, RdmaQueue *ring, const void *entry);
 

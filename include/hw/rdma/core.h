@@ -418,6 +418,8 @@ RdmaStatus rdma_sgl_write(const RdmaPd *pd, const RdmaSgl *sgl,
 int rdma_cq_create(RdmaDevice *dev, uint32_t handle, uint32_t context,
                    uint32_t depth, RdmaQueue *queue, RdmaCq **result);
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
+/* Raises the completion event, which disarms the CQ. */
+void rdma_cq_notify(RdmaCq *cq);
 /* If the CQ overflows, it fails, and so does @qp. */
 void rdma_cq_complete(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
 

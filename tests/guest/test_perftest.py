@@ -1,36 +1,74 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Every perftest program, in each mode that it has."""
 
+import itertools
+import math
 import re
 
 import pytest
 
-from helpers import TOOL_PORT, full, paths
-from pvrdma_lab import CommandError
+from helpers import BIN, TOOL_PORT, full, paths
 
 BANDWIDTH = ['ib_send_bw', 'ib_write_bw', 'ib_read_bw', 'ib_atomic_bw']
 LATENCY = ['ib_send_lat', 'ib_write_lat', 'ib_read_lat', 'ib_atomic_lat']
 ITERATIONS = 5
-NO_LISTENER = 'RDMA_CM_EVENT_REJECTED; error: 8.'
+
+# The options that each program takes. WRITE has no events. Every CQ
+# moderation that results divides the matrix's iterations, as perftest needs.
+_STREAM = ['-R', '-b', '-q 3', '-l 4', '-Q 2', '-t 7']
+MATRIX = {
+    'ib_send_bw': [*_STREAM, '-e', '--use-srq', '-r 37'],
+    'ib_write_bw': _STREAM,
+    'ib_read_bw': [*_STREAM, '-e', '-o 3'],
+    'ib_atomic_bw': [*_STREAM, '-e', '-o 6', '-A CMP_AND_SWAP'],
+    'ib_send_lat': ['-R', '-e', '--use-srq', '-r 37'],
+    'ib_write_lat': ['-R'],
+    'ib_read_lat': ['-R', '-e', '-o 6'],
+    'ib_atomic_lat': ['-R', '-e', '-o 3'],
+}
 
 
-def run_through_the_cm(path, command, tries=4):
-    """perftest's client dies if it beats the server's second listen."""
-    try:
-        return path.run(command, [*command, path.server.ip], port=TOOL_PORT)
-    except CommandError as error:
-        if tries == 1 or NO_LISTENER not in str(error):
-            raise
-    return run_through_the_cm(path, command, tries - 1)
+def pairwise(options):
+    """The fewest rows in which any two options are on and off in all ways."""
+    for count in itertools.count(2):
+        columns = list(itertools.combinations(range(1, count),
+                                              math.ceil(count / 2)))
+        if len(columns) >= len(options):
+            return [[option for option, rows in zip(options, columns)
+                     if row in rows] for row in range(count)]
 
 
-def perftest(path, program, *options, iterations=ITERATIONS):
+def command_at(end, words):
+    # For each event, a bandwidth test polls one batch and sleeps again, even
+    # if more completions wait. So on rxe it can hang with any peer:
+    # `ib_read_bw -e -Q 2 -q 3` does between two rxe guests.
+    if end.guest.spec.kind == 'rxe' and words[0] in BANDWIDTH:
+        words = [word for word in words if word != '-e']
+    if '-R' in words:
+        return words
+    return [*words, '-d', end.device, '-x', end.gid_index]
+
+
+def run_through_the_cm(path, listen, connect, timeout):
+    """See programs/listen-first.c."""
+    env = {'LD_PRELOAD': f'{BIN}/listen-first.so'}
+    with path.server.guest.serve(listen, output='listen 1',
+                                 env=env) as server, \
+            path.client.guest.spawn(connect, env=env) as client:
+        server.wait_for('listen 2')
+        client.write('\n')
+        return client.wait(timeout), server.wait(timeout)
+
+
+def perftest(path, line, iterations=ITERATIONS, timeout=60):
     """Return the (size, iterations) of each row that the client reports."""
-    command = [program, '-F', '-n', iterations, *options]
-    if '-R' in options:
-        _, client = run_through_the_cm(path, command)
+    words = [*line.split(), '-F', '-n', iterations]
+    listen = command_at(path.server, words)
+    connect = [*command_at(path.client, words), path.server.ip]
+    if '-R' in words:
+        client, _ = run_through_the_cm(path, listen, connect, timeout)
     else:
-        _, client = path.run_tool(command, gid_option='-x', timeout=240)
+        _, client = path.run(listen, connect, port=TOOL_PORT, timeout=timeout)
     return [(int(size), int(count)) for size, count in
             re.findall(r'^ (\d+) +(\d+) +\d', client.stdout, re.MULTILINE)]
 
@@ -39,19 +77,55 @@ def default_size(program):
     return 8 if 'atomic' in program else 65536 if program in BANDWIDTH else 2
 
 
-@paths('wire', full('to-rxe'), full('from-rxe'))
+@paths('wire')
 @pytest.mark.parametrize('program', BANDWIDTH + LATENCY)
 def test_through_the_cm(path, program):
-    assert perftest(path, program, '-R') == [(default_size(program),
-                                              ITERATIONS)]
+    assert perftest(path, f'{program} -R') == [(default_size(program),
+                                                ITERATIONS)]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize('line', [
+    ' '.join([program, *row])
+    for program, options in MATRIX.items() for row in pairwise(options)])
+@paths('fabric', 'wire', 'to-rxe', 'from-rxe')
+def test_matrix(path, line):
+    size = 8 if 'atomic' in line else 1500
+    iterations = 700 if '_bw' in line else 100
+    total = iterations * (3 if '-q 3' in line else 1)
+    if 'atomic' not in line:
+        line += f' -s {size}'
+    with path.carries(total * size):
+        assert perftest(path, line, iterations) == [(size, total)]
+
+
+@paths('wire', full('fabric'), 'to-rxe', full('from-rxe'))
+def test_send_completes_before_its_answer(path):
+    """perftest takes the next event after a send to be that send's."""
+    assert perftest(path, 'ib_send_lat -e', 1000) == [(2, 1000)]
+
+
+@paths('fabric', full('wire'))
+def test_more_completions_than_one_poll_takes(path):
+    assert perftest(path, 'ib_send_bw -b -e -q 16 -s 4096', 200) == [
+        (4096, 16 * 200)]
+
+
+@paths('from-rxe')
+@pytest.mark.parametrize('line', [
+    'ib_read_bw -o 3', full('ib_read_bw -o 6'),
+    full('ib_atomic_bw -o 3'), 'ib_atomic_bw -o 6'])
+def test_peer_rounds_its_depth_up(path, line):
+    (_, count), = perftest(path, line, 200)
+    assert count == 200
 
 
 @paths('fabric', full('to-rxe'), full('from-rxe'))
 @pytest.mark.parametrize('program', BANDWIDTH)
 def test_both_ways_on_many_qps(path, program):
     qps = 32
-    size = [] if 'atomic' in program else ['-s', 4096]
-    (_, count), = perftest(path, program, '-b', '-q', qps, *size)
+    size = '' if 'atomic' in program else '-s 4096'
+    (_, count), = perftest(path, f'{program} -b -q {qps} {size}')
     assert count == qps * ITERATIONS
 
 
@@ -63,14 +137,14 @@ def test_both_ways_on_many_qps(path, program):
     for path in ('fabric', 'to-rxe', 'from-rxe')], indirect=['path'])
 def test_all_sizes(path, program):
     path.set_mtu(9000)
-    assert perftest(path, program, '-a') == [(1 << bit, ITERATIONS)
-                                             for bit in range(1, 24)]
+    assert perftest(path, f'{program} -a', timeout=240) == [
+        (1 << bit, ITERATIONS) for bit in range(1, 24)]
 
 
 @paths('fabric', full('to-rxe'), full('from-rxe'))
-@pytest.mark.parametrize('arguments', [
+@pytest.mark.parametrize('line', [
     'ib_send_bw -c UD -s 1024', 'ib_send_bw --use-srq -s 1024',
     'ib_atomic_bw -A CMP_AND_SWAP'])
-def test_other_modes(path, arguments):
-    (_, count), = perftest(path, *arguments.split())
+def test_other_modes(path, line):
+    (_, count), = perftest(path, line)
     assert count == ITERATIONS

@@ -17,6 +17,10 @@ shared_module('faulty-verbs', 'faulty-verbs.c',
   name_prefix: '',
   dependencies: [ibverbs, dependency('dl')])
 
+shared_module('listen-first', 'listen-first.c',
+  name_prefix: '',
+  dependencies: [rdmacm, dependency('dl')])
+
 executable('many-qps', files('many-qps.c', 'pair.c'),
   dependencies: [glib, ibverbs])
 

@@ -10,6 +10,8 @@ import signal
 from pvrdma_lab import wait_until
 
 LISTENING = '^listening'
+# rxe can complete an atomic whose reply was lost, with another rxe too.
+FROM_RXE_UNDER_LOSS = ('--ops', 'send,send-imm,write,write-imm,read')
 
 
 @dataclasses.dataclass(frozen=True)

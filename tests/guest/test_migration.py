@@ -7,12 +7,10 @@ import signal
 import pytest
 
 import nvme
-from checking import LISTENING, passed
+from checking import FROM_RXE_UNDER_LOSS, LISTENING, passed
 from helpers import MIB, full, wait_for_traffic
 from migrating import load_both_ways, migratable, wait_for_progress
 from pvrdma_lab import LabError, wait_until
-
-WRITES = ('--ops', 'write,write-imm')
 
 
 @contextlib.contextmanager
@@ -30,7 +28,8 @@ def endless_rping(server, client):
 def test_in_a_row_with_rxe(guests, migrations):
     rxe, = guests.get('rxe')
     guest, = guests.boot(migratable('rping'))
-    with load_both_ways(guest, rxe, *WRITES), \
+    # No empty requests: after one, rxe cannot repeat a READ.
+    with load_both_ways(guest, rxe, *FROM_RXE_UNDER_LOSS, '--size', '1:64K'), \
             endless_rping(guest, rxe), endless_rping(rxe, guest):
         wait_for_progress(guest, 4)
         for _ in range(migrations):

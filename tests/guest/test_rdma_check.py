@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from checking import LISTENING, check, roce_rules, start_endless_check
+from checking import (FROM_RXE_UNDER_LOSS, LISTENING, check, roce_rules,
+                      start_endless_check)
 from helpers import BIN, counter_changes, full, paths
 
 
@@ -42,10 +43,8 @@ def test_transfers_survive_loss(path, bridge, percent):
     ours = (path.server if path.name == 'from-rxe' else path.client).guest
     before = ours.counters()
     rule = f'numgen random mod 100 < {percent} counter drop'
-    # rxe completes READs and atomics whose replies were lost, with any peer.
-    operations = (['--ops', 'send,send-imm,write,write-imm']
-                  if path.name == 'from-rxe' else [])
-    # It also fails to repeat a READ among empty and non-empty requests.
+    operations = FROM_RXE_UNDER_LOSS if path.name == 'from-rxe' else ()
+    # After an empty request, rxe repeats a READ without finding its region.
     sizes = '1:16K' if path.name == 'to-rxe' else '0:16K'
     with roce_rules(bridge, rule) as counts:
         check(path, '-n', 1000 // percent, '--size', sizes, *operations,
@@ -54,6 +53,15 @@ def test_transfers_survive_loss(path, bridge, percent):
     assert dropped > 5
     if path.name != 'from-rxe':
         assert counter_changes(ours, before)['retransmits'] > 0
+
+
+@pytest.mark.full
+@paths('from-rxe')
+def test_ack_of_a_repeated_write_does_not_complete_a_read(path, bridge):
+    """rxe takes an ACK with a READ's PSN for that READ's response."""
+    with roce_rules(bridge, 'numgen random mod 100 < 10 drop'):
+        check(path, '-n', 2000, '--ops', 'write,read', '--size', '1:512',
+              '--depth', 2, both=['--tcp', '--ack-timeout', 12])
 
 
 @paths('wire', 'to-rxe')

@@ -43,4 +43,20 @@ foreach name : device_tests
   test(name, executable(name, name + '.c', dependencies: harness_dep),
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
+
+# These have a mock in place of libibverbs.
+verbs_tests = [
+  'test-verbs-memory',
+]
+verbs_fixture = static_library(
+  'verbs-fixture', 'mock-adapter.c', 'mock-queues.c', 'verbs-fixture.c',
+  dependencies: rdma_dep)
+
+foreach name : verbs_tests
+  test(name, executable(name, name + '.c', link_whole: verbs_fixture,
+                        link_args: '-Wl,--wrap=dladdr',
+                        dependencies: harness_dep),
+       protocol: 'tap', suite: 'unit', timeout: 120)
+endforeach
+
 subdir('simulation')

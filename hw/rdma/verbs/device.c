@@ -83,10 +83,10 @@ static void destroy(RdmaObject *obj)
         pd_destroy(obj->transport);
         break;
     case RDMA_KIND_MR:
-        ibv_dereg_mr(obj->transport);
+        verbs_mr_destroy(obj->transport);
         break;
     case RDMA_KIND_SRQ:
-        ibv_destroy_srq(obj->transport);
+        verbs_srq_destroy(obj->transport);
         break;
     case RDMA_KIND_QP:
         verbs_qp_destroy((RdmaQp *)obj);
@@ -183,6 +183,15 @@ static const RdmaTransportOps verbs_ops = {
     .deadline = deadline,
 };
 
+static bool make_sink(Verbs *verbs)
+{
+    verbs->sink_pd = ibv_alloc_pd(verbs->port.context);
+    if (verbs->sink_pd) {
+        verbs->sink = verbs_buffer_new(verbs->sink_pd, RDMA_PAGE_SIZE);
+    }
+    return verbs->sink;
+}
+
 static bool open_host(Verbs *verbs, const VerbsConfig *config, GError **error)
 {
     if (getauxval(AT_PAGESZ) != RDMA_PAGE_SIZE) {
@@ -194,8 +203,12 @@ static bool open_host(Verbs *verbs, const VerbsConfig *config, GError **error)
                              config->interface, error)) {
         return false;
     }
+    verbs->provider = verbs_provider_find(&verbs->port, error);
+    if (!verbs->provider) {
+        return false;
+    }
     verbs->channel = ibv_create_comp_channel(verbs->port.context);
-    if (!verbs->channel ||
+    if (!verbs->channel || !make_sink(verbs) ||
         ibv_query_device(verbs->port.context, &verbs->caps)) {
         g_set_error(error, RDMA_ERROR, errno, "cannot use RDMA device '%s': %s",
                     config->device, g_strerror(errno));
@@ -217,7 +230,6 @@ Verbs *verbs_open(const VerbsConfig *config, GError **error)
     verbs->source.fd = -1;
     verbs->port_changed = config->port_changed;
     verbs->opaque = config->opaque;
-    verbs->send_cookie = (uint64_t)g_random_int() << 32 | g_random_int();
     if (!open_host(verbs, config, error) || !verbs_source_init(verbs, error)) {
         verbs_close(verbs);
         return NULL;
@@ -230,6 +242,8 @@ void verbs_close(Verbs *verbs)
     g_clear_pointer(&verbs->mux, rdma_mux_stream_free);
     g_clear_pointer(&verbs->leases, verbs_leases_free);
     g_clear_pointer(&verbs->channel, ibv_destroy_comp_channel);
+    g_clear_pointer(&verbs->sink, verbs_buffer_free);
+    g_clear_pointer(&verbs->sink_pd, ibv_dealloc_pd);
     rdma_host_port_close(&verbs->port);
     if (verbs->source.fd >= 0) {
         close(verbs->source.fd);
@@ -251,19 +265,21 @@ static void lower_pow2(uint32_t *limit, int host)
 void verbs_restrict(const Verbs *verbs, RdmaLimits *limits)
 {
     const struct ibv_device_attr *caps = &verbs->caps;
+    int sink = verbs->provider->scatters;
 
     /* Handle 0 is not used. */
     lower(&limits->handles[RDMA_KIND_QP], MIN(caps->max_qp, caps->max_cq) + 1L);
     lower(&limits->handles[RDMA_KIND_SRQ], caps->max_srq + 1L);
-    lower(&limits->handles[RDMA_KIND_MR], caps->max_mr + 1L);
-    lower(&limits->handles[RDMA_KIND_PD], caps->max_pd + 1L);
+    /* A region has two twins, and the sink takes a region and a PD. */
+    lower(&limits->handles[RDMA_KIND_MR], (caps->max_mr + 1L) / 2);
+    lower(&limits->handles[RDMA_KIND_PD], caps->max_pd);
 
     /* One host CQ serves both queues of a QP. */
     lower_pow2(&limits->max_wr, MIN(caps->max_qp_wr, caps->max_cqe / 2));
-    lower_pow2(&limits->max_sge, caps->max_sge);
+    lower_pow2(&limits->max_sge, caps->max_sge - sink);
     if (caps->max_srq) {
         lower_pow2(&limits->max_wr, caps->max_srq_wr);
-        lower_pow2(&limits->max_sge, caps->max_srq_sge);
+        lower_pow2(&limits->max_sge, caps->max_srq_sge - sink);
     }
     lower(&limits->max_rd_atomic, caps->max_qp_init_rd_atom);
     lower(&limits->max_dest_rd_atomic, caps->max_qp_rd_atom);

@@ -14,10 +14,41 @@
 #include "hw/rdma/verbs.h"
 #include "leases.h"
 
+/* The host's wr_id of every send.  Those of receives count from 1. */
+#define VERBS_SEND_ID 0
+
 /* An address handle, counted by g_rc_box. */
 typedef struct VerbsAh VerbsAh;
 typedef struct VerbsAnswer VerbsAnswer;
 typedef struct VerbsGroup VerbsGroup;
+
+typedef struct VerbsProvider {
+    const char *name;
+    /* Its ibv_poll_cq() copies small payloads to the addresses of a request. */
+    bool scatters;
+} VerbsProvider;
+
+/* Counted by g_rc_box: it lingers while a request may write to it. */
+typedef struct VerbsRegion {
+    Verbs *verbs;
+    uint8_t *row;
+    size_t size;
+    bool scattered_to;      /* the provider may write to the row */
+    struct ibv_mr *local;   /* NULL once the guest has destroyed it */
+    struct ibv_mr *remote;  /* NULL without remote access */
+} VerbsRegion;
+
+typedef struct VerbsSgl {
+    int count;
+    uint64_t length;
+    GSList *regions;        /* those that it may write; a reference to each */
+    struct ibv_sge sge[RDMA_MAX_SGE + 1];
+} VerbsSgl;
+
+typedef struct VerbsSrq {
+    struct ibv_srq *host;
+    GHashTable *recvs;      /* what the host has, by its wr_id */
+} VerbsSrq;
 
 typedef struct VerbsPd {
     struct ibv_pd *host;
@@ -28,6 +59,7 @@ typedef struct VerbsPd {
 typedef struct VerbsSend {
     uint64_t wr_id;
     VerbsAh *ah;
+    GSList *regions;
     uint32_t length;
     uint8_t opcode;
     bool signaled;
@@ -50,7 +82,7 @@ typedef struct VerbsQp {
     VerbsSend *sends;
     uint32_t first_send;
     uint32_t send_count;
-    uint32_t recv_count;
+    GHashTable *recvs;      /* what the host has, by its wr_id */
     /* The host may still complete receives of the SRQ. */
     bool uses_srq;
     /* NULL until the QP sends an attach message. */
@@ -71,11 +103,15 @@ struct Verbs {
     void *opaque;
     struct ibv_device_attr caps;
     struct ibv_comp_channel *channel;
-    /*
-     * The wr_id of every send.  Receives keep the guest's, and a failed
-     * completion has nothing else that tells the two apart.
-     */
-    uint64_t send_cookie;
+    const VerbsProvider *provider;
+    /* Ends receives that must go no further.  No QP is in its PD. */
+    struct ibv_mr *sink;
+    struct ibv_pd *sink_pd;
+    uint64_t last_recv_id;
+    /* Regions that the guest has destroyed, and that requests still name. */
+    uint32_t lingering_regions;
+    uint64_t lingering_bytes;
+    uint64_t uncounted_mappings;
     GQueue turns;
     GQueue groups;          /* of VerbsGroup */
     VerbsLeases *leases;    /* NULL without a subnet */
@@ -110,9 +146,38 @@ bool verbs_source_init(Verbs *verbs, GError **error);
 /* Makes the source wake for @events on @fd; 0 for none. */
 void verbs_watch(Verbs *verbs, int fd, uint32_t events);
 
+/* provider.c */
+
+const VerbsProvider *verbs_provider_find(const RdmaHostPort *port,
+                                         GError **error);
+
+/* buffer.c */
+
+/* Sets errno if it fails. */
+struct ibv_mr *verbs_buffer_new(struct ibv_pd *pd, size_t size);
+void verbs_buffer_free(struct ibv_mr *buffer);
+
+/* row.c */
+
+/* NULL, with a warning, if it fails. */
+uint8_t *verbs_row_map(const RdmaMr *mr, size_t size);
+/* Puts empty pages in place of the guest's, so the addresses stay ours. */
+void verbs_row_cover(uint8_t *row, size_t size, int protection);
+
 /* mr.c */
 
 int verbs_mr_create(RdmaMr *mr);
+void verbs_mr_destroy(VerbsRegion *region);
+void verbs_region_put(void *region);
+
+/* sgl.c */
+
+/* If an entry lacks @access, it returns false with those before it. */
+bool verbs_sgl_translate(const RdmaPd *pd, const RdmaSgl *sgl, uint32_t access,
+                         VerbsSgl *host);
+/* Whether the provider may have copied to a region that was gone. */
+bool verbs_regions_lost(const GSList *regions);
+void verbs_regions_release(GSList *regions);
 
 /* path.c */
 
@@ -136,27 +201,43 @@ void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr);
 /* After a failed completion: the guest's QP takes its twin's state. */
 void verbs_qp_follow(VerbsQp *vqp);
 int verbs_srq_create(RdmaSrq *srq);
+void verbs_srq_destroy(VerbsSrq *vsrq);
 int verbs_srq_modify(RdmaSrq *srq, uint32_t limit);
+
+/* recv.c */
+
+GHashTable *verbs_recvs_new(void);
+void verbs_post_recv(RdmaQp *qp);
+void verbs_post_srq(RdmaSrq *srq);
+void verbs_complete_recv(VerbsQp *vqp, const struct ibv_wc *host);
+void verbs_forget_recv(VerbsQp *vqp, uint64_t host_id);
+
+/* send.c */
+
+/* Returns the work done. */
+int verbs_post_sends(VerbsQp *vqp, int budget);
+/* These two are for the oldest request that the host has. */
+void verbs_complete_send(VerbsQp *vqp, const struct ibv_wc *host);
+void verbs_forget_send(VerbsQp *vqp);
+/* Retires the oldest send request, which the host never saw. */
+void verbs_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status);
 
 /* work.c */
 
-void verbs_post_recv(RdmaQp *qp);
-void verbs_post_srq(RdmaSrq *srq);
 /* Returns the work done.  If that is less than @budget, no more is left. */
 int verbs_qp_run(VerbsQp *vqp, int budget);
 /* Forgets all work of a twin that is reset or destroyed. */
 void verbs_qp_forget_work(VerbsQp *vqp);
-/* Retires the oldest send request, which the host never saw. */
-void verbs_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status);
 
 /* multicast.c */
 
 int verbs_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached);
 /*
- * If @wr is an attach message, serves it and makes @host carry the answer.
- * The QP must have no send in progress.
+ * If @wr is an attach message, serves it and makes @host and @sgl carry the
+ * answer.  The QP must have no send in progress.
  */
-bool verbs_answer(VerbsQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host);
+bool verbs_answer(VerbsQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
+                  VerbsSgl *sgl);
 void verbs_answer_free(VerbsAnswer *answer);
 
 /* gsi.c */

@@ -6,6 +6,7 @@ rdma_host_port_source = files('host-port.c')
 rdma_mux_stream_source = files('mux-stream.c')
 
 rdma_sources += rdma_host_port_source + rdma_mux_stream_source + files(
+  'buffer.c',
   'device.c',
   'events.c',
   'gsi.c',
@@ -14,6 +15,11 @@ rdma_sources += rdma_host_port_source + rdma_mux_stream_source + files(
   'multicast.c',
   'mux-client.c',
   'path.c',
+  'provider.c',
   'qp.c',
+  'recv.c',
+  'row.c',
+  'send.c',
+  'sgl.c',
   'work.c',
 )

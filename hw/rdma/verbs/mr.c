@@ -1,153 +1,69 @@
 /*
- * Registers a guest's memory region with the host, at the guest's address.
+ * Registers a guest's memory region with the host, twice.
  *
- * The host wants one range of our address space, but the guest's pages are
- * scattered.  So they are mapped again, side by side.  Registration pins the
- * pages themselves, and that second mapping then goes at once.
+ * Peers name it by the guest's address, and so does its remote twin.  Requests
+ * cannot: a provider takes their addresses for our own, and may copy to them.
+ * They name the local twin, whose addresses are those of the region's row.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE     /* for mremap() */
-#endif
 #include <sys/mman.h>
 
 #include "internal.h"
 
-/* Mappings that the process's other threads may need in the meantime. */
-#define SPARE_MAPPINGS 1024
-
-/* Pages that are adjacent in our address space. */
-typedef struct Run {
-    uint8_t *host;
-    size_t size;
-    const RdmaRam *ram;
-} Run;
-
-/* The core has checked that each page is RAM. */
-static GArray *find_runs(const RdmaMr *mr)
+static void clear_region(void *data)
 {
-    GArray *runs = g_array_new(FALSE, FALSE, sizeof(Run));
-    Run *last = NULL;
+    VerbsRegion *region = data;
 
-    for (uint32_t i = 0; i < mr->pages.count; i++) {
-        uint64_t addr = mr->pages.addr[i];
-        const RdmaRam *ram = rdma_memory_find(&mr->obj.dev->memory, addr);
-        Run run = { ram->host + (addr - ram->addr), RDMA_PAGE_SIZE, ram };
-
-        if (last && ram == last->ram && last->host + last->size == run.host) {
-            last->size += run.size;
-        } else {
-            g_array_append_val(runs, run);
-            last = &g_array_index(runs, Run, runs->len - 1);
-        }
-    }
-    return runs;
+    munmap(region->row, region->size);
+    region->verbs->lingering_regions--;
+    region->verbs->lingering_bytes -= region->size;
 }
 
-static bool mappings_fit(unsigned count)
+void verbs_region_put(void *region)
 {
-    g_autofree char *limit = NULL;
-    g_autofree char *maps = NULL;
-    uint64_t needed = count + SPARE_MAPPINGS;
-
-    if (count < SPARE_MAPPINGS / 2 ||
-        !g_file_get_contents("/proc/sys/vm/max_map_count", &limit, NULL,
-                             NULL) ||
-        !g_file_get_contents("/proc/self/maps", &maps, NULL, NULL)) {
-        return true;
-    }
-    for (const char *c = maps; *c; c++) {
-        needed += *c == '\n';
-    }
-    if (needed > g_ascii_strtoull(limit, NULL, 10)) {
-        rdma_host_warning("a memory region of the guest lies in %u pieces; "
-                          "use huge pages in the guest, or run: sysctl "
-                          "vm.max_map_count=%" PRIu64, count, needed);
-        return false;
-    }
-    return true;
+    g_rc_box_release_full(region, clear_region);
 }
 
-/*
- * An old size of 0 asks for a second mapping of shared pages.  That is tried
- * first at a free address: a failure at a fixed one would leave a hole there,
- * which another thread could take before we unmap the whole row.
- */
-static bool can_map_again(const GArray *runs)
+void verbs_mr_destroy(VerbsRegion *region)
 {
-    const RdmaRam *tried = NULL;
-
-    for (unsigned i = 0; i < runs->len; i++) {
-        const Run *run = &g_array_index(runs, Run, i);
-        void *page;
-
-        if (run->ram == tried) {
-            continue;
-        }
-        tried = run->ram;
-        page = mremap(run->host, 0, RDMA_PAGE_SIZE, MREMAP_MAYMOVE);
-        if (page == MAP_FAILED) {
-            rdma_host_warning("cannot map a memory region of the guest: %s; "
-                              "every memory backend needs share=on and small "
-                              "pages", g_strerror(errno));
-            return false;
-        }
-        munmap(page, RDMA_PAGE_SIZE);
+    g_clear_pointer(&region->remote, ibv_dereg_mr);
+    g_clear_pointer(&region->local, ibv_dereg_mr);
+    /* The guest reuses the pages, but a request may still name the row. */
+    if (region->scattered_to) {
+        verbs_row_cover(region->row, region->size, PROT_READ | PROT_WRITE);
     }
-    return true;
+    region->verbs->lingering_regions++;
+    region->verbs->lingering_bytes += region->size;
+    verbs_region_put(region);
 }
 
-static uint8_t *map_in_a_row(const GArray *runs, size_t size)
+static int register_twins(const RdmaMr *mr, VerbsRegion *region)
 {
-    uint8_t *row;
-    size_t offset = 0;
+    uint8_t *start = region->row + (mr->start & RDMA_PAGE_MASK);
+    struct ibv_pd *pd = verbs_host_pd(mr->pd);
+    bool for_peers = mr->access & RDMA_ACCESS_REMOTE;
 
-    if (!mappings_fit(runs->len) || !can_map_again(runs)) {
-        return NULL;
+    region->local = ibv_reg_mr_iova2(pd, start, mr->length, (uintptr_t)start,
+                                     mr->access & RDMA_ACCESS_LOCAL_WRITE);
+    if (region->local && for_peers) {
+        region->remote = ibv_reg_mr_iova2(pd, start, mr->length, mr->start,
+                                          mr->access);
     }
-    row = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (row == MAP_FAILED) {
-        rdma_host_warning("cannot reserve address space for a memory region: "
-                          "%s", g_strerror(errno));
-        return NULL;
+    if (for_peers ? region->remote : region->local) {
+        return 0;
     }
-    for (unsigned i = 0; i < runs->len; i++) {
-        const Run *run = &g_array_index(runs, Run, i);
-
-        if (mremap(run->host, 0, run->size, MREMAP_MAYMOVE | MREMAP_FIXED,
-                   row + offset) == MAP_FAILED) {
-            rdma_host_warning("cannot map a memory region of the guest: %s; "
-                              "raise vm.max_map_count", g_strerror(errno));
-            munmap(row, size);
-            return NULL;
-        }
-        offset += run->size;
-    }
-    return row;
-}
-
-static int register_at(RdmaMr *mr, uint8_t *first_page)
-{
-    struct ibv_mr *twin = ibv_reg_mr_iova2(
-        verbs_host_pd(mr->pd), first_page + (mr->start & RDMA_PAGE_MASK),
-        mr->length, mr->start, mr->access);
-
-    if (!twin) {
-        return verbs_refused(verbs_of(&mr->obj), errno == EFAULT ?
-                             "pin guest memory that a disk file backs" :
-                             "register guest memory", errno);
-    }
-    mr->obj.transport = twin;
-    mr->lkey = twin->lkey;
-    mr->rkey = twin->rkey;
-    return 0;
+    return verbs_refused(region->verbs, errno == EFAULT ?
+                         "pin guest memory that a disk file backs" :
+                         "register guest memory", errno);
 }
 
 int verbs_mr_create(RdmaMr *mr)
 {
     size_t size = (size_t)mr->pages.count * RDMA_PAGE_SIZE;
-    g_autoptr(GArray) runs = NULL;
+    const RdmaLimits *limits = &mr->obj.dev->limits;
+    Verbs *verbs = verbs_of(&mr->obj);
+    VerbsRegion *region;
     uint8_t *row;
     int ret;
 
@@ -155,15 +71,29 @@ int verbs_mr_create(RdmaMr *mr)
     if (mr->type != RDMA_MR_USER) {
         return 0;
     }
-    runs = find_runs(mr);
-    if (runs->len == 1) {
-        return register_at(mr, g_array_index(runs, Run, 0).host);
+    if (verbs->lingering_regions >= limits->handles[RDMA_KIND_MR] ||
+        verbs->lingering_bytes / RDMA_PAGE_SIZE >= limits->max_pages) {
+        rdma_guest_error("too many requests name regions that are gone");
+        return -ENOMEM;
     }
-    row = map_in_a_row(runs, size);
+    row = verbs_row_map(mr, size);
     if (!row) {
         return -ENOMEM;
     }
-    ret = register_at(mr, row);
-    munmap(row, size);
-    return ret;
+    region = g_rc_box_new0(VerbsRegion);
+    *region = (VerbsRegion) { .verbs = verbs, .row = row, .size = size };
+    ret = register_twins(mr, region);
+    if (ret) {
+        verbs_mr_destroy(region);
+        return ret;
+    }
+    /* The pages are pinned.  Only a provider that copies needs them mapped. */
+    region->scattered_to = verbs->provider->scatters &&
+                           (mr->access & RDMA_ACCESS_LOCAL_WRITE);
+    if (!region->scattered_to) {
+        verbs_row_cover(row, size, PROT_NONE);
+    }
+    mr->obj.transport = region;
+    mr->rkey = (region->remote ?: region->local)->rkey;
+    return 0;
 }

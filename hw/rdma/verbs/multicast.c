@@ -118,33 +118,6 @@ int verbs_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached)
     return 0;
 }
 
-/* The core cannot look up a key that the host has chosen. */
-static bool read_entry(const RdmaPd *pd, const RdmaSge *sge, uint8_t *buf)
-{
-    uint32_t handle = 0;
-    const RdmaMr *mr;
-
-    while ((mr = rdma_object_next(pd->obj.dev, RDMA_KIND_MR, &handle))) {
-        if (mr->pd == pd && mr->lkey == sge->lkey) {
-            return rdma_range_within(sge->addr, sge->length, mr->start,
-                                     mr->length) &&
-                   rdma_mr_read(mr, sge->addr, buf, sge->length);
-        }
-    }
-    return false;
-}
-
-static bool read_payload(const RdmaPd *pd, const RdmaSgl *sgl, uint8_t *buf)
-{
-    for (const RdmaSge *sge = sgl->sge; sge < sgl->sge + sgl->count; sge++) {
-        if (sge->length && !read_entry(pd, sge, buf)) {
-            return false;
-        }
-        buf += sge->length;
-    }
-    return true;
-}
-
 /* The request's GID may be one that the host does not have. */
 static struct ibv_ah *path_to_self(const RdmaPd *pd)
 {
@@ -183,19 +156,22 @@ static VerbsAnswer *answer_new(const RdmaPd *pd)
     return answer;
 }
 
-bool verbs_answer(VerbsQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host)
+bool verbs_answer(VerbsQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
+                  VerbsSgl *sgl)
 {
     RdmaQp *qp = vqp->guest;
     VerbsAnswer *answer = vqp->answer ?: answer_new(qp->init.pd);
 
     vqp->answer = answer;
-    if (!answer || !read_payload(qp->init.pd, &wr->sgl, answer->message) ||
+    if (!answer ||
+        rdma_sgl_read(qp->init.pd, &wr->sgl, 0, answer->message,
+                      wr->sgl.length) != RDMA_WC_SUCCESS ||
         !rdma_membership_answer(qp, answer->message, wr->sgl.length)) {
         return false;
     }
     host->opcode = IBV_WR_SEND;
-    host->num_sge = 1;
-    host->sg_list[0] = (struct ibv_sge) {
+    sgl->count = 1;
+    sgl->sge[0] = (struct ibv_sge) {
         .addr = (uintptr_t)answer->message,
         .length = wr->sgl.length,
         .lkey = answer->mr->lkey,

@@ -5,6 +5,12 @@
  */
 #include "internal.h"
 
+/* Some adapters refuse entries with no room.  One more is for the sink. */
+static uint32_t recv_sges(const Verbs *verbs, const RdmaQueueSize *size)
+{
+    return MAX(size->max_sge + verbs->provider->scatters, 1);
+}
+
 static int create_twin(Verbs *verbs, VerbsQp *vqp)
 {
     const RdmaQpInit *init = &vqp->guest->init;
@@ -12,12 +18,12 @@ static int create_twin(Verbs *verbs, VerbsQp *vqp)
     /* Some adapters refuse an empty queue, or entries with no room. */
     struct ibv_qp_init_attr attr = {
         .qp_context = vqp,
-        .srq = init->srq ? init->srq->obj.transport : NULL,
+        .srq = init->srq ? ((VerbsSrq *)init->srq->obj.transport)->host : NULL,
         .cap = {
             .max_send_wr = MAX(init->send_size.depth, 1),
             .max_send_sge = MAX(init->send_size.max_sge, 1),
             .max_recv_wr = init->srq ? 0 : MAX(recv->depth, 1),
-            .max_recv_sge = init->srq ? 0 : MAX(recv->max_sge, 1),
+            .max_recv_sge = init->srq ? 0 : recv_sges(verbs, recv),
         },
         .qp_type = init->type == RDMA_QP_RC ? IBV_QPT_RC : IBV_QPT_UD,
         .sq_sig_all = 1,
@@ -39,6 +45,7 @@ static int create_twin(Verbs *verbs, VerbsQp *vqp)
         return verbs_refused(verbs, "make a QP", err);
     }
     vqp->sends = g_new0(VerbsSend, init->send_size.depth);
+    vqp->recvs = verbs_recvs_new();
     vqp->guest->qpn = vqp->host->qp_num;
     return 0;
 }
@@ -81,6 +88,7 @@ void verbs_qp_destroy(RdmaQp *qp)
         ibv_destroy_qp(vqp->host);
         verbs_qp_forget_work(vqp);
         ibv_destroy_cq(vqp->cq);
+        g_hash_table_unref(vqp->recvs);
         g_clear_pointer(&vqp->answer, verbs_answer_free);
     } else {
         verbs->gsi = NULL;
@@ -238,22 +246,35 @@ void verbs_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
 
 int verbs_srq_create(RdmaSrq *srq)
 {
+    Verbs *verbs = verbs_of(&srq->obj);
     struct ibv_srq_init_attr attr = {
         .srq_context = srq,
         .attr = {
             .max_wr = srq->size.depth,
-            .max_sge = MAX(srq->size.max_sge, 1),
+            .max_sge = recv_sges(verbs, &srq->size),
         },
     };
+    VerbsSrq twin = { .host = ibv_create_srq(verbs_host_pd(srq->pd), &attr) };
 
-    srq->obj.transport = ibv_create_srq(verbs_host_pd(srq->pd), &attr);
-    return srq->obj.transport ? 0 : verbs_refused(verbs_of(&srq->obj),
-                                                  "make an SRQ", errno);
+    if (!twin.host) {
+        return verbs_refused(verbs, "make an SRQ", errno);
+    }
+    twin.recvs = verbs_recvs_new();
+    srq->obj.transport = g_memdup2(&twin, sizeof(twin));
+    return 0;
+}
+
+void verbs_srq_destroy(VerbsSrq *vsrq)
+{
+    ibv_destroy_srq(vsrq->host);
+    g_hash_table_unref(vsrq->recvs);
+    g_free(vsrq);
 }
 
 int verbs_srq_modify(RdmaSrq *srq, uint32_t limit)
 {
+    VerbsSrq *vsrq = srq->obj.transport;
     struct ibv_srq_attr attr = { .srq_limit = limit };
 
-    return -ibv_modify_srq(srq->obj.transport, &attr, IBV_SRQ_LIMIT);
+    return -ibv_modify_srq(vsrq->host, &attr, IBV_SRQ_LIMIT);
 }

@@ -1,0 +1,223 @@
+/*
+ * The mock adapter's device, port and memory regions.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <dlfcn.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "hw/rdma/memory.h"
+#include "mock-adapter.h"
+
+#define FIRST_KEY 0x5000
+
+typedef struct MockMr {
+    struct ibv_mr ibv;
+    uint64_t iova;
+    unsigned access;
+    uint8_t *bytes;
+    /* A mapping of our own stands for pinning; NULL for private memory. */
+    uint8_t *pinned;
+    size_t pinned_size;
+} MockMr;
+
+MockAdapter mock;
+static GList *regions;
+
+static struct ibv_device device = {
+    .name = MOCK_DEVICE,
+    .transport_type = IBV_TRANSPORT_IB,
+};
+
+int __real_dladdr(const void *address, Dl_info *info);
+int __wrap_dladdr(const void *address, Dl_info *info);
+
+int __wrap_dladdr(const void *address, Dl_info *info)
+{
+    if (address != mock_ops.poll_cq) {
+        return __real_dladdr(address, info);
+    }
+    *info = (Dl_info) { .dli_fname = mock.library };
+    return 1;
+}
+
+struct ibv_device **(ibv_get_device_list)(int *count)
+{
+    static struct ibv_device *list[] = { &device, NULL };
+
+    return list;
+}
+
+void ibv_free_device_list(struct ibv_device **list)
+{
+}
+
+const char *ibv_get_device_name(struct ibv_device *dev)
+{
+    return dev->name;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *dev)
+{
+    struct ibv_context context = {
+        .device = dev, .ops = mock_ops, .async_fd = eventfd(0, 0),
+    };
+
+    return g_memdup2(&context, sizeof(context));
+}
+
+int ibv_close_device(struct ibv_context *context)
+{
+    close(context->async_fd);
+    g_free(context);
+    return 0;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+    *attr = (struct ibv_device_attr) {
+        .max_mr_size = UINT64_MAX, .max_qp = 256, .max_qp_wr = 1024,
+        .max_sge = 8, .max_cq = 256, .max_cqe = 4096, .max_mr = 256,
+        .max_pd = 256, .max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16,
+        .atomic_cap = IBV_ATOMIC_HCA, .max_srq = 256, .max_srq_wr = 1024,
+        .max_srq_sge = 8,
+    };
+    return 0;
+}
+
+int (ibv_query_port)(struct ibv_context *context, uint8_t port,
+                     struct _compat_ibv_port_attr *compat)
+{
+    struct ibv_port_attr *attr = (struct ibv_port_attr *)compat;
+
+    attr->state = IBV_PORT_ACTIVE;
+    attr->active_mtu = IBV_MTU_4096;
+    attr->gid_tbl_len = MOCK_GIDS;
+    attr->link_layer = IBV_LINK_LAYER_ETHERNET;
+    return 0;
+}
+
+int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port,
+                      uint32_t index, struct ibv_gid_entry *entry,
+                      uint32_t flags, size_t size)
+{
+    *entry = (struct ibv_gid_entry) {
+        .gid_type = IBV_GID_TYPE_ROCE_V2,
+        .ndev_ifindex = mock.gids[index].ifindex,
+    };
+    memcpy(entry->gid.raw, mock.gids[index].gid.raw, sizeof(entry->gid));
+    return rdma_gid_is_zero(&mock.gids[index].gid) ? ENODATA : 0;
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+    return g_memdup2(&(struct ibv_pd) { context }, sizeof(struct ibv_pd));
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+    for (GList *link = regions; link; link = link->next) {
+        g_assert_true(((MockMr *)link->data)->ibv.pd != pd);
+    }
+    g_free(pd);
+    return 0;
+}
+
+static void pin(MockMr *mr, uint8_t *addr, size_t length)
+{
+    size_t offset = (uintptr_t)addr & RDMA_PAGE_MASK;
+    size_t size = (offset + length + RDMA_PAGE_MASK) & ~(size_t)RDMA_PAGE_MASK;
+    void *probe = mremap(addr - offset, 0, RDMA_PAGE_SIZE, MREMAP_MAYMOVE);
+
+    mr->bytes = addr;
+    if (probe == MAP_FAILED) {
+        return;
+    }
+    munmap(probe, RDMA_PAGE_SIZE);
+    mr->pinned = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+                      0);
+    mr->pinned_size = size;
+    mr->bytes = mr->pinned + offset;
+    for (size_t at = 0; at < size; at += RDMA_PAGE_SIZE) {
+        g_assert_true(mremap(addr - offset + at, 0, RDMA_PAGE_SIZE,
+                             MREMAP_MAYMOVE | MREMAP_FIXED,
+                             mr->pinned + at) != MAP_FAILED);
+    }
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
+                                uint64_t iova, unsigned access)
+{
+    static uint32_t key = FIRST_KEY;
+    MockMr *mr = g_new0(MockMr, 1);
+
+    g_assert_cmphex(((uintptr_t)addr ^ iova) & RDMA_PAGE_MASK, ==, 0);
+    key++;
+    mr->ibv = (struct ibv_mr) {
+        .pd = pd, .addr = addr, .length = length, .lkey = key, .rkey = key,
+    };
+    mr->iova = iova;
+    mr->access = access;
+    pin(mr, addr, length);
+    regions = g_list_prepend(regions, mr);
+    mock.regions++;
+    return &mr->ibv;
+}
+
+struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length,
+                            int access)
+{
+    return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
+}
+
+int ibv_dereg_mr(struct ibv_mr *ibv)
+{
+    MockMr *mr = (MockMr *)ibv;
+
+    if (mr->pinned) {
+        munmap(mr->pinned, mr->pinned_size);
+    }
+    regions = g_list_remove(regions, mr);
+    mock.regions--;
+    g_free(mr);
+    return 0;
+}
+
+uint8_t *mock_resolve(const struct ibv_pd *pd, uint32_t key, uint64_t addr,
+                      uint32_t length, unsigned access)
+{
+    for (GList *link = regions; link; link = link->next) {
+        const MockMr *mr = link->data;
+
+        if (mr->ibv.lkey == key && mr->ibv.pd == pd &&
+            (mr->access & access) == access &&
+            rdma_range_within(addr, length, mr->iova, mr->ibv.length)) {
+            return mr->bytes + (addr - mr->iova);
+        }
+    }
+    return NULL;
+}
+
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+    mock.sgid_index = attr->grh.sgid_index;
+    return g_new0(struct ibv_ah, 1);
+}
+
+int ibv_destroy_ah(struct ibv_ah *ah)
+{
+    g_free(ah);
+    return 0;
+}
+
+int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+    return 0;
+}
+
+int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+    return 0;
+}

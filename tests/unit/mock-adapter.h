@@ -1,0 +1,49 @@
+/*
+ * A stand-in for libibverbs with one RoCE adapter, whose QPs reach only each
+ * other.  Linking it into a test replaces the library's functions.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef TESTS_MOCK_ADAPTER_H
+#define TESTS_MOCK_ADAPTER_H
+
+#include <infiniband/verbs.h>
+
+#include "hw/rdma/address.h"
+
+#define MOCK_DEVICE "mock0"
+#define MOCK_GIDS 8
+/* The largest payload that travels in a completion. */
+#define MOCK_SCATTER_SIZE 64
+
+typedef struct MockAdapter {
+    /* The file that the provider's code seems to come from. */
+    const char *library;
+    /*
+     * As with mlx5, ibv_poll_cq() copies small payloads to the addresses in
+     * the request, and nothing checks their keys or lengths.
+     */
+    bool scatters;
+    struct {
+        RdmaGid gid;
+        unsigned ifindex;
+    } gids[MOCK_GIDS];
+
+    /* The source of the latest address handle or connection. */
+    int sgid_index;
+    unsigned regions;
+} MockAdapter;
+
+extern MockAdapter mock;
+
+/* Carries out the sends that were posted.  Returns their number. */
+unsigned mock_run(void);
+
+/* For the mock's own two files. */
+
+/* Where the adapter finds a range, or NULL. */
+uint8_t *mock_resolve(const struct ibv_pd *pd, uint32_t key, uint64_t addr,
+                      uint32_t length, unsigned access);
+extern const struct ibv_context_ops mock_ops;
+
+#endif

@@ -381,6 +381,15 @@ static void expect_flip_refused(Scene *s, Stream *stream, size_t offset,
     stl_be_p(crc, original);
 }
 
+static size_t section_body(const Stream *stream, const char *name)
+{
+    const char *found = memmem(stream->bytes->str + stream->state,
+                               stream->state_length, name, strlen(name));
+
+    g_assert_nonnull(found);
+    return found - stream->bytes->str + strlen(name) + sizeof(uint64_t);
+}
+
 static void test_corrupt(void)
 {
     g_autoptr(Scene) s = scene_new("");
@@ -390,23 +399,53 @@ static void test_corrupt(void)
     expect_flip_refused(s, &stream, last, false, "corrupt");
     expect_flip_refused(s, &stream, stream.state - 8, false, "larger than");
     expect_flip_refused(s, &stream, stream.state, true, "format");
-    /* The number of multicast groups, when all else has been loaded. */
-    expect_flip_refused(s, &stream, last - 7, true, "cannot load");
+    /* The number of multicast groups, when all objects have been loaded. */
+    expect_flip_refused(s, &stream, section_body(&stream, "groups"), true,
+                        "number of groups");
+}
+
+static void test_unknown_section(void)
+{
+    static const char section[] = "\6future\1\0\0\0\0\0\0\0x";
+    g_autoptr(Scene) s = scene_new("");
+    g_auto(Stream) stream = (save(s), read_stream(s));
+    size_t length = stream.state_length + sizeof(section) - 1;
+    uint8_t *state;
+
+    g_string_insert_len(stream.bytes, stream.state + stream.state_length,
+                        section, sizeof(section) - 1);
+    state = (uint8_t *)stream.bytes->str + stream.state;
+    stl_le_p(state + 4, ldl_le_p(state + 4) + 1);
+    stq_be_p(state - sizeof(uint64_t), length);
+    stl_be_p(state + length, crc32(0, state, length));
+    write_stream(s, &stream, stream.bytes->len);
+    expect_refusal(s, "", "section 'future'");
+}
+
+/* Version 1 counted its QP numbers and keys; RAM holds a key in each SGE. */
+static void renumber(Endpoint *e, uint32_t order)
+{
+    e->qpn = 0x11 + order;
+    e->key = (order + 1) << 8;
+    qtest_writel(e->d->qts, e->sends.slots + offsetof(SendRequest, sge.lkey),
+                 e->key);
 }
 
 static void test_stored(void)
 {
     g_autoptr(Scene) s = scene_new("");
-    g_auto(Stream) stream = (save(s), read_stream(s));
-    size_t length = stream.end - stream.section;
-    g_autofree char *current = g_base64_encode(
-        (uint8_t *)stream.bytes->str + stream.section, length);
+    g_auto(Stream) stream = { };
     g_autofree uint8_t *stored = NULL;
+    size_t length;
 
-    /* For whoever adds a format, and so a stored section. */
-    g_test_message("this release saves %s", current);
+    /* Time stands still, so the device reads no request again meanwhile. */
+    renumber(&s->e, 0);
+    renumber(&s->a, 1);
+    renumber(&s->b, 2);
+    save(s);
+    stream = read_stream(s);
 
-    g_string_erase(stream.bytes, stream.section, length);
+    g_string_erase(stream.bytes, stream.section, stream.end - stream.section);
     stored = g_base64_decode(stored_section, &length);
     g_string_insert_len(stream.bytes, stream.section, (char *)stored, length);
     write_stream(s, &stream, stream.bytes->len);
@@ -428,6 +467,7 @@ int main(int argc, char **argv)
     qtest_add_func("pvrdma/corrupt", test_corrupt);
     qtest_add_func("pvrdma/hot-added-target", test_hot_added_target);
     qtest_add_func("pvrdma/bus-master-off", test_bus_master_off);
+    qtest_add_func("pvrdma/unknown-section", test_unknown_section);
     qtest_add_func("pvrdma/stored", test_stored);
     return g_test_run();
 }

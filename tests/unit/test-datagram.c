@@ -162,6 +162,24 @@ static void test_long_packet_keeps_buffer(void)
                      RDMA_GRH_SIZE + 8);
 }
 
+static void test_buffer_without_room_for_the_grh(void)
+{
+    for (int with_srq = 0; with_srq < 2; with_srq++) {
+        g_autoptr(TestPair) p = TEST_PAIR(.type = RDMA_QP_UD,
+                                          .with_srq = with_srq);
+
+        test_post_recv(p->b, 1, 0, RDMA_GRH_SIZE - 1);
+        test_post_recv(p->b, 2, 0, 0);
+        test_post_recv(p->b, 3, 0, RDMA_GRH_SIZE + 8);
+        TEST_POST(p->a, RDMA_OP_SEND, .length = 8);
+        test_settle(p->net);
+        test_expect(p->b->recv_cq, 1, RDMA_WC_LOC_LEN_ERR);
+        test_expect(p->b->recv_cq, 2, RDMA_WC_LOC_LEN_ERR);
+        test_expect(p->b->recv_cq, 3, RDMA_WC_SUCCESS);
+        g_assert_cmpuint(test_qp_query(p->b).state, ==, RDMA_QPS_RTS);
+    }
+}
+
 static void test_long_packet_leaves_buffer_in_srq(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR(.type = RDMA_QP_UD, .with_srq = true);
@@ -239,5 +257,7 @@ int main(int argc, char **argv)
                     test_full_link_loses_nothing);
     g_test_add_func("/datagram/gsi-takes-only-mads", test_gsi_takes_only_mads);
     g_test_add_func("/datagram/bad-receive-key", test_bad_receive_key);
+    g_test_add_func("/datagram/buffer-without-room-for-the-grh",
+                    test_buffer_without_room_for_the_grh);
     return g_test_run();
 }

@@ -161,7 +161,7 @@ static void test_send_slot_is_held_until_done(void)
 static void test_every_stride(void)
 {
     PvrdmaConfig config = test_config();
-    PvrdmaSge sges[RDMA_MAX_SGE];
+    PvrdmaSge sges[RDMA_MAX_SGE], targets[RDMA_MAX_SGE];
 
     config.limits.max_sge = RDMA_MAX_SGE;
     for (uint32_t count = 1; count <= RDMA_MAX_SGE; count++) {
@@ -170,10 +170,11 @@ static void test_every_stride(void)
 
         for (uint32_t i = 0; i < count; i++) {
             sges[i] = test_sge(p->a->mr, i, 1);
+            targets[i] = test_sge(p->b->mr, i, 1);
         }
         for (uint32_t seed = 1; seed <= 2; seed++) {
             test_mr_fill(p->a->mr, 0, count, seed);
-            test_post_recv_sges(p->b, seed, sges, count);
+            test_post_recv_sges(p->b, seed, targets, count);
             TEST_POST(p->a, RDMA_OP_SEND, .sges = sges, .num_sge = count);
             test_settle(p->net);
             test_expect(p->b->recv_cq, seed, RDMA_WC_SUCCESS);

@@ -136,3 +136,16 @@ RdmaStatus rdma_sgl_write(const RdmaPd *pd, const RdmaSgl *sgl,
 {
     return sgl_copy(pd, sgl, offset, NULL, buf, len);
 }
+
+RdmaStatus rdma_payload_read(const RdmaPd *pd, const RdmaSendWr *wr,
+                             uint64_t offset, void *buf, size_t len)
+{
+    if (!wr->inline_data) {
+        return rdma_sgl_read(pd, &wr->sgl, offset, buf, len);
+    }
+    if (!rdma_range_within(offset, len, 0, wr->sgl.length)) {
+        return RDMA_WC_LOC_LEN_ERR;
+    }
+    memcpy(buf, wr->inline_data + offset, len);
+    return RDMA_WC_SUCCESS;
+}

@@ -3,6 +3,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include <sys/random.h>
+
 #include "group.h"
 
 void rdma_limits_default(RdmaLimits *limits)
@@ -32,9 +34,13 @@ void rdma_limits_default(RdmaLimits *limits)
 void rdma_device_init(RdmaDevice *dev, const RdmaLimits *limits,
                       const RdmaFrontendOps *frontend)
 {
+    uint32_t buckets = 1U << g_bit_storage(limits->handles[RDMA_KIND_MR] - 1);
+
     *dev = (RdmaDevice) {
         .limits = *limits,
         .frontend = frontend,
+        .key_buckets = g_new0(RdmaMr *, buckets),
+        .key_bucket_mask = buckets - 1,
         .port = {
             .ethernet_mtu = 1500,
             .pkeys = { RDMA_PKEY_DEFAULT },
@@ -45,6 +51,9 @@ void rdma_device_init(RdmaDevice *dev, const RdmaLimits *limits,
         dev->tables[kind].slots = g_new0(RdmaObject *, limits->handles[kind]);
     }
     rdma_groups_init(dev);
+    if (getentropy(dev->secret, sizeof(dev->secret))) {
+        g_error("the host gives no random numbers: %s", g_strerror(errno));
+    }
 }
 
 void rdma_device_reset(RdmaDevice *dev)
@@ -57,6 +66,9 @@ void rdma_device_reset(RdmaDevice *dev)
             rdma_object_destroy(obj);
         }
         dev->tables[kind].next = 0;
+    }
+    if (dev->restoring && dev->transport_ops->forget) {
+        dev->transport_ops->forget(dev);
     }
     rdma_groups_reset(dev);
     for (uint32_t i = 0; i < dev->port.gid_end; i++) {
@@ -72,6 +84,7 @@ void rdma_device_cleanup(RdmaDevice *dev)
     for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
         g_clear_pointer(&dev->tables[kind].slots, g_free);
     }
+    g_clear_pointer(&dev->key_buckets, g_free);
     g_clear_pointer(&dev->groups, g_tree_destroy);
 }
 

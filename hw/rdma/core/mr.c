@@ -1,8 +1,8 @@
 /*
  * Memory regions: creation, fast registration and invalidation.
  *
- * A key is the region's handle above a low byte, which the guest rewrites for
- * fast registration.  No handle is 0, so no key is.
+ * A key is random.  Its upper 24 bits name the region, and are never 0; the
+ * guest rewrites the low byte for fast registration.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -44,8 +44,18 @@ static bool init_valid(const RdmaPd *pd, const RdmaMrInit *init)
     }
 }
 
-int rdma_mr_create(RdmaPd *pd, uint32_t handle, const RdmaMrInit *init,
-                   RdmaMr **result)
+static bool key_is_free(const RdmaDevice *dev, uint32_t key)
+{
+    const RdmaMr *mr = *rdma_key_bucket(dev, key);
+
+    while (mr && (mr->lkey ^ key) >> RDMA_KEY_INDEX_SHIFT) {
+        mr = mr->next_in_bucket;
+    }
+    return !mr && key >> RDMA_KEY_INDEX_SHIFT;
+}
+
+static int create(RdmaPd *pd, uint32_t handle, uint32_t key,
+                  const RdmaMrInit *init, RdmaMr **result)
 {
     RdmaDevice *dev = pd->obj.dev;
     g_autofree RdmaMr *mr = g_new0(RdmaMr, 1);
@@ -71,21 +81,40 @@ int rdma_mr_create(RdmaPd *pd, uint32_t handle, const RdmaMrInit *init,
     } else if (init->type == RDMA_MR_DMA) {
         mr->length = UINT64_MAX;
     }
-    /*
-     * The low byte makes a stale key miss the handle's next owner.  Handles
-     * go round in steps of one, so it must change with each round too.
-     */
-    if (mr->obj.handle < dev->tables[RDMA_KIND_MR].next) {
-        dev->next_key++;
-    }
-    mr->lkey = mr->obj.handle << RDMA_KEY_HANDLE_SHIFT | dev->next_key;
-    mr->rkey = mr->lkey;
+    mr->lkey = key;
+    mr->rkey = key;
 
     ret = rdma_object_publish(&mr->obj);
-    if (!ret) {
-        *result = g_steal_pointer(&mr);
+    if (ret) {
+        return ret;
     }
-    return ret;
+    /* Only now, since the transport may have replaced the key. */
+    mr->next_in_bucket = *rdma_key_bucket(dev, mr->lkey);
+    *rdma_key_bucket(dev, mr->lkey) = mr;
+    *result = g_steal_pointer(&mr);
+    return 0;
+}
+
+int rdma_mr_create(RdmaPd *pd, uint32_t handle, const RdmaMrInit *init,
+                   RdmaMr **result)
+{
+    uint32_t key;
+
+    do {
+        key = rdma_random_key(pd->obj.dev);
+    } while (!key_is_free(pd->obj.dev, key));
+    return create(pd, handle, key, init, result);
+}
+
+void rdma_mr_release(RdmaMr *mr)
+{
+    RdmaMr **place = rdma_key_bucket(mr->obj.dev, mr->lkey);
+
+    while (*place != mr) {
+        place = &(*place)->next_in_bucket;
+    }
+    *place = mr->next_in_bucket;
+    rdma_pages_free(mr->obj.dev, &mr->pages);
 }
 
 static RdmaMr *find_fast(const RdmaPd *pd, uint32_t key)
@@ -111,7 +140,7 @@ bool rdma_mr_restore(uint32_t handle, const RdmaMr *saved)
     bool fast = saved->type == RDMA_MR_FAST;
     RdmaMr *mr;
 
-    if (saved->lkey >> RDMA_KEY_HANDLE_SHIFT != handle ||
+    if (!key_is_free(saved->pd->obj.dev, saved->lkey) ||
         (!fast && !saved->valid)) {
         return false;
     }
@@ -122,11 +151,9 @@ bool rdma_mr_restore(uint32_t handle, const RdmaMr *saved)
                              pages_spanned(saved->start, saved->length)))) {
         return false;
     }
-    if (rdma_mr_create(saved->pd, handle, &init, &mr)) {
+    if (create(saved->pd, handle, saved->lkey, &init, &mr)) {
         return false;
     }
-    mr->lkey = saved->lkey;
-    mr->rkey = saved->lkey;
     if (fast) {
         mr->valid = saved->valid;
         mr->access = saved->access;

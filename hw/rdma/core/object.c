@@ -4,6 +4,8 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "group.h"
+#include "inline.h"
+#include "mr.h"
 #include "object.h"
 
 /* Handles go round, because events can outlive the object that they name. */
@@ -95,12 +97,13 @@ static void free_members(RdmaObject *obj)
         rdma_queue_free(dev, ((RdmaQp *)obj)->sq);
         rdma_queue_free(dev, ((RdmaQp *)obj)->rq);
         g_free(((RdmaQp *)obj)->recv);
+        rdma_inline_reset((RdmaQp *)obj);
         break;
     case RDMA_KIND_SRQ:
         rdma_queue_free(dev, ((RdmaSrq *)obj)->queue);
         break;
     case RDMA_KIND_MR:
-        rdma_pages_free(dev, &((RdmaMr *)obj)->pages);
+        rdma_mr_release((RdmaMr *)obj);
         break;
     case RDMA_KIND_CQ:
         rdma_queue_free(dev, ((RdmaCq *)obj)->queue);

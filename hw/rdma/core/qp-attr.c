@@ -4,8 +4,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "hw/rdma/core.h"
 #include "hw/rdma/trace.h"
+#include "inline.h"
 
 #define MAX_TIMER_CODE 31
 #define MAX_RETRY_COUNT 7
@@ -152,6 +152,7 @@ static void reset(RdmaQp *qp)
     qp->sgid = (RdmaGid) { };
     qp->recv_held = false;
     qp->last_wqe_reported = false;
+    rdma_inline_reset(qp);
     frontend->restart(qp->sq);
     if (qp->rq) {
         frontend->restart(qp->rq);

@@ -2,11 +2,12 @@
  * Saving and restoring the verbs objects and the port.
  *
  * Loading makes each object by the function that a command would call, so the
- * same rules hold.  Any change to the order or width of fields is a new format.
+ * same rules hold.  The order and width of fields are a part of the format.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "group.h"
+#include "inline.h"
 #include "mr.h"
 #include "object.h"
 
@@ -315,11 +316,25 @@ static void stream_port(RdmaStream *s, RdmaDevice *dev)
 
 void rdma_device_stream(RdmaStream *s, RdmaDevice *dev)
 {
+    uint8_t key_count;
+
+    rdma_stream_require(s, "port");
     stream_port(s, dev);
+    rdma_stream_leave(s);
+
+    rdma_stream_require(s, "objects");
     for (int kind = RDMA_KIND_COUNT - 1; kind >= 0; kind--) {
         stream_table(s, dev, kind);
     }
-    RDMA_STREAM(s, dev->next_key);
+    if (s->version == 1) {
+        RDMA_STREAM(s, key_count);
+    }
+    rdma_stream_leave(s);
+
+    rdma_stream_require(s, "groups");
     rdma_groups_stream(s, dev);
+    rdma_stream_leave(s);
+
+    rdma_stream_qps(s, dev, &rdma_inline_section);
     dev->transport_ops->stream(s, dev);
 }

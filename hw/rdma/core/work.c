@@ -3,8 +3,8 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "hw/rdma/core.h"
 #include "hw/rdma/trace.h"
+#include "inline.h"
 
 static void report_corrupt(RdmaQp *qp, const char *queue)
 {
@@ -45,22 +45,12 @@ static bool opcode_allowed(const RdmaQp *qp, RdmaOpcode opcode)
     return limits->atomics || !rdma_op_is_atomic(opcode);
 }
 
-/* A program that assumes inline data has registered nothing. */
-static bool lacks_inline_key(const RdmaSendWr *wr)
-{
-    for (uint32_t i = 0; i < wr->sgl.count; i++) {
-        if (wr->sgl.sge[i].length && !wr->sgl.sge[i].lkey) {
-            return true;
-        }
-    }
-    return false;
-}
-
 RdmaStatus rdma_sq_read(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
 {
     RdmaDevice *dev = qp->obj.dev;
     RdmaStatus status = dev->frontend->read_send(qp, n, wr);
 
+    wr->inline_data = NULL;
     if (qp->init.signal_all) {
         wr->flags |= RDMA_SEND_SIGNALED;
     }
@@ -74,17 +64,14 @@ RdmaStatus rdma_sq_read(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
         (rdma_op_is_atomic(wr->opcode) && wr->sgl.length != RDMA_ATOMIC_SIZE)) {
         return RDMA_WC_LOC_LEN_ERR;
     }
-    if ((wr->flags & RDMA_SEND_INLINE) && lacks_inline_key(wr)) {
-        dev->counters[RDMA_INLINE_WITHOUT_KEY]++;
-        return RDMA_WC_LOC_PROT_ERR;
-    }
-    return RDMA_WC_SUCCESS;
+    return rdma_inline_find(qp, n, wr);
 }
 
 void rdma_sq_complete(RdmaQp *qp, const RdmaWc *wc, bool signaled)
 {
     /* The slot goes first: a guest may repost as soon as it sees @wc. */
     qp->obj.dev->frontend->retire(qp->obj.dev, qp->sq);
+    rdma_inline_retire(qp);
     if (signaled || wc->status != RDMA_WC_SUCCESS) {
         rdma_cq_complete(qp->init.send_cq, qp, wc);
     }
@@ -129,36 +116,45 @@ static void complete_held(RdmaQp *qp, RdmaStatus status)
                                      .status = status });
 }
 
+static void check_srq_limit(RdmaSrq *srq, uint32_t pending)
+{
+    if (srq && pending < srq->limit) {
+        srq->limit = 0;
+        srq->obj.dev->frontend->event(srq->obj.dev, RDMA_EVENT_SRQ_LIMIT,
+                                      srq->obj.handle);
+    }
+}
+
 RdmaCounter rdma_rq_take(RdmaQp *qp, uint32_t min_length)
 {
     RdmaSrq *srq = qp->init.srq;
     RdmaQueue *queue = srq ? srq->queue : qp->rq;
-    RdmaDevice *dev = qp->obj.dev;
-    RdmaStatus status;
     uint32_t pending;
 
     if (qp->recv_held) {
         return RDMA_ACCEPT;
     }
     pending = srq ? srq_pending(qp) : own_pending(qp, qp->rq);
-    if (!pending) {
-        return RDMA_DROP_NO_BUFFER;
+    while (pending && qp->attr.state != RDMA_QPS_ERR) {
+        RdmaStatus status = peek(qp, queue);
+        bool fits = qp->recv->sgl.length >= min_length;
+
+        if (!status && !fits && qp->recv->sgl.length >= RDMA_GRH_SIZE) {
+            return RDMA_DROP_BUFFER_TOO_SMALL;
+        }
+        hold(qp, queue);
+        check_srq_limit(srq, --pending);
+        if (status != RDMA_WC_SUCCESS) {
+            complete_held(qp, status);
+            rdma_qp_enter(qp, RDMA_QPS_ERR);
+        } else if (fits) {
+            return RDMA_ACCEPT;
+        } else {
+            /* It would keep every datagram from the requests behind it. */
+            complete_held(qp, RDMA_WC_LOC_LEN_ERR);
+        }
     }
-    status = peek(qp, queue);
-    if (status == RDMA_WC_SUCCESS && qp->recv->sgl.length < min_length) {
-        return RDMA_DROP_BUFFER_TOO_SMALL;
-    }
-    hold(qp, queue);
-    if (srq && pending - 1 < srq->limit) {
-        srq->limit = 0;
-        dev->frontend->event(dev, RDMA_EVENT_SRQ_LIMIT, srq->obj.handle);
-    }
-    if (status != RDMA_WC_SUCCESS) {
-        complete_held(qp, status);
-        rdma_qp_enter(qp, RDMA_QPS_ERR);
-        return RDMA_DROP_NO_BUFFER;
-    }
-    return RDMA_ACCEPT;
+    return RDMA_DROP_NO_BUFFER;
 }
 
 const RdmaPd *rdma_rq_pd(const RdmaQp *qp)

@@ -34,7 +34,7 @@ static bool answer_locally(RdmaQp *qp, const RdmaSendWr *wr,
     pkt.qkey = qp->attr.qkey;
     pkt.pkey |= RDMA_PKEY_FULL_MEMBER;
     message = roce_encode(&pkt, answer->frame);
-    if (rdma_sgl_read(qp->init.pd, &wr->sgl, 0, message, pkt.payload_len) ||
+    if (rdma_payload_read(qp->init.pd, wr, 0, message, pkt.payload_len) ||
         !rdma_membership_answer(qp, message, pkt.payload_len)) {
         return false;
     }
@@ -76,7 +76,7 @@ static RdmaStatus send_datagram(RoceQp *q, const RdmaSendWr *wr, int *cost,
     if (!payload) {
         return RDMA_WC_SUCCESS;
     }
-    status = rdma_sgl_read(qp->init.pd, &wr->sgl, 0, payload, wr->sgl.length);
+    status = rdma_payload_read(qp->init.pd, wr, 0, payload, wr->sgl.length);
     if (status == RDMA_WC_SUCCESS) {
         q->req.fresh_psn = roce_psn_add(q->req.fresh_psn, 1);
         *cost = roce_tx_commit(&tx);

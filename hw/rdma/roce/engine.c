@@ -13,17 +13,14 @@ RoceQp *roce_qp_find(RoceEngine *e, uint32_t qpn)
     return g_hash_table_lookup(e->qps, GUINT_TO_POINTER(qpn));
 }
 
-/* Numbers go round, also across a reset, so that stale packets miss. */
 static uint32_t free_qpn(RoceEngine *e)
 {
     uint32_t qpn;
 
     do {
-        if (e->next_qpn < FIRST_QPN || e->next_qpn >= RDMA_QPN_MULTICAST) {
-            e->next_qpn = FIRST_QPN;
-        }
-        qpn = e->next_qpn++;
-    } while (roce_qp_find(e, qpn));
+        qpn = rdma_random_qpn(e->dev);
+    } while (qpn < FIRST_QPN || qpn == RDMA_QPN_MULTICAST ||
+             roce_qp_find(e, qpn));
     return qpn;
 }
 

@@ -151,7 +151,6 @@ struct RoceEngine {
     RoceLink *link;
     GHashTable *qps;        /* by number */
     GHashTable *peers;      /* by RocePeer.key */
-    uint32_t next_qpn;
     GQueue ready;
     GQueue open_gates;
     RoceGate lanes[ROCE_MAX_LANES];

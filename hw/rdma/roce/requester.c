@@ -55,6 +55,9 @@ static RdmaStatus start(RdmaPd *pd, const RdmaSendWr *wr)
         return rdma_mr_invalidate(pd, wr->imm) ? RDMA_WC_SUCCESS
                                                : RDMA_WC_MEM_MGMT_ERR;
     default:
+        if (wr->inline_data) {
+            return RDMA_WC_SUCCESS;
+        }
         return rdma_sgl_check(pd, &wr->sgl, rdma_op_fetches(wr->opcode) ?
                                             RDMA_ACCESS_LOCAL_WRITE : 0);
     }
@@ -212,9 +215,9 @@ static uint32_t send_frame(Turn *t, uint32_t n, uint32_t psn)
     if (!payload) {
         return 0;
     }
-    status = rdma_sgl_read(q->qp->init.pd, &t->wr.sgl,
-                           (uint64_t)index * roce_qp_mtu(q), payload,
-                           pkt->payload_len);
+    status = rdma_payload_read(q->qp->init.pd, &t->wr,
+                               (uint64_t)index * roce_qp_mtu(q), payload,
+                               pkt->payload_len);
     if (status != RDMA_WC_SUCCESS) {
         fail(t, n, status);
         return 0;

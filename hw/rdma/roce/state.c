@@ -191,5 +191,9 @@ void roce_stream_qp(RdmaStream *s, RdmaQp *qp)
 
 void roce_stream(RdmaStream *s, RdmaDevice *dev)
 {
-    RDMA_STREAM(s, ((RoceEngine *)dev->transport)->next_qpn);
+    uint32_t next_qpn;
+
+    if (s->version == 1) {
+        RDMA_STREAM(s, next_qpn);
+    }
 }

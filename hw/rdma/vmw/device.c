@@ -15,6 +15,7 @@ static const RdmaFrontendOps frontend_ops = {
     .pending = pvrdma_ring_pending,
     .read_send = pvrdma_read_send,
     .read_recv = pvrdma_read_recv,
+    .is_inline = pvrdma_is_inline,
     .retire = pvrdma_ring_retire,
     .restart = pvrdma_ring_restart,
     .free_queue = pvrdma_ring_free,

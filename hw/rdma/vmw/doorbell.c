@@ -42,7 +42,7 @@ static bool ring_qp(const RdmaTransportOps *ops, RdmaQp *qp, uint32_t action)
         return false;
     }
     if (action & PVRDMA_QP_SEND) {
-        ops->post_send(qp);
+        rdma_sq_posted(qp);
     }
     if ((action & PVRDMA_QP_RECV) && qp->rq) {
         ops->post_recv(qp);

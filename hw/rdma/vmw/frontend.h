@@ -23,6 +23,7 @@ static inline void *pvrdma_find(PvrdmaDevice *dev, RdmaKind kind,
 
 /* wqe.c and cqe.c: see RdmaFrontendOps. */
 RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
+bool pvrdma_is_inline(RdmaQp *qp, uint32_t n);
 RdmaStatus pvrdma_read_recv(RdmaDevice *rdma, RdmaQueue *ring, RdmaRecvWr *wr);
 bool pvrdma_complete(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc);
 

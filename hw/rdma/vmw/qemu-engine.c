@@ -295,13 +295,15 @@ static void guest_may_sleep(PvrdmaState *s, uint32_t context)
 }
 
 /* Takes the lock, unless the doorbell could be left for its holder. */
-static bool lock_or_leave(PvrdmaState *s, uint32_t offset, uint32_t value)
+static bool lock_or_leave(PvrdmaState *s, PvrdmaDoorbell kind, uint32_t offset,
+                          uint32_t value)
 {
     if (try_lock(s)) {
         return true;
     }
     /* A host adapter must have a receive before the guest tells its peer. */
-    if (!s->host.verbs && mailbox_push(&s->engine.mailbox, offset, value)) {
+    if (kind == PVRDMA_DOORBELL_POST_RECV && !s->host.verbs &&
+        mailbox_push(&s->engine.mailbox, offset, value)) {
         pvrdma_kick(s);
         return false;
     }
@@ -312,8 +314,9 @@ static bool lock_or_leave(PvrdmaState *s, uint32_t offset, uint32_t value)
 void pvrdma_engine_doorbell(PvrdmaState *s, uint32_t offset, uint32_t value)
 {
     uint32_t context = offset >> RDMA_PAGE_SHIFT;
+    PvrdmaDoorbell kind = pvrdma_doorbell_classify(&s->dev, offset, value);
 
-    switch (pvrdma_doorbell_classify(&s->dev, offset, value)) {
+    switch (kind) {
     case PVRDMA_DOORBELL_POLL:
         pvrdma_lease_poll(s, context);
         poll_for_work(s);
@@ -325,7 +328,7 @@ void pvrdma_engine_doorbell(PvrdmaState *s, uint32_t offset, uint32_t value)
     case PVRDMA_DOORBELL_POST_RECV:
         pvrdma_nic_follow(s);
         pvrdma_lease_post(s, context);
-        if (lock_or_leave(s, offset, value)) {
+        if (lock_or_leave(s, kind, offset, value)) {
             pvrdma_doorbell_write(&s->dev, offset, value);
             pvrdma_finish_access(s);
         }

@@ -5,9 +5,8 @@
  */
 #include "frontend.h"
 
-#define STATE_VERSION 1
 /* More than any one object takes in the stream, its page lists apart. */
-#define MAX_QP_STATE (32 * RDMA_KIB)
+#define MAX_QP_STATE (192 * RDMA_KIB)
 #define MAX_OBJECT_STATE 256
 #define MAX_OTHER_STATE (64 * RDMA_MIB)
 
@@ -69,29 +68,31 @@ static void stream_registers(RdmaStream *s, PvrdmaDevice *dev)
     }
 }
 
-static void stream_device(RdmaStream *s, PvrdmaDevice *dev)
+static bool stream_device(RdmaStream *s, PvrdmaDevice *dev)
 {
-    uint32_t version = STATE_VERSION;
-
-    RDMA_STREAM(s, version);
-    if (version != STATE_VERSION) {
-        rdma_stream_fail(s, "the saved state has format %u, and this release "
-                         "reads format %u", version, STATE_VERSION);
-    }
+    rdma_stream_begin(s);
+    rdma_stream_require(s, "settings");
     pvrdma_config_stream(s, dev);
+    rdma_stream_leave(s);
+
+    rdma_stream_require(s, "registers");
     stream_registers(s, dev);
+    rdma_stream_leave(s);
+
     if (dev->phase == PVRDMA_PHASE_ACTIVE) {
+        rdma_stream_require(s, "backlogs");
         pvrdma_events_stream(s, dev);
+        rdma_stream_leave(s);
         rdma_device_stream(s, &dev->rdma);
     }
+    return rdma_stream_end(s);
 }
 
 GBytes *pvrdma_state_save(PvrdmaDevice *dev, GError **error)
 {
     RdmaStream s = { .out = g_string_new(NULL) };
 
-    stream_device(&s, dev);
-    if (s.error) {
+    if (!stream_device(&s, dev)) {
         g_propagate_error(error, s.error);
         g_string_free(s.out, true);
         return NULL;
@@ -102,7 +103,8 @@ GBytes *pvrdma_state_save(PvrdmaDevice *dev, GError **error)
 uint64_t pvrdma_state_max_size(const PvrdmaDevice *dev)
 {
     const RdmaLimits *limits = &dev->rdma.limits;
-    uint64_t size = MAX_OTHER_STATE + limits->max_pages * sizeof(uint64_t);
+    uint64_t size = MAX_OTHER_STATE + RDMA_MAX_INLINE_TOTAL +
+                    limits->max_pages * sizeof(uint64_t);
 
     for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
         size += (uint64_t)limits->handles[kind] *
@@ -116,14 +118,12 @@ bool pvrdma_state_load(PvrdmaDevice *dev, const void *data, size_t size,
 {
     RdmaStream s = { .loading = true, .in = data, .left = size };
 
-    pvrdma_device_reset(dev);
     dev->rdma.restoring = true;
-    stream_device(&s, dev);
-    dev->rdma.restoring = false;
-    if (!rdma_stream_check(&s, !s.left, "length")) {
+    pvrdma_device_reset(dev);
+    if (!stream_device(&s, dev)) {
         g_propagate_error(error, s.error);
         pvrdma_device_reset(dev);
-        return false;
     }
-    return true;
+    dev->rdma.restoring = false;
+    return !s.error;
 }

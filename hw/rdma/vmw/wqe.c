@@ -142,3 +142,13 @@ RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
                       &wr->sgl);
     return valid ? status : RDMA_WC_LOC_QP_OP_ERR;
 }
+
+bool pvrdma_is_inline(RdmaQp *qp, uint32_t n)
+{
+    uint64_t addr = pvrdma_ring_slot(qp->sq, n) +
+                    offsetof(PvrdmaSendWqe, flags);
+    uint32_t flags;
+
+    return rdma_memory_load32(&qp->obj.dev->memory, addr, &flags) &&
+           (flags & RDMA_SEND_INLINE);
+}

@@ -89,6 +89,7 @@ typedef struct RdmaMr {
     uint64_t start;
     uint64_t length;
     RdmaPages pages;
+    struct RdmaMr *next_in_bucket;
 } RdmaMr;
 
 typedef enum RdmaArm {
@@ -189,6 +190,12 @@ typedef struct RdmaQpInit {
     bool signal_all;
 } RdmaQpInit;
 
+typedef struct RdmaInlines {
+    GHashTable *copies;     /* by the request's number; NULL if never used */
+    uint32_t retired;       /* the number of the oldest request */
+    uint32_t scanned;       /* how many pending requests have been looked at */
+} RdmaInlines;
+
 typedef struct RdmaQp {
     RdmaObject obj;
     RdmaQpInit init;
@@ -203,6 +210,7 @@ typedef struct RdmaQp {
     /* The receive request that the current message has taken, if any. */
     bool recv_held;
     RdmaRecvWr *recv;
+    RdmaInlines inlines;
     GSList *groups;         /* the RdmaGroups that it is attached to */
 } RdmaQp;
 
@@ -238,6 +246,8 @@ typedef struct RdmaFrontendOps {
      */
     RdmaStatus (*read_send)(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
     RdmaStatus (*read_recv)(RdmaDevice *dev, RdmaQueue *queue, RdmaRecvWr *wr);
+    /* A quick look at the flags of such a request. */
+    bool (*is_inline)(RdmaQp *qp, uint32_t n);
     /* Gives the oldest request's slot back to the guest. */
     void (*retire)(RdmaDevice *dev, RdmaQueue *queue);
     /* Starts again at the first slot, without touching guest memory. */
@@ -262,6 +272,8 @@ typedef struct RdmaTransportOps {
      */
     int (*create)(RdmaObject *obj);
     void (*destroy)(RdmaObject *obj);
+    /* Optional.  All objects have gone, and a saved state takes their place. */
+    void (*forget)(RdmaDevice *dev);
     /* Optional.  May refuse a change that the core found valid. */
     int (*modify_qp)(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask);
     /* The state or the attributes in @mask changed, by request or by error. */
@@ -314,7 +326,14 @@ struct RdmaDevice {
     RdmaTable tables[RDMA_KIND_COUNT];
     GTree *groups;          /* see multicast.h */
     uint32_t pages_in_use;
-    uint8_t next_key;
+    uint64_t inline_bytes;
+    /* Regions by their local keys; the number of buckets is a power of two. */
+    RdmaMr **key_buckets;
+    uint32_t key_bucket_mask;
+    /* See random.c.  A test may choose the secret, to repeat a run. */
+    uint64_t secret[2];
+    uint64_t keys_drawn;
+    uint32_t qpns_drawn;
     /* A saved page may have stopped being RAM since the guest named it. */
     bool restoring;
     uint64_t counters[RDMA_COUNTER_COUNT];
@@ -345,6 +364,23 @@ int rdma_device_set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
 
 /* Saves @dev, or loads into it after a reset; reset it if that fails. */
 void rdma_device_stream(RdmaStream *s, RdmaDevice *dev);
+
+/* section.c */
+
+/* A section with a record for each QP that uses a feature. */
+typedef struct RdmaQpSection {
+    const char *name;
+    bool (*in_use)(const RdmaQp *qp);
+    void (*stream)(RdmaStream *s, RdmaQp *qp);
+} RdmaQpSection;
+
+void rdma_stream_qps(RdmaStream *s, RdmaDevice *dev,
+                     const RdmaQpSection *section);
+
+/* random.c: the caller checks that the value is free, and may be used. */
+
+uint32_t rdma_random_key(RdmaDevice *dev);
+uint32_t rdma_random_qpn(RdmaDevice *dev);
 
 /* object.c */
 
@@ -412,6 +448,9 @@ RdmaStatus rdma_sgl_read(const RdmaPd *pd, const RdmaSgl *sgl, uint64_t offset,
                          void *buf, size_t len);
 RdmaStatus rdma_sgl_write(const RdmaPd *pd, const RdmaSgl *sgl,
                           uint64_t offset, const void *buf, size_t len);
+/* Reads what @wr sends: its inline data, or else its scatter list. */
+RdmaStatus rdma_payload_read(const RdmaPd *pd, const RdmaSendWr *wr,
+                             uint64_t offset, void *buf, size_t len);
 
 /* cq.c */
 
@@ -453,6 +492,11 @@ bool rdma_qp_attr_valid(const RdmaDevice *dev, const RdmaQpAttr *attr,
 int rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask);
 void rdma_qp_query(RdmaQp *qp, RdmaQpAttr *attr);
 
+/* inline.c */
+
+/* The guest has posted send requests.  Call it before the guest goes on. */
+void rdma_sq_posted(RdmaQp *qp);
+
 /* work.c: a corrupt queue looks empty to these, and fails its QP. */
 
 uint32_t rdma_sq_pending(RdmaQp *qp);
@@ -463,8 +507,9 @@ void rdma_sq_complete(RdmaQp *qp, const RdmaWc *wc, bool signaled);
 
 /*
  * Takes the next receive request into qp->recv, unless one is held already.
- * Returns RDMA_ACCEPT, or why it could not.  One shorter than @min_length stays
- * in its queue.  A malformed one completes with an error and fails the QP.
+ * Returns RDMA_ACCEPT, or why it could not.  A malformed one completes with an
+ * error and fails the QP.  For a datagram, give its length with the GRH: a
+ * shorter request stays in its queue, unless it could not even hold the GRH.
  */
 RdmaCounter rdma_rq_take(RdmaQp *qp, uint32_t min_length);
 /* The PD that the keys of qp->recv belong to. */

@@ -87,9 +87,9 @@ typedef enum PvrdmaDoorbell {
     PVRDMA_DOORBELL_POLL,
     PVRDMA_DOORBELL_POLL_ARMED,
     /* It may take effect later. */
-    PVRDMA_DOORBELL_POST_SEND,
     PVRDMA_DOORBELL_POST_RECV,
     /* It must take effect before the guest goes on. */
+    PVRDMA_DOORBELL_POST_SEND,
     PVRDMA_DOORBELL_ARM,
 } PvrdmaDoorbell;
 

@@ -11,6 +11,9 @@
 
 #define RDMA_MAX_SGE 128
 #define RDMA_MAX_MESSAGE RDMA_GIB
+/* The inline data of one request, and of all that a device holds. */
+#define RDMA_MAX_INLINE (4 * RDMA_KIB)
+#define RDMA_MAX_INLINE_TOTAL ((uint64_t)256 * RDMA_MIB)
 #define RDMA_ATOMIC_SIZE 8
 /* Every datagram is received behind this many bytes of network header. */
 #define RDMA_GRH_SIZE 40
@@ -122,6 +125,8 @@ typedef struct RdmaSendWr {
         } ud;
         RdmaFastReg reg;
     };
+    /* If set, the sgl.length bytes to send.  They last until it is retired. */
+    const uint8_t *inline_data;
     RdmaSgl sgl;
 } RdmaSendWr;
 

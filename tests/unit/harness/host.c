@@ -37,6 +37,8 @@ static void open_device(TestHost *host)
     g_assert_no_error(error);
     rdma->memory = (RdmaMemory) { &host->ram, 1, count_write };
     rdma->now = host->net->now;
+    rdma->secret[0] = host->net->seed;
+    rdma->secret[1] = host->net->devices_made++;
     roce_attach(rdma, &host->link);
     rdma_device_set_ethernet(rdma, &host->mac, ETHERNET_MTU, true);
     host->dev.nic_enabled = true;
@@ -46,6 +48,7 @@ static void close_device(TestHost *host)
 {
     pvrdma_device_cleanup(&host->dev);
     g_assert_cmpuint(host->dev.rdma.pages_in_use, ==, 0);
+    g_assert_cmpuint(host->dev.rdma.inline_bytes, ==, 0);
     roce_detach(&host->dev.rdma);
 }
 

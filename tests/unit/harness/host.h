@@ -66,6 +66,9 @@ typedef struct TestHost {
 
 struct TestNet {
     int64_t now;
+    /* These two decide each device's QP numbers and keys. */
+    uint64_t seed;
+    uint64_t devices_made;
     unsigned count;
     TestHost *hosts[TEST_MAX_HOSTS];
 };

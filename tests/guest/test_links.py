@@ -8,8 +8,12 @@ import random
 
 import pytest
 
-from helpers import MIB, End, Path, full, paths, wait_for_traffic
+from checking import checked_load
+from helpers import (MIB, End, Path, counter_changes, full, paths,
+                     wait_for_traffic)
 from pvrdma_lab import GuestSpec
+
+RETRY_EXCEEDED = 'Failed status 12:'
 
 
 def tap_bytes(bridge, guest):
@@ -46,11 +50,36 @@ def test_payload_crosses_the_tap_without_a_fabric(path, bridge):
 
 @paths('fabric', full('wire'))
 def test_killed_peer_gives_an_error_completion(path):
-    retry_exceeded = 12
     with endless_writes(path) as client:
         path.server.guest.kill()
         result = client.wait(check=False)
-    assert f'Failed status {retry_exceeded}:' in result.output
+    assert RETRY_EXCEEDED in result.output
+
+
+@paths('fabric', 'wire')
+def test_nic_that_is_down_takes_and_sends_nothing(path):
+    target = path.server.guest
+    with endless_writes(path) as client:
+        target.run(['ip', 'link', 'set', target.nic, 'down'])
+        try:
+            before = target.counters()
+            result = client.wait(20, check=False)
+            changes = counter_changes(target, before)
+        finally:
+            target.run(['ip', 'link', 'set', target.nic, 'up'])
+            target.wait_for_port()
+    assert RETRY_EXCEEDED in result.output
+    assert changes['drop-link-down']
+    assert not any(change for name, change in changes.items()
+                   if name.startswith(('rx-', 'tx-')))
+
+
+@paths('fabric', full('wire'))
+def test_connection_outlasts_a_change_of_mtu(path):
+    with checked_load(path, both=('--ack-timeout', 18)):
+        for mtu in 9000, 1500:
+            path.set_mtu(mtu)
+            wait_for_traffic(path.client.guest, path.link, MIB // 4)
 
 
 def check_ip_traffic(path):

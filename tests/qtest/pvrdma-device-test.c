@@ -147,13 +147,31 @@ static void test_msix_mask(void)
 static void test_port_follows_nic(void)
 {
     g_autoptr(Driver) d = driver_start(NULL);
+    PvrdmaAsyncEvent event;
 
+    driver_disable_nic(d);
     assert_le32(driver_query_port(d).state, PVRDMA_PORT_DOWN);
     driver_enable_nic(d, 1500);
     assert_le32(driver_query_port(d).state, PVRDMA_PORT_ACTIVE);
     assert_le32(driver_query_port(d).active_mtu, RDMA_MTU_1024);
     driver_enable_nic(d, 9000);
     assert_le32(driver_query_port(d).active_mtu, RDMA_MTU_4096);
+    /* Linux raises the events for what it does to the NIC. */
+    g_assert_false(ring_take(d, &d->async, &event));
+}
+
+static void test_link_returns_while_disabled(void)
+{
+    g_autoptr(Driver) d = driver_start(NULL);
+    PvrdmaAsyncEvent event;
+
+    driver_set_link(d, false);
+    driver_expect_event(d, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
+    driver_disable_nic(d);
+    driver_set_link(d, true);
+    g_assert_false(ring_take(d, &d->async, &event));
+    driver_enable_nic(d, 1500);
+    driver_expect_event(d, RDMA_EVENT_PORT_ACTIVE, RDMA_PORT_NUMBER);
 }
 
 static void set_forced_link(Driver *d, bool up)
@@ -270,6 +288,7 @@ int main(int argc, char **argv)
     qtest_add_func("pvrdma/interrupt/mask", test_interrupt_mask);
     qtest_add_func("pvrdma/interrupt/msix-mask", test_msix_mask);
     qtest_add_func("pvrdma/port/follows-nic", test_port_follows_nic);
+    qtest_add_func("pvrdma/port/disabled", test_link_returns_while_disabled);
     qtest_add_func("pvrdma/port/events", test_link_events);
     qtest_add_func("pvrdma/port/forced-events", test_forced_link_events);
     qtest_add_func("pvrdma/port/stopped", test_link_event_while_stopped);

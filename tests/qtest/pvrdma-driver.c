@@ -22,6 +22,8 @@
 #define VMXNET3_REG_MACH 0x30
 #define VMXNET3_CMD_ACTIVATE 0xcafe0000
 #define VMXNET3_CMD_QUIESCE 0xcafe0001
+/* Below the pages of driver_alloc(), which stored states refer to. */
+#define VMXNET3_SHARED_PAGE (64 * KiB)
 #define VMXNET3_SHARED_MAGIC 0xbabefee1
 #define VMXNET3_SHARED_MTU_OFFSET 56
 
@@ -149,6 +151,7 @@ void driver_map(Driver *d)
     d->nic_registers = qpci_iomap(d->nic, VMXNET3_BAR_REGISTERS, NULL);
     d->registers = qpci_iomap(d->pci, PVRDMA_BAR_REGISTERS, NULL);
     d->doorbells = qpci_iomap(d->pci, PVRDMA_BAR_DOORBELLS, NULL);
+    driver_enable_nic(d, 1500);
 
     qpci_msix_enable(d->pci);
     d->messages = driver_alloc(d, 1);
@@ -330,14 +333,19 @@ static void write_nic(Driver *d, uint32_t reg, uint32_t value)
     qpci_io_writel(d->nic, d->nic_registers, reg, value);
 }
 
+void driver_disable_nic(Driver *d)
+{
+    write_nic(d, VMXNET3_REG_CMD, VMXNET3_CMD_QUIESCE);
+}
+
 /* With no queues, which is enough for the NIC to count as up. */
 void driver_enable_nic(Driver *d, uint32_t mtu)
 {
-    uint64_t shared = driver_alloc(d, 1);
+    const uint64_t shared = VMXNET3_SHARED_PAGE;
 
     qtest_writel(d->qts, shared, VMXNET3_SHARED_MAGIC);
     qtest_writel(d->qts, shared + VMXNET3_SHARED_MTU_OFFSET, mtu);
-    write_nic(d, VMXNET3_REG_CMD, VMXNET3_CMD_QUIESCE);
+    driver_disable_nic(d);
     write_nic(d, VMXNET3_REG_DSAL, shared);
     write_nic(d, VMXNET3_REG_DSAH, shared >> 32);
     write_nic(d, VMXNET3_REG_CMD, VMXNET3_CMD_ACTIVATE);

@@ -75,7 +75,7 @@ Driver *driver_launch(const Options *options);
 char *driver_try_add_rdma(Driver *d, const char *properties);
 void driver_add_rdma(Driver *d, const char *properties);
 void driver_add_nic(Driver *d, const char *model);
-/* Maps the BARs and turns MSI-X on. */
+/* Maps the BARs, enables the NIC and turns MSI-X on. */
 void driver_map(Driver *d);
 /* Makes new slots and rings, without telling the device. */
 PvrdmaSharedRegion driver_shared_region(Driver *d);
@@ -106,6 +106,7 @@ PvrdmaResponse driver_run(Driver *d, const PvrdmaCommand *cmd);
 /* A command that has nothing but a handle. */
 PvrdmaCommand handle_command(uint32_t code, uint32_t handle);
 PvrdmaPortAttr driver_query_port(Driver *d);
+void driver_disable_nic(Driver *d);
 void driver_enable_nic(Driver *d, uint32_t mtu);
 void driver_set_mac(Driver *d, const RdmaMac *mac);
 

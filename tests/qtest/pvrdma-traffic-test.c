@@ -270,6 +270,84 @@ static void test_link_flap(void)
     endpoint_expect(&e, RDMA_WC_SUCCESS);
 }
 
+static void test_disabled_nic(void)
+{
+    g_auto(Wire) wire = wire_new();
+    Endpoint e;
+    g_autoptr(Driver) d = wire_start(&wire, "", &e);
+
+    endpoint_send(&e, RDMA_OP_SEND, 4, 0);
+    wire_expect(&wire, ROCE_SEND_ONLY, FIRST_PSN);
+
+    /* From here on, no access to the RDMA function could tell it. */
+    driver_disable_nic(d);
+    qtest_clock_step(d->qts, ACK_TIMEOUT_NS);
+    WAIT_UNTIL(d, driver_counter(d, "drop-link-down"));
+    g_assert_cmpint(wire_drain(&wire), ==, 0);
+
+    driver_enable_nic(d, 1500);
+    qtest_clock_step(d->qts, ACK_TIMEOUT_NS);
+    wire_expect(&wire, ROCE_SEND_ONLY, FIRST_PSN);
+}
+
+/* Returns once frames wait in the netdev's queue, and in the device's. */
+static void fill_queues(const Wire *wire, Endpoint *e)
+{
+    const int smallest = 1;
+
+    g_assert_no_errno(setsockopt(wire->theirs, SOL_SOCKET, SO_SNDBUF, &smallest,
+                                 sizeof(smallest)));
+    endpoint_send(e, RDMA_OP_SEND, 48 * PATH_MTU_BYTES, 0);
+    driver_expect_idle(e->d);
+}
+
+static void expect_rest_dropped(const Wire *wire, Driver *d, const char *reason)
+{
+    int64_t dropped = driver_counter(d, reason);
+    int arrived = wire_drain(wire);
+
+    driver_expect_idle(d);
+    g_assert_cmpint(wire_drain(wire), ==, 0);
+    g_assert_cmpint(dropped, >, 1);
+    g_assert_cmpint(arrived + dropped, ==,
+                    driver_counter(d, "tx-netdev-packets"));
+}
+
+/* A snapshot may be loaded before the VM runs again. */
+static void test_stop_discards_queued_frames(void)
+{
+    g_auto(Wire) wire = wire_new();
+    Endpoint e;
+    g_autoptr(Driver) d = wire_start(&wire, "", &e);
+
+    fill_queues(&wire, &e);
+    driver_stop(d);
+    driver_cont(d);
+    expect_rest_dropped(&wire, d, "drop-stopped");
+}
+
+static void test_disabling_discards_queued_frames(void)
+{
+    g_auto(Wire) wire = wire_new();
+    Endpoint e;
+    g_autoptr(Driver) d = wire_start(&wire, "", &e);
+
+    fill_queues(&wire, &e);
+    driver_disable_nic(d);
+    expect_rest_dropped(&wire, d, "drop-link-down");
+}
+
+static void test_refused_frame_is_counted(void)
+{
+    g_auto(Wire) wire = wire_new();
+    Endpoint e;
+    g_autoptr(Driver) d = wire_start(&wire, "", &e);
+
+    g_assert_no_errno(shutdown(wire.ours, SHUT_RD));
+    endpoint_send(&e, RDMA_OP_SEND, 4, 0);
+    WAIT_UNTIL(d, driver_counter(d, "drop-link-down"));
+}
+
 static void test_mac_change(void)
 {
     g_auto(Wire) wire = wire_new();
@@ -281,6 +359,8 @@ static void test_mac_change(void)
 
     endpoint_receive(&e, 100);
     driver_set_mac(d, &mac);
+    /* A change of MTU activates the NIC anew. */
+    driver_enable_nic(d, 9000);
     wire_send_frame(&wire, frame);
     memcpy(frame->data, &mac, sizeof(mac));
     wire_send_frame(&wire, frame);
@@ -304,6 +384,12 @@ int main(int argc, char **argv)
     qtest_add_func("pvrdma/netdev/bad-frames", test_bad_frames);
     qtest_add_func("pvrdma/netdev/user-filter", test_user_filter);
     qtest_add_func("pvrdma/netdev/link-flap", test_link_flap);
+    qtest_add_func("pvrdma/netdev/disabled", test_disabled_nic);
+    qtest_add_func("pvrdma/netdev/queued/stop",
+                   test_stop_discards_queued_frames);
+    qtest_add_func("pvrdma/netdev/queued/disabled",
+                   test_disabling_discards_queued_frames);
+    qtest_add_func("pvrdma/netdev/refused", test_refused_frame_is_counted);
     qtest_add_func("pvrdma/netdev/mac-change", test_mac_change);
     return g_test_run();
 }

@@ -227,6 +227,12 @@ void node_set_up(Node *node, bool up)
     rdma_link_port_changed(node->link);
 }
 
+void node_set_disabled(Node *node, bool disabled)
+{
+    node->dev.port.disabled = disabled;
+    rdma_link_port_changed(node->link);
+}
+
 void node_set_mac(Node *node, const RdmaMac *mac)
 {
     node->dev.port.mac = *mac;
@@ -264,7 +270,7 @@ RoceRoute node_route(Node *node, const RocePacket *pkt)
 {
     RoceRoute route;
 
-    node->roce->route(node->roce, &pkt->dmac, &pkt->dgid, &route);
+    node->roce->route(node->roce, pkt, &route);
     return route;
 }
 

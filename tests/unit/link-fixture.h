@@ -59,6 +59,7 @@ bool node_is_woken(const Node *node, int timeout_ms);
 void node_flush(Node *node);
 void node_set_running(Node *node, bool running);
 void node_set_up(Node *node, bool up);
+void node_set_disabled(Node *node, bool disabled);
 void node_set_mac(Node *node, const RdmaMac *mac);
 void node_set_faults(Node *node, RdmaFaults faults);
 

@@ -113,6 +113,42 @@ static void test_stopped_link_drops(void)
     assert_counter(a, RDMA_DROP_STOPPED, 2);
 }
 
+static void test_disabled_nic_leaves_only_loopback(const void *on_fabric)
+{
+    g_autoptr(Net) net = net_new();
+    Node *a = (on_fabric ? net_add_fabric : net_add_wire)(net, 1);
+    Node *b = net_add_fabric(net, 2);
+
+    node_send(a, packet_between(a, b, 8));
+    node_send(b, packet_between(b, a, 8));
+    node_set_disabled(a, true);
+    node_send(a, packet_between(a, a, 8));
+    node_send(a, packet_between(a, b, 8));
+    node_send(b, packet_between(b, a, 8));
+    assert_received(a, 2);
+    assert_received(b, 1);
+    assert_counter(a, RDMA_DROP_LINK_DOWN, 2);
+
+    /* A change of MTU does not cost the fabric. */
+    node_set_disabled(a, false);
+    g_assert_cmpint(takes_fabric(a, b), ==, !!on_fabric);
+    g_assert_cmpint(takes_fabric(b, a), ==, !!on_fabric);
+}
+
+static void test_stop_discards_what_waits_for_the_wire(void)
+{
+    g_autoptr(Net) net = net_new();
+    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
+    unsigned count = node_fill_lane(a, packet_between(a, b, 4096));
+
+    node_set_running(a, false);
+    node_set_running(a, true);
+    net_settle(net);
+    assert_received(b, 0);
+    assert_counter(a, RDMA_DROP_STOPPED, count);
+    g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_WIRE));
+}
+
 static void test_wire_has_icrc_and_no_runs(void)
 {
     g_autoptr(Net) net = net_new();
@@ -279,6 +315,12 @@ int main(int argc, char **argv)
     g_test_add_func("/link/loopback/budget", test_receive_keeps_to_its_budget);
     g_test_add_func("/link/port-down", test_port_down_leaves_only_loopback);
     g_test_add_func("/link/stopped", test_stopped_link_drops);
+    g_test_add_data_func("/link/disabled/wire", NULL,
+                         test_disabled_nic_leaves_only_loopback);
+    g_test_add_data_func("/link/disabled/fabric", "",
+                         test_disabled_nic_leaves_only_loopback);
+    g_test_add_func("/link/netdev/stop",
+                    test_stop_discards_what_waits_for_the_wire);
     g_test_add_func("/link/netdev/icrc", test_wire_has_icrc_and_no_runs);
     g_test_add_func("/link/netdev/mtu", test_frame_over_the_mtu_is_dropped);
     g_test_add_func("/link/netdev/full",

@@ -53,7 +53,6 @@ Rig *rig_open(const VerbsConfig *config)
     host->dev.rdma.memory = (RdmaMemory) { &host->ram, 1 };
     verbs_attach(rig->verbs, &host->dev.rdma);
     rdma_device_set_ethernet(&host->dev.rdma, &host->mac, ETHERNET_MTU, true);
-    host->dev.nic_enabled = true;
     source = verbs_source(rig->verbs);
     source->set_running(source, true);
     test_probe(host);

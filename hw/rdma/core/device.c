@@ -74,6 +74,7 @@ void rdma_device_reset(RdmaDevice *dev)
     for (uint32_t i = 0; i < dev->port.gid_end; i++) {
         rdma_device_set_gid(dev, i, NULL);
     }
+    dev->port.owes_event = false;
     dev->port.bad_pkeys = 0;
     dev->port.qkey_violations = 0;
 }
@@ -90,9 +91,22 @@ void rdma_device_cleanup(RdmaDevice *dev)
 
 void rdma_device_report_port(RdmaDevice *dev)
 {
-    dev->frontend->event(dev, dev->port.up ? RDMA_EVENT_PORT_ACTIVE
+    RdmaPort *port = &dev->port;
+
+    port->owes_event = port->up && port->disabled;
+    if (!port->owes_event) {
+        dev->frontend->event(dev, port->up ? RDMA_EVENT_PORT_ACTIVE
                                            : RDMA_EVENT_PORT_ERR,
-                         RDMA_PORT_NUMBER);
+                             RDMA_PORT_NUMBER);
+    }
+}
+
+void rdma_device_set_disabled(RdmaDevice *dev, bool disabled)
+{
+    dev->port.disabled = disabled;
+    if (dev->port.owes_event) {
+        rdma_device_report_port(dev);
+    }
 }
 
 void rdma_device_set_ethernet(RdmaDevice *dev, const RdmaMac *mac,

@@ -160,7 +160,7 @@ void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len)
     FabricSender *sender;
     FabricProbe probe;
 
-    if (!fabric->active || len < sizeof(probe)) {
+    if (len < sizeof(probe)) {
         return;
     }
     memcpy(&probe, frame, sizeof(probe));

@@ -164,7 +164,7 @@ bool fabric_route(Fabric *fabric, const RdmaMac *dmac, RoceRoute *route)
     int64_t now = device_time(fabric);
     FabricTarget *target;
 
-    if (!fabric->active || rdma_mac_is_multicast(dmac)) {
+    if (link_check_open(fabric->link) || rdma_mac_is_multicast(dmac)) {
         return false;
     }
     target = find_target(fabric, dmac);

@@ -59,7 +59,10 @@ void fabric_port_changed(Fabric *fabric)
     const RdmaLink *link = fabric->link;
     const RdmaPort *port = &link->dev->port;
 
-    /* Peers go back to the wire, which knows where the MAC is now. */
+    /*
+     * Peers go back to the wire, which knows where the MAC is now.  They stay
+     * while the NIC is disabled, as it is for a moment when its MTU changes.
+     */
     if (!link->running) {
         drop_peers(fabric, RDMA_DROP_STOPPED, "our VM has stopped");
     } else if (!port->up) {
@@ -67,6 +70,5 @@ void fabric_port_changed(Fabric *fabric)
     } else if (!rdma_mac_equal(&fabric->mac, &port->mac)) {
         drop_peers(fabric, RDMA_DROP_LINK_DOWN, "our MAC has changed");
     }
-    fabric->active = link->running && port->up;
     fabric->mac = port->mac;
 }

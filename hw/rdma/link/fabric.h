@@ -77,8 +77,6 @@ struct Fabric {
     RdmaLink *link;
     FabricId id;
     int dir_fd;
-    /* A port that is down, or whose VM is stopped, has no peers. */
-    bool active;
     RdmaMac mac;
 
     LinkWatch listener;

@@ -83,6 +83,16 @@ static inline unsigned link_take_bit(uint64_t *mask)
     return bit;
 }
 
+/* RDMA_ACCEPT, or why no frame may come or go by the wire or the fabric. */
+static inline RdmaCounter link_check_open(const RdmaLink *link)
+{
+    if (!link->running) {
+        return RDMA_DROP_STOPPED;
+    }
+    return rdma_port_is_active(&link->dev->port) ? RDMA_ACCEPT
+                                                 : RDMA_DROP_LINK_DOWN;
+}
+
 /* Each counter of packets is followed by its counter of bytes. */
 static inline void link_count(RdmaLink *link, RdmaCounter packets,
                               const LinkSlot *slot)
@@ -132,8 +142,7 @@ void link_lanes_want_wakeups(RdmaLink *link, bool want);
 
 /* send.c */
 
-void link_route(RoceLink *roce, const RdmaMac *dmac, const RdmaGid *dgid,
-                RoceRoute *route);
+void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route);
 uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len);
 void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
                  size_t len);
@@ -143,7 +152,7 @@ void link_transmit(RdmaLink *link);
 /* Sends a frame that went through fault injection; false if it must wait. */
 bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
                   const LinkSlot *slot);
-/* Sends a frame of the link's own on the wire, if there is room. */
+/* Sends a frame of the link's own on the wire, if that can take it. */
 bool link_send_control(RdmaLink *link, const void *frame, size_t len);
 
 /* receive.c */
@@ -155,8 +164,8 @@ bool link_receive(RoceLink *roce, int budget);
  */
 bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
                        int *budget);
-/* Counts what a ring holds as dropped. */
-void link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason);
+/* Counts what a ring holds as dropped.  Returns whether to wake the writer. */
+bool link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason);
 /* Takes a claimed frame, in private memory, from either kind of wire. */
 void link_receive_wire(RdmaLink *link, RdmaCounter packets,
                        const uint8_t *frame, size_t len);

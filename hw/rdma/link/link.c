@@ -155,6 +155,12 @@ RdmaSource *rdma_link_source(RdmaLink *link)
 
 void rdma_link_port_changed(RdmaLink *link)
 {
+    RdmaCounter closed = link_check_open(link);
+
+    if (closed) {
+        link_lanes_publish(link);
+        link_discard_ring(link, &link->wire, closed);
+    }
     link_snooping_port_changed(link->snooping);
     if (link->fabric) {
         fabric_port_changed(link->fabric);

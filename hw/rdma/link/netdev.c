@@ -54,6 +54,11 @@ void rdma_link_netdev_pop(RdmaLink *link)
     }
 }
 
+void rdma_link_netdev_lost(RdmaLink *link, RdmaCounter reason)
+{
+    link_drop(link, reason, 1);
+}
+
 bool rdma_link_netdev_pending(RdmaLink *link)
 {
     return !link->socket && link_ring_has_data(&link->wire);

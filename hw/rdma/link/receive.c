@@ -38,6 +38,13 @@ bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
 {
     LinkSlot slot;
 
+    if (G_UNLIKELY(link->dev->port.disabled) && sender) {
+        uint32_t before = ring->frames;
+        bool wake = link_discard_ring(link, ring, RDMA_DROP_LINK_DOWN);
+
+        *budget -= (int)(ring->frames - before);
+        return wake;
+    }
     while (*budget > 0 && !link_ring_is_ahead(ring)) {
         const uint8_t *data = link_ring_peek(ring, &slot);
 
@@ -61,7 +68,7 @@ bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
     return link_ring_release(ring);
 }
 
-void link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason)
+bool link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason)
 {
     LinkSlot slot;
 
@@ -71,7 +78,7 @@ void link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason)
         link_drop(link, reason, slot.packets);
         link_ring_consume(ring, &slot);
     }
-    link_ring_release(ring);
+    return link_ring_release(ring);
 }
 
 void link_receive_wire(RdmaLink *link, RdmaCounter packets,
@@ -79,6 +86,7 @@ void link_receive_wire(RdmaLink *link, RdmaCounter packets,
 {
     const RdmaPort *port = &link->dev->port;
     LinkSlot slot = { .len = len, .packets = 1, .has_icrc = true };
+    RdmaCounter closed = link_check_open(link);
     RdmaMac source;
 
     if (len < ROCE_ETH_SIZE) {
@@ -86,17 +94,15 @@ void link_receive_wire(RdmaLink *link, RdmaCounter packets,
         return;
     }
     if (fabric_frame_is_probe(frame, len)) {
-        if (link->fabric) {
+        if (link->fabric && !closed) {
             fabric_answer_probe(link->fabric, frame, len);
         }
         return;
     }
 
     source = link_frame_source(frame);
-    if (!link->running) {
-        link_drop(link, RDMA_DROP_STOPPED, 1);
-    } else if (!port->up) {
-        link_drop(link, RDMA_DROP_LINK_DOWN, 1);
+    if (closed) {
+        link_drop(link, closed, 1);
     } else if (rdma_mac_equal(&source, &port->mac)) {
         link_drop(link, RDMA_DROP_REFLECTED, 1);
     } else {

@@ -20,9 +20,10 @@ static void choose_lane(RdmaLink *link, const RdmaMac *dmac, RoceRoute *route)
     }
 }
 
-void link_route(RoceLink *roce, const RdmaMac *dmac, const RdmaGid *dgid,
-                RoceRoute *route)
+void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
 {
+    const RdmaMac *dmac = &pkt->dmac;
+    const RdmaGid *dgid = &pkt->dgid;
     RdmaLink *link = link_of(roce);
     const RdmaPort *port = &link->dev->port;
 
@@ -54,7 +55,7 @@ static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
         link_lane_resume(link, LINK_LANE_WIRE);
         return NULL;
     }
-    if (!port->up) {
+    if (!rdma_port_is_active(port)) {
         return link_lane_doom(link, RDMA_DROP_LINK_DOWN);
     }
     if (len > (size_t)port->ethernet_mtu + ROCE_ETH_SIZE) {
@@ -162,7 +163,8 @@ bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
 
 bool link_send_control(RdmaLink *link, const void *frame, size_t len)
 {
-    uint8_t *room = link_ring_reserve(&link->lanes[LINK_LANE_WIRE], len);
+    LinkRing *wire = &link->lanes[LINK_LANE_WIRE];
+    uint8_t *room = link_check_open(link) ? NULL : link_ring_reserve(wire, len);
 
     if (room) {
         memcpy(room, frame, len);

@@ -315,7 +315,7 @@ void link_snooping_port_changed(LinkSnooping *snooping)
     if (!snooping->active || !rdma_mac_equal(&snooping->mac, &port->mac)) {
         snooping->sweeps_owed = 2;
     }
-    snooping->active = link->running && port->up;
+    snooping->active = !link_check_open(link);
     snooping->mac = port->mac;
     schedule(snooping, 0);
 }

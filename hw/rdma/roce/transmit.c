@@ -38,7 +38,7 @@ void roce_tx_begin(RoceTx *tx, RoceTask *task, const RdmaAv *av,
         .dest_qpn = dest_qpn,
         .src_qpn = qp->qpn,
     };
-    link->route(link, &tx->pkt.dmac, &tx->pkt.dgid, &tx->route);
+    link->route(link, &tx->pkt, &tx->route);
 }
 
 uint32_t roce_tx_fit(RoceTx *tx, uint32_t remaining)

@@ -9,7 +9,7 @@ static int query_port(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
                       PvrdmaResponse *resp)
 {
     const RdmaPort *port = &dev->rdma.port;
-    bool up = port->up && dev->nic_enabled;
+    bool up = rdma_port_is_active(port);
 
     if (cmd->query.port != RDMA_PORT_NUMBER) {
         return -EINVAL;

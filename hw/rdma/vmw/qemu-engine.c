@@ -363,8 +363,10 @@ static void on_vm_state(void *opaque, bool running, RunState state)
         s->dev.interrupts |= qatomic_xchg(&e->interrupts, 0);
     }
     pvrdma_unlock(s);
-    /* No frame may leave once the guest runs elsewhere. */
-    pvrdma_nic_send(s);
+    /* The guest may go on elsewhere, or from a snapshot. */
+    if (!running) {
+        pvrdma_nic_recall(s);
+    }
 }
 
 void pvrdma_engine_start(PvrdmaState *s)

@@ -3,7 +3,8 @@
  *
  * A netdev has only one peer, so we stand in front of the NIC's callbacks.
  * Unlike a net filter, that place is behind all of the user's filters, hears of
- * link changes, and holds frames back while the VM is stopped.
+ * link changes, and holds frames back while the VM is stopped.  The NIC tells
+ * nobody what its driver does, so we stand in front of its registers too.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -34,6 +35,16 @@ bool pvrdma_nic_present(PvrdmaState *s)
     return function_0(s) != NULL;
 }
 
+void pvrdma_nic_recall(PvrdmaState *s)
+{
+    PvrdmaNic *nic = &s->nic;
+
+    if (nic->blocked) {
+        qemu_purge_queued_packets(nic->client);
+        nic->blocked = false;
+    }
+}
+
 void pvrdma_nic_follow(PvrdmaState *s)
 {
     const RdmaPort *port = &s->dev.rdma.port;
@@ -41,14 +52,14 @@ void pvrdma_nic_follow(PvrdmaState *s)
     RdmaMac mac = port->mac;
     uint32_t mtu = port->ethernet_mtu;
     bool up = nc && !nc->link_down && !s->forced_down;
+    bool disabled = true;
 
-    s->dev.nic_enabled = false;
     if (nc) {
         const VMXNET3State *nic = qemu_get_nic_opaque(nc);
 
         memcpy(&mac, nic->conf.macaddr.a, sizeof(mac));
-        s->dev.nic_enabled = nic->device_active;
-        mtu = nic->device_active ? nic->mtu : mtu;
+        disabled = !nic->device_active;
+        mtu = disabled ? mtu : nic->mtu;
     }
     if (s->host.verbs) {
         verbs_limit_link(s->host.verbs, &up, &mtu);
@@ -56,19 +67,45 @@ void pvrdma_nic_follow(PvrdmaState *s)
     /* An event would touch a stopped guest's memory, so it waits for cont. */
     if (!runstate_is_running() && s->dev.phase == PVRDMA_PHASE_ACTIVE) {
         up = port->up;
+        disabled = port->disabled;
     }
     /* Only this function changes them, so it may read them without the lock. */
     if (rdma_mac_equal(&mac, &port->mac) && mtu == port->ethernet_mtu &&
-        up == port->up) {
+        up == port->up && disabled == port->disabled) {
         return;
     }
     pvrdma_lock(s);
     rdma_device_set_ethernet(&s->dev.rdma, &mac, mtu, up);
+    rdma_device_set_disabled(&s->dev.rdma, disabled);
     if (s->link) {
         rdma_link_port_changed(s->link);
     }
     pvrdma_unlock(s);
+    if (!rdma_port_is_active(port)) {
+        pvrdma_nic_recall(s);
+    }
     pvrdma_kick(s);
+}
+
+static void on_register_write(void *opaque, hwaddr addr, uint64_t value,
+                              unsigned size)
+{
+    VMXNET3State *nic = opaque;
+    const MemoryRegionOps *ops = nic->bar1.ops;
+    PvrdmaState *s = container_of(ops, PvrdmaState, nic.ops);
+    MACAddr mac = nic->conf.macaddr;
+    bool was_active = nic->device_active;
+
+    s->nic.own_ops->write(opaque, addr, value, size);
+    /* The guest chooses where the NIC writes, and so may have unplugged us. */
+    if (nic->bar1.ops != ops) {
+        return;
+    }
+    /* Activation goes back to mac=, though Linux has just set its address. */
+    if (!was_active && nic->device_active) {
+        nic->conf.macaddr = mac;
+    }
+    pvrdma_nic_follow(s);
 }
 
 static ssize_t on_receive(NetClientState *nc, const uint8_t *buf, size_t size)
@@ -95,15 +132,26 @@ static ssize_t on_receive(NetClientState *nc, const uint8_t *buf, size_t size)
     return size;
 }
 
+static void count_lost_frame(PvrdmaState *s)
+{
+    pvrdma_lock(s);
+    rdma_link_netdev_lost(s->link, runstate_is_running() ? RDMA_DROP_LINK_DOWN
+                                                         : RDMA_DROP_STOPPED);
+    pvrdma_unlock(s);
+}
+
 static void on_sent(NetClientState *nc, ssize_t len)
 {
     PvrdmaState *s = state_of(nc);
 
     s->nic.blocked = false;
+    if (len <= 0) {
+        count_lost_frame(s);
+    }
     qemu_bh_schedule(s->engine.bql_bh);
 }
 
-static void send_frame(PvrdmaNic *nic, const uint8_t *frame, size_t len)
+static ssize_t send_frame(PvrdmaNic *nic, const uint8_t *frame, size_t len)
 {
     static const uint8_t zeros[MAX_VNET_HEADER];
     size_t header = qemu_get_vnet_hdr_len(nic->client->peer);
@@ -113,9 +161,8 @@ static void send_frame(PvrdmaNic *nic, const uint8_t *frame, size_t len)
     };
     int skip = header ? 0 : 1;
 
-    /* A frame that the netdev queues is copied, and then we wait. */
-    nic->blocked = !qemu_sendv_packet_async(nic->client, iov + skip,
-                                            ARRAY_SIZE(iov) - skip, on_sent);
+    return qemu_sendv_packet_async(nic->client, iov + skip,
+                                   ARRAY_SIZE(iov) - skip, on_sent);
 }
 
 void pvrdma_nic_send(PvrdmaState *s)
@@ -129,14 +176,18 @@ void pvrdma_nic_send(PvrdmaState *s)
     }
     nic->sending = true;
     while (!nic->blocked && (frame = rdma_link_netdev_peek(s->link, &len))) {
-        if (nic->client) {
-            send_frame(nic, frame, len);
-        }
+        ssize_t sent = nic->client ? send_frame(nic, frame, len) : -1;
+
         /* Through a hub, the frame may have caused an interrupt too. */
         if (!s->link) {
             return;
         }
         rdma_link_netdev_pop(s->link);
+        /* A frame that the netdev queues is copied, and then we wait. */
+        nic->blocked = !sent;
+        if (sent < 0) {
+            count_lost_frame(s);
+        }
     }
     nic->sending = false;
     if (s->source->has_work(s->source)) {
@@ -191,9 +242,15 @@ static NetClientState *find_nic(PvrdmaState *s, Error **errp)
     return nc;
 }
 
+static MemoryRegion *registers_of(PvrdmaNic *nic)
+{
+    return &((VMXNET3State *)qemu_get_nic_opaque(nic->client))->bar1;
+}
+
 bool pvrdma_nic_attach(PvrdmaState *s, Error **errp)
 {
     PvrdmaNic *nic = &s->nic;
+    MemoryRegion *registers;
 
     if (nic->client) {
         return true;
@@ -208,6 +265,12 @@ bool pvrdma_nic_attach(PvrdmaState *s, Error **errp)
     nic->info.link_status_changed = on_link_status;
     nic->info.cleanup = on_cleanup;
     nic->client->info = &nic->info;
+
+    registers = registers_of(nic);
+    nic->own_ops = registers->ops;
+    nic->ops = *nic->own_ops;
+    nic->ops.write = on_register_write;
+    registers->ops = &nic->ops;
     pvrdma_nic_follow(s);
     return true;
 }
@@ -216,11 +279,9 @@ void pvrdma_nic_detach(PvrdmaState *s)
 {
     PvrdmaNic *nic = &s->nic;
 
-    if (nic->blocked) {
-        qemu_purge_queued_packets(nic->client);
-        nic->blocked = false;
-    }
+    pvrdma_nic_recall(s);
     if (nic->client) {
+        registers_of(nic)->ops = nic->own_ops;
         nic->client->info = nic->own_info;
         nic->client = NULL;
     }

@@ -84,6 +84,8 @@ typedef struct PvrdmaNic {
     NetClientState *client;
     NetClientInfo *own_info;
     NetClientInfo info;
+    const MemoryRegionOps *own_ops;     /* of its control registers */
+    MemoryRegionOps ops;
     bool sending;
     bool blocked;           /* the netdev has queued a frame of ours */
 } PvrdmaNic;
@@ -174,6 +176,8 @@ void pvrdma_nic_detach(PvrdmaState *s);
 /* Brings the port up to date with the NIC's MAC, MTU and link. */
 void pvrdma_nic_follow(PvrdmaState *s);
 void pvrdma_nic_send(PvrdmaState *s);
+/* Drops the frame that the netdev has queued, if there is one. */
+void pvrdma_nic_recall(PvrdmaState *s);
 
 /* qemu-verbs.c: the two checks are for a device without ibdev= too. */
 bool pvrdma_host_check_properties(PvrdmaState *s, Error **errp);

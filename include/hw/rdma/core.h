@@ -355,6 +355,11 @@ void rdma_device_cleanup(RdmaDevice *dev);
 /* Follows the NIC, and tells the guest if the port went up or down. */
 void rdma_device_set_ethernet(RdmaDevice *dev, const RdmaMac *mac,
                               uint32_t mtu, bool up);
+/*
+ * The guest has set the NIC down or up.  Its driver raises the events for that,
+ * and none for the moment that a change of MTU takes.
+ */
+void rdma_device_set_disabled(RdmaDevice *dev, bool disabled);
 /* Tells the guest whether the port is up. */
 void rdma_device_report_port(RdmaDevice *dev);
 /* A NULL @gid frees the entry. */

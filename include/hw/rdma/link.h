@@ -45,7 +45,10 @@ void rdma_link_free(RdmaLink *link);
 RoceLink *rdma_link_roce(RdmaLink *link);
 RdmaSource *rdma_link_source(RdmaLink *link);
 
-/* The MAC, MTU or state in dev->port has changed. */
+/*
+ * The MAC, MTU or state in dev->port has changed.  This, and stopping the
+ * source, can empty the netdev's queue: they count as calls of its one reader.
+ */
 void rdma_link_port_changed(RdmaLink *link);
 
 bool rdma_link_set_faults(RdmaLink *link, const RdmaFaults *faults,
@@ -76,6 +79,8 @@ void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len);
  */
 const uint8_t *rdma_link_netdev_peek(RdmaLink *link, size_t *len);
 void rdma_link_netdev_pop(RdmaLink *link);
+/* The netdev refused a frame that it was given, or threw it away. */
+void rdma_link_netdev_lost(RdmaLink *link, RdmaCounter reason);
 /* Whether a frame waits.  Any thread may ask, without the lock. */
 bool rdma_link_netdev_pending(RdmaLink *link);
 

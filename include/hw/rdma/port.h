@@ -27,7 +27,10 @@ typedef struct RdmaPort {
     /* These follow the paired NIC. */
     RdmaMac mac;
     uint32_t ethernet_mtu;
-    bool up;
+    bool up;                /* its link */
+    bool disabled;          /* the guest has set it down */
+    /* The link came up meanwhile, and the guest is yet to be told. */
+    bool owes_event;
 
     RdmaGid gids[RDMA_MAX_GIDS];    /* a free entry is zero */
     uint32_t gid_end;               /* one past the last entry in use */
@@ -42,6 +45,12 @@ typedef struct RdmaPort {
 static inline uint32_t rdma_mtu_bytes(RdmaMtu mtu)
 {
     return 128U << mtu;
+}
+
+/* Whether frames may come and go, other than by the loopback. */
+static inline bool rdma_port_is_active(const RdmaPort *port)
+{
+    return port->up && !port->disabled;
 }
 
 /* The largest path MTU whose packets fit the Ethernet MTU. */

@@ -39,8 +39,6 @@ typedef struct PvrdmaDevice {
     RdmaDevice rdma;
     uint32_t max_ah;
     bool send_inv_as_send;
-    /* The guest has brought the paired NIC up.  The owner keeps it current. */
-    bool nic_enabled;
 
     PvrdmaPhase phase;
     uint32_t dsr_low;

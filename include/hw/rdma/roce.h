@@ -38,9 +38,11 @@ typedef struct RoceLink RoceLink;
 
 /* All of these run under the engine's lock, inside the transport's run(). */
 struct RoceLink {
-    /* The route holds until receive() or flush() is next called. */
-    void (*route)(RoceLink *link, const RdmaMac *dmac, const RdmaGid *dgid,
-                  RoceRoute *route);
+    /*
+     * The route for packets with the addresses of @pkt.  It holds until
+     * receive() or flush() is next called.
+     */
+    void (*route)(RoceLink *link, const RocePacket *pkt, RoceRoute *route);
     /*
      * Room for a frame of @len bytes, which the next call gives up unless it
      * is commit().  NULL means that the lane is full; flush() must report it

@@ -41,7 +41,6 @@ static void open_device(TestHost *host)
     rdma->secret[1] = host->net->devices_made++;
     roce_attach(rdma, &host->link);
     rdma_device_set_ethernet(rdma, &host->mac, ETHERNET_MTU, true);
-    host->dev.nic_enabled = true;
 }
 
 static void close_device(TestHost *host)

@@ -32,8 +32,7 @@ static RdmaCounter frame_seal(TestFrame *frame, uint32_t segment, bool has_icrc)
     return roce_decode(frame->data, frame->len, segment, &frame->pkt);
 }
 
-static void link_route(RoceLink *link, const RdmaMac *dmac, const RdmaGid *dgid,
-                       RoceRoute *route)
+static void link_route(RoceLink *link, const RocePacket *pkt, RoceRoute *route)
 {
     *route = host_of(link)->route;
 }

@@ -51,9 +51,7 @@ void test_vm_set_running(TestVm *vm, bool running)
 
 void test_vm_set_nic(TestVm *vm, bool up)
 {
-    RdmaDevice *rdma = &vm->host->dev.rdma;
-
-    rdma_device_set_ethernet(rdma, &vm->host->mac, rdma->port.ethernet_mtu, up);
+    rdma_device_set_disabled(&vm->host->dev.rdma, !up);
     rdma_link_port_changed(vm->link);
 }
 

@@ -38,6 +38,8 @@ device_tests = [
   'test-rc-recovery',
   'test-rc-transfer',
   'test-receive',
+  'test-resume',
+  'test-routes',
   'test-scheduling',
 ]
 

@@ -88,6 +88,80 @@ static void test_answer_takes_the_ack_along(void)
     g_assert_cmpuint(test_sent(p->b->host), ==, 0);
     TEST_POST(p->b, RDMA_OP_WRITE, .length = 8);
     g_assert_cmpuint(test_sent(p->b->host), ==, 2);
+    test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS,
+                    TEST_PSN + DIALOGUE_LENGTH);
+}
+
+static void test_answer_on_another_qp(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    TestPair other = test_pair_add(p, TEST_OPTIONS());
+
+    converse(p, DIALOGUE_LENGTH, RDMA_US);
+    write_across(p->a, false);
+    TEST_POST(other.b, RDMA_OP_WRITE, .length = 8);
+    test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS,
+                    TEST_PSN + DIALOGUE_LENGTH);
+}
+
+/* The ACK has to follow the data, which takes many turns. */
+static void test_answer_waits_behind_read_data(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    TEST_POST(p->a, RDMA_OP_READ, .length = 60 * RDMA_KIB);
+    write_across(p->a, false);
+    TEST_POST(p->b, RDMA_OP_WRITE, .length = 8);
+    g_assert_cmpuint(test_lose(p->b->host, 60), ==, 60);
+    test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS, TEST_PSN + 60);
+    test_expect_packet(p->b->host, ROCE_WRITE_ONLY, TEST_PSN);
+}
+
+static void test_answer_waits_for_room(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    p->b->host->capacity = 0;
+    TEST_POST(p->b, RDMA_OP_WRITE, .length = 8);
+    test_run(p->b->host);
+    write_across(p->a, false);
+    TEST_POST(p->b, RDMA_OP_WRITE, .length = 8);
+    p->b->host->capacity = TEST_ALL;
+    g_assert_cmpuint(test_sent(p->b->host), ==, 3);
+    test_lose(p->b->host, 2);
+    test_expect_packet(p->b->host, ROCE_WRITE_ONLY, TEST_PSN + 1);
+}
+
+static void test_answer_by_a_faster_route(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    g_autofree TestFrame *slow = NULL;
+
+    write_across(p->a, false);
+    test_run(p->b->host);
+    slow = test_frame_pop(p->b->host);
+    p->b->host->route = test_fabric;
+    TEST_POST(p->b, RDMA_OP_WRITE, .length = 8);
+    test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS, TEST_PSN);
+}
+
+/* Linux rxe would take the PSN of the READ or atomic for its completion. */
+static void test_duplicate_names_last_write(const void *opcode)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    RocePacket write = test_packet(p->b, ROCE_WRITE_ONLY, TEST_PSN);
+    RocePacket fetch = test_packet(p->b, GPOINTER_TO_UINT(opcode),
+                                   TEST_PSN + 1);
+
+    fetch.dma_len = 8;
+    test_inject(p->b->host, &write);
+    test_inject(p->b->host, &fetch);
+    for (int i = 0; i < 2; i++) {
+        g_assert_cmpuint(test_lose(p->b->host, TEST_ALL), ==, !i);
+        test_inject(p->b->host, &write);
+        test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS, TEST_PSN);
+        test_migrate(p->b->host);
+    }
 }
 
 static void test_slow_answers_hold_nothing(void)
@@ -157,6 +231,37 @@ static void test_held_ack_outlives_its_qp(void)
     g_assert_cmpint(pvrdma_device_deadline(&p->b->host->dev), ==, RDMA_NEVER);
 }
 
+static void test_full_link_at_the_end(const void *reset)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.timeout = 0);
+
+    p->b->host->capacity = 0;
+    TEST_POST(p->a, RDMA_OP_FETCH_ADD, .length = 8);
+    write_across(p->a, false);
+    g_assert_false(reset ? test_qp_move(p->b, RDMA_QPS_RESET) :
+                   test_handle_command(p->b->host, PVRDMA_CMD_DESTROY_QP,
+                                       p->b->handle));
+    test_run(p->b->host);
+    test_migrate(p->b->host);
+    p->b->host->capacity = TEST_ALL;
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 0, RDMA_WC_SUCCESS);
+    test_expect(p->a->send_cq, 0, RDMA_WC_SUCCESS);
+}
+
+/* The snapshot undoes the message. */
+static void test_load_forgets_it(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    g_autoptr(GBytes) state = test_save(p->b->host);
+
+    write_across(p->a, false);
+    g_assert_true(pvrdma_state_load(&p->b->host->dev,
+                                    g_bytes_get_data(state, NULL),
+                                    g_bytes_get_size(state), NULL));
+    g_assert_cmpuint(test_sent(p->b->host), ==, 0);
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -172,5 +277,19 @@ int main(int argc, char **argv)
     g_test_add_func("/acks/held/disconnect", test_disconnect_releases_it);
     g_test_add_func("/acks/held/migration", test_held_ack_survives_migration);
     g_test_add_func("/acks/held/destroy", test_held_ack_outlives_its_qp);
+    g_test_add_func("/acks/order/other-qp", test_answer_on_another_qp);
+    g_test_add_func("/acks/order/read-data",
+                    test_answer_waits_behind_read_data);
+    g_test_add_func("/acks/order/full-link", test_answer_waits_for_room);
+    g_test_add_func("/acks/order/faster-route", test_answer_by_a_faster_route);
+    g_test_add_data_func("/acks/duplicate/after-read",
+                         GUINT_TO_POINTER(ROCE_READ_REQUEST),
+                         test_duplicate_names_last_write);
+    g_test_add_data_func("/acks/duplicate/after-atomic",
+                         GUINT_TO_POINTER(ROCE_FETCH_ADD),
+                         test_duplicate_names_last_write);
+    g_test_add_data_func("/acks/owed/destroy", NULL, test_full_link_at_the_end);
+    g_test_add_data_func("/acks/owed/reset", "", test_full_link_at_the_end);
+    g_test_add_func("/acks/owed/load", test_load_forgets_it);
     return g_test_run();
 }

@@ -32,21 +32,26 @@ static void test_timeout_is_exact(void)
                                           .timeout = code);
 
         TEST_POST(p->a, RDMA_OP_WRITE);
-        test_lose(p->a->host, 1);
         /* Shorter ones are rounded up to 4 ms. */
-        expect_silence(p->a->host, TIMEOUT(MAX(code, 10)));
+        test_wait(p->net, TIMEOUT(MAX(code, 10)) - 1);
+        g_assert_cmpuint(test_counter(p->a->host, RDMA_ACK_TIMEOUTS), ==, 0);
+        test_lose(p->a->host, TEST_ALL);
+        test_wait(p->net, 1);
+        g_assert_cmpuint(test_counter(p->a->host, RDMA_ACK_TIMEOUTS), ==, 1);
         test_expect_packet(p->a->host, ROCE_WRITE_ONLY, TEST_PSN);
-        g_assert_cmpuint(test_counter(p->a->host, RDMA_RETRANSMITS), ==, 1);
     }
 }
 
 static void test_timeout_zero_is_never(void)
 {
-    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric, .timeout = 0);
+    g_autoptr(TestPair) p = TEST_PAIR(.route = &test_fabric, .timeout = 0,
+                                      .retry_cnt = 0);
 
-    TEST_POST(p->a, RDMA_OP_WRITE);
-    test_lose(p->a->host, 1);
-    g_assert_cmpint(test_deadline(p->net), ==, RDMA_NEVER);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 1);
+    test_wait(p->net, TIMEOUT(28));
+    test_lose(p->a->host, TEST_ALL);
+    test_settle_for(p->net, 1000 * RDMA_MS);
+    test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
 }
 
 static void test_retries_run_out(void)
@@ -71,10 +76,11 @@ static void test_progress_restores_retries(void)
 
     for (int i = 0; i < 3; i++) {
         TEST_POST(p->a, RDMA_OP_WRITE, .id = i);
-        test_lose(p->a->host, 1);
-        test_settle_for(p->net, TIMEOUT(14));
+        test_wait(p->net, TIMEOUT(14));
+        test_settle(p->net);
         test_expect(p->a->send_cq, i, RDMA_WC_SUCCESS);
     }
+    g_assert_cmpuint(test_counter(p->a->host, RDMA_ACK_TIMEOUTS), ==, 3);
 }
 
 static void test_timers_of_many_qps(void)
@@ -91,8 +97,9 @@ static void test_timers_of_many_qps(void)
     test_run(p->a->host);
     test_handle_command(p->a->host, PVRDMA_CMD_DESTROY_QP, qps[17]->handle);
     for (int code = 11; code < 17; code++) {
-        g_assert_cmpint(test_deadline(p->net), ==, TIMEOUT(code));
-        test_set_time(p->net, TIMEOUT(code));
+        test_wait(p->net, TIMEOUT(code) - 1 - p->net->now);
+        g_assert_cmpuint(test_completions(qps[code]->send_cq), ==, 0);
+        test_wait(p->net, 1);
         test_expect(qps[code]->send_cq, 0, RDMA_WC_RETRY_EXC_ERR);
     }
     g_assert_cmpint(test_deadline(p->net), ==, RDMA_NEVER);
@@ -321,6 +328,36 @@ static void test_rnr_retry_seven_is_endless(void)
     g_assert_true(test_mr_holds(p->b->mr, 0, 3000, 1));
 }
 
+/* The answer may be waiting, unread, behind whatever stalled the host. */
+static void test_stalled_host_spends_no_retry(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.retry_cnt = 0);
+
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 1);
+    test_pass(p->a->host, TEST_ALL);
+    test_set_time(p->net, p->net->now + 10 * TIMEOUT(14));
+    test_run(p->a->host);
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
+}
+
+/* Linux rxe and mlx5 round their depth up, and so send four for three. */
+static void test_depth_is_rounded_up(const void *opcode)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.max_rd_atomic = 4,
+                                      .max_dest_rd_atomic = 3);
+
+    for (int i = 0; i < 4; i++) {
+        TEST_POST(p->a, GPOINTER_TO_UINT(opcode), .id = i, .length = 8);
+    }
+    g_assert_cmpuint(test_pass(p->a->host, TEST_ALL), ==, 4);
+    g_assert_cmpuint(test_lose(p->b->host, TEST_ALL), ==, 4);
+    test_settle_for(p->net, TIMEOUT(14));
+    for (int i = 0; i < 4; i++) {
+        test_expect(p->a->send_cq, i, RDMA_WC_SUCCESS);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -355,5 +392,13 @@ int main(int argc, char **argv)
     g_test_add_func("/recovery/rnr-retries-run-out", test_rnr_retries_run_out);
     g_test_add_func("/recovery/rnr-retry-seven-is-endless",
                     test_rnr_retry_seven_is_endless);
+    g_test_add_func("/recovery/stalled-host",
+                    test_stalled_host_spends_no_retry);
+    g_test_add_data_func("/recovery/odd-depth/read",
+                         GUINT_TO_POINTER(RDMA_OP_READ),
+                         test_depth_is_rounded_up);
+    g_test_add_data_func("/recovery/odd-depth/atomic",
+                         GUINT_TO_POINTER(RDMA_OP_FETCH_ADD),
+                         test_depth_is_rounded_up);
     return g_test_run();
 }

@@ -142,6 +142,18 @@ static void stream_srq(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
     srq->failed = saved.failed;
 }
 
+void rdma_stream_av(RdmaStream *s, RdmaAv *av)
+{
+    rdma_stream_bytes(s, &av->dgid, sizeof(av->dgid));
+    rdma_stream_bytes(s, &av->dmac, sizeof(av->dmac));
+    RDMA_STREAM(s, av->sgid_index);
+    RDMA_STREAM(s, av->hop_limit);
+    RDMA_STREAM(s, av->flow_label);
+    RDMA_STREAM(s, av->traffic_class);
+    RDMA_STREAM(s, av->sl);
+    RDMA_STREAM(s, av->static_rate);
+}
+
 static void stream_attr(RdmaStream *s, RdmaQpAttr *attr)
 {
     RDMA_STREAM(s, attr->state);
@@ -157,14 +169,7 @@ static void stream_attr(RdmaStream *s, RdmaQpAttr *attr)
     RDMA_STREAM(s, attr->timeout);
     RDMA_STREAM(s, attr->retry_cnt);
     RDMA_STREAM(s, attr->rnr_retry);
-    rdma_stream_bytes(s, &attr->av.dgid, sizeof(attr->av.dgid));
-    rdma_stream_bytes(s, &attr->av.dmac, sizeof(attr->av.dmac));
-    RDMA_STREAM(s, attr->av.sgid_index);
-    RDMA_STREAM(s, attr->av.hop_limit);
-    RDMA_STREAM(s, attr->av.flow_label);
-    RDMA_STREAM(s, attr->av.traffic_class);
-    RDMA_STREAM(s, attr->av.sl);
-    RDMA_STREAM(s, attr->av.static_rate);
+    rdma_stream_av(s, &attr->av);
 }
 
 /* Whether some series of changes could have led to these attributes. */

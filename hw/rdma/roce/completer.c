@@ -15,7 +15,7 @@
 
 static int64_t now(const RoceQp *q)
 {
-    return q->engine->dev->now;
+    return roce_now(q->engine);
 }
 
 /* The codes run 10, 20, 30, 40, 60, 80, 120 us and so on; 0 comes last. */
@@ -53,6 +53,8 @@ void roce_requester_reset(RoceQp *q, uint32_t psn)
         .unacked_psn = psn,
         .next_psn = psn,
         .fresh_psn = psn,
+        .msn_known = true,
+        .question_due = q->unverified,
         .rnr_until = RDMA_NEVER,
         .timed_at = RDMA_NEVER,
     };
@@ -70,8 +72,9 @@ void roce_requester_sent(RoceQp *q)
     if (code && r->timeout_at == RDMA_NEVER) {
         r->timeout_at = now(q) + (TIMEOUT_UNIT << MAX(code, MIN_TIMEOUT_CODE));
     }
-    if (r->lossy && r->probe_at == RDMA_NEVER) {
-        r->probe_interval = MAX(r->probe_interval, roce_peer_patience(q->peer));
+    if (r->probe_at == RDMA_NEVER) {
+        r->probe_interval = MAX(r->probe_interval,
+                                roce_peer_patience(q->peer, r->lossy));
         r->probe_at = now(q) + r->probe_interval;
     }
     set_timer(q);
@@ -116,7 +119,7 @@ void roce_requester_retire(RoceQp *q)
     }
 }
 
-static void fail_oldest(RoceQp *q, RdmaStatus status)
+void roce_requester_fail(RoceQp *q, RdmaStatus status)
 {
     roce_work(q, 0)->status = status;
     roce_requester_retire(q);
@@ -145,6 +148,22 @@ static void recover_loss(RoceQp *q, const char *reason)
     go_back(q, reason);
 }
 
+void roce_requester_heard(RoceQp *q)
+{
+    RoceRequester *r = &q->req;
+
+    r->retries_used = 0;
+    r->probe_interval = 0;
+    r->quiet = false;
+    stop_timers(r);
+    if (r->next_psn != r->unacked_psn) {
+        roce_requester_sent(q);
+    } else {
+        roce_peer_charge(q);
+    }
+    roce_task_wake(&q->send_task);
+}
+
 /* The packets before @psn, all of the oldest work, are acknowledged. */
 static void advance(RoceQp *q, uint32_t psn)
 {
@@ -159,20 +178,11 @@ static void advance(RoceQp *q, uint32_t psn)
     if (roce_psn_diff(psn, r->next_psn) > 0) {
         r->next_psn = psn;
     }
-    r->retries_used = 0;
     r->rnr_retries_used = 0;
     r->rnr_until = RDMA_NEVER;
-    r->probe_interval = 0;
-    r->quiet = false;
     r->probed = false;
     r->went_back = false;
-    stop_timers(r);
-    if (r->next_psn != psn) {
-        roce_requester_sent(q);
-    } else {
-        roce_peer_charge(q);
-    }
-    roce_task_wake(&q->send_task);
+    roce_requester_heard(q);
     roce_requester_retire(q);
 }
 
@@ -221,7 +231,7 @@ static void receive_rnr_nak(RoceQp *q, unsigned timer_code)
         return;     /* a second answer to the same attempt */
     }
     if (limit != RNR_RETRY_FOREVER && r->rnr_retries_used++ >= limit) {
-        fail_oldest(q, RDMA_WC_RNR_RETRY_EXC_ERR);
+        roce_requester_fail(q, RDMA_WC_RNR_RETRY_EXC_ERR);
         return;
     }
     r->retries_used = 0;
@@ -242,16 +252,16 @@ static void receive_nak(RoceQp *q, uint8_t code)
         }
         break;
     case ROCE_NAK_INVALID:
-        fail_oldest(q, RDMA_WC_REM_INV_REQ_ERR);
+        roce_requester_fail(q, RDMA_WC_REM_INV_REQ_ERR);
         break;
     case ROCE_NAK_ACCESS:
-        fail_oldest(q, RDMA_WC_REM_ACCESS_ERR);
+        roce_requester_fail(q, RDMA_WC_REM_ACCESS_ERR);
         break;
     case ROCE_NAK_OPERATION:
-        fail_oldest(q, RDMA_WC_REM_OP_ERR);
+        roce_requester_fail(q, RDMA_WC_REM_OP_ERR);
         break;
     default:
-        fail_oldest(q, RDMA_WC_BAD_RESP_ERR);
+        roce_requester_fail(q, RDMA_WC_BAD_RESP_ERR);
         break;
     }
 }
@@ -300,7 +310,7 @@ static void receive_data(RoceQp *q, const RocePacket *pkt)
     RdmaStatus status = store_data(q, work, index, pkt);
 
     if (status != RDMA_WC_SUCCESS) {
-        fail_oldest(q, status);
+        roce_requester_fail(q, status);
         return;
     }
     /* Data can also answer a request from before we went back. */
@@ -314,9 +324,13 @@ static void receive_data(RoceQp *q, const RocePacket *pkt)
 RdmaCounter roce_requester_receive(RoceQp *q, RocePacket *pkt)
 {
     RoceRequester *r = &q->req;
-    uint8_t kind = pkt->syndrome & ROCE_AETH_KIND_MASK;
-    uint8_t value = pkt->syndrome & ROCE_AETH_VALUE_MASK;
+    uint8_t kind, value;
 
+    if (q->unverified && !roce_resume_receive(q, pkt)) {
+        return RDMA_ACCEPT;
+    }
+    kind = pkt->syndrome & ROCE_AETH_KIND_MASK;
+    value = pkt->syndrome & ROCE_AETH_VALUE_MASK;
     if (!roce_packet_skip_to(pkt, r->unacked_psn) ||
         roce_psn_diff(pkt->psn, r->unacked_psn) +
         (int32_t)roce_packet_count(pkt) >
@@ -343,12 +357,13 @@ static void time_out(RoceQp *q)
 
     roce_count(q, RDMA_ACK_TIMEOUTS);
     if (r->retries_used++ >= q->qp->attr.retry_cnt) {
-        fail_oldest(q, RDMA_WC_RETRY_EXC_ERR);
+        roce_requester_fail(q, RDMA_WC_RETRY_EXC_ERR);
         return;
     }
     stop_timers(r);
     roce_peer_congested(q->peer);
     r->quiet = true;
+    r->question_due = q->unverified;
     go_back(q, "timeout");
 }
 
@@ -361,14 +376,17 @@ static void probe(RoceQp *q)
     RoceRequester *r = &q->req;
 
     r->probe_at = RDMA_NEVER;
-    if (r->next_psn == r->unacked_psn) {
+    if (r->next_psn == r->unacked_psn && !q->unverified) {
         return;     /* it is about to be sent anyway */
     }
     roce_count(q, RDMA_ACK_PROBES);
     r->probe_interval = MIN(2 * r->probe_interval, MAX_PROBE_INTERVAL);
     r->probe_at = now(q) + r->probe_interval;
     r->quiet = true;
-    if (rdma_op_fetches(roce_work(q, 0)->opcode)) {
+    r->question_due = q->unverified;
+    if (r->next_psn == r->unacked_psn) {
+        roce_task_force(&q->send_task);
+    } else if (rdma_op_fetches(roce_work(q, 0)->opcode)) {
         /* A repeated READ or atomic cancels the replies behind it. */
         go_back(q, "no response");
     } else {

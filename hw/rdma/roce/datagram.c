@@ -101,6 +101,7 @@ int roce_datagram_run(RoceQp *q, int budget)
             roce_task_wake(&q->send_task);
             break;
         }
+        roce_acks_release(q->engine);
         status = rdma_sq_read(qp, 0, &wr);
         if (status == RDMA_WC_SUCCESS) {
             status = send_datagram(q, &wr, &cost, &answer);

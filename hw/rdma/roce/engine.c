@@ -75,21 +75,10 @@ static int roce_create(RdmaObject *obj)
     return 0;
 }
 
-/*
- * The guest may see a message and end the QP before the ACK has had its turn,
- * and the peer would then fail a delivered request.  The next run() flushes.
- */
-static void send_owed_ack(RoceQp *q)
-{
-    if (q->resp.ack_due && !q->resp.replies.count) {
-        roce_reply_run(q, 1);
-    }
-}
-
 static int roce_modify_qp(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
 {
     if ((mask & RDMA_ATTR_STATE) && attr->state == RDMA_QPS_RESET) {
-        send_owed_ack(roce_qp(qp));
+        roce_part(roce_qp(qp));
     }
     return 0;
 }
@@ -101,7 +90,7 @@ static void roce_destroy(RdmaObject *obj)
     if (obj->kind != RDMA_KIND_QP) {
         return;
     }
-    send_owed_ack(q);
+    roce_part(q);
     roce_task_cancel(&q->send_task);
     roce_task_cancel(&q->reply_task);
     roce_timer_cancel(q);
@@ -111,6 +100,14 @@ static void roce_destroy(RdmaObject *obj)
     g_free(q->resp.replies.items);
     g_free(q->resp.atomics.items);
     g_free(q);
+}
+
+static void roce_forget(RdmaDevice *dev)
+{
+    RoceEngine *e = dev->transport;
+
+    roce_partings_forget(e);
+    e->time_lost = 0;
 }
 
 static void roce_qp_changed(RdmaQp *qp, uint32_t mask)
@@ -136,6 +133,7 @@ static void roce_qp_changed(RdmaQp *qp, uint32_t mask)
         }
         if (mask & RDMA_ATTR_RQ_PSN) {
             q->resp.expected_psn = qp->attr.rq_psn;
+            q->resp.ack_psn = roce_psn_add(qp->attr.rq_psn, -1);
         }
         break;
     }
@@ -196,6 +194,7 @@ static int64_t roce_deadline(RdmaDevice *dev)
 static const RdmaTransportOps roce_ops = {
     .create = roce_create,
     .destroy = roce_destroy,
+    .forget = roce_forget,
     .modify_qp = roce_modify_qp,
     .qp_changed = roce_qp_changed,
     .query_qp = roce_query_qp,
@@ -225,6 +224,7 @@ void roce_detach(RdmaDevice *dev)
 {
     RoceEngine *e = g_steal_pointer(&dev->transport);
 
+    roce_partings_forget(e);
     g_hash_table_destroy(e->qps);
     g_hash_table_destroy(e->peers);
     g_ptr_array_free(e->timers, true);

@@ -75,6 +75,12 @@ typedef struct RoceRequester {
     uint8_t rnr_retries_used;
     uint8_t unasked;        /* packets since one asked for an ACK */
 
+    /* For resume.c.  The peer's MSN, once it has all before fresh_psn. */
+    uint32_t msn;
+    bool msn_known;
+    bool question_due;
+    uint8_t questions;      /* how often we have asked, up to 2 */
+
     bool lossy;
     /* The peer has gone quiet, so only the oldest packet may be sent. */
     bool quiet;
@@ -121,6 +127,14 @@ typedef struct RoceResponder {
     uint8_t nak_due;        /* a syndrome, or 0 */
     uint32_t nak_psn;
     bool ack_due;
+    /*
+     * What an ACK names: the last packet of a SEND or WRITE.  Linux rxe would
+     * take the PSN of a READ or an atomic for its completion.
+     */
+    uint32_t ack_psn;
+    /* That is unknown or too long ago, so a duplicate gets its own PSN. */
+    bool ack_psn_lost;
+    unsigned ack_lane;      /* by which the last response left */
     /* The requester has been told to send expected_psn again. */
     bool gap_reported;
 
@@ -128,6 +142,9 @@ typedef struct RoceResponder {
     uint8_t exchanges;
     bool unanswered;
     int64_t message_at;
+    /* The guest's answer waits until the peer is told of answered_psn. */
+    bool answer_waits;
+    uint32_t answered_psn;
 
     /* The latest atomic replies, to answer duplicates with. */
     RoceFifo atomics;
@@ -142,6 +159,8 @@ struct RoceQp {
     /* The heap may hold an earlier time than the QP needs, never a later. */
     int64_t timer_at;
     uint32_t timer_index;
+    /* It was saved or loaded, and the peer may be ahead; see resume.c. */
+    bool unverified;
     RoceRequester req;
     RoceResponder resp;
 };
@@ -154,9 +173,13 @@ struct RoceEngine {
     GQueue ready;
     GQueue open_gates;
     RoceGate lanes[ROCE_MAX_LANES];
+    /* ACKs that nobody asked for, and those that wait for an answer. */
     RoceGate late_acks;
+    RoceGate held_acks;
     int64_t late_acks_at;   /* when all of them leave */
+    GQueue partings;
     GPtrArray *timers;      /* a binary heap of QPs */
+    int64_t time_lost;      /* see roce_now() */
 };
 
 static inline RoceQp *roce_qp(const RdmaQp *qp)
@@ -236,6 +259,11 @@ void roce_schedule_run(RoceEngine *e, int budget);
 bool roce_schedule_busy(const RoceEngine *e);
 
 /* timer.c */
+/*
+ * The requesters' clock.  It stands still while the host keeps the engine from
+ * running, since the answers may well be waiting to be read.
+ */
+int64_t roce_now(RoceEngine *e);
 /* Sees to it that roce_requester_timer() runs at @when or earlier. */
 void roce_timer_set(RoceQp *q, int64_t when);
 void roce_timer_cancel(RoceQp *q);
@@ -252,7 +280,7 @@ void roce_peer_acked(RocePeer *peer, uint32_t packets);
 void roce_peer_congested(RocePeer *peer);
 void roce_peer_timed(RocePeer *peer, int64_t round_trip);
 /* How long a silence lasts before a requester asks again for an ACK. */
-int64_t roce_peer_patience(const RocePeer *peer);
+int64_t roce_peer_patience(const RocePeer *peer, bool lossy);
 
 /* transmit.c */
 /* A frame on its way to the link. */
@@ -285,10 +313,20 @@ void roce_requester_reset(RoceQp *q, uint32_t psn);
 void roce_requester_sent(RoceQp *q);
 /* Completes the oldest requests, as far as they are done or have failed. */
 void roce_requester_retire(RoceQp *q);
+/* Fails the oldest request, and with it the QP. */
+void roce_requester_fail(RoceQp *q, RdmaStatus status);
+/* The peer has shown that it is there, so the wait for it starts anew. */
+void roce_requester_heard(RoceQp *q);
 void roce_requester_timer(RoceQp *q);
 RdmaCounter roce_requester_receive(RoceQp *q, RocePacket *pkt);
 /* Copies request @n from the guest again, and checks it against its record. */
 RdmaStatus roce_work_reload(RoceQp *q, uint32_t n, RdmaSendWr *wr);
+
+/* resume.c, for a QP that is unverified. */
+/* Returns false if the task now waits for room. */
+bool roce_resume_ask(RoceQp *q, RoceTx *tx);
+/* Sees a response first.  Returns whether the completer should see it too. */
+bool roce_resume_receive(RoceQp *q, RocePacket *pkt);
 
 /* responder.c */
 void roce_responder_reset(RoceQp *q);
@@ -300,19 +338,42 @@ void roce_responder_fail(RoceQp *q, uint8_t syndrome, uint32_t psn);
 /* Makes the responder's task ready, even if it holds an ACK back. */
 void roce_reply_wake(RoceQp *q);
 void roce_ack_now(RoceQp *q);
+/* A packet of a SEND or WRITE has come again. */
+void roce_ack_duplicate(RoceQp *q, const RocePacket *pkt);
 /* A SEND or WRITE has arrived whole. */
 void roce_ack_message(RoceQp *q, bool requested);
-/* The guest has posted a request of its own. */
-void roce_ack_answered(RoceQp *q);
+/*
+ * The guest has posted a request, which may answer a message.  This sends what
+ * completes that message, at the cost of *@budget.  If it returns false, the
+ * request must wait for the send task's next turn.
+ */
+bool roce_ack_before_answer(RoceQp *q, unsigned lane, int *budget);
+/* Sends the ACKs of all QPs that wait for an answer. */
+void roce_acks_release(RoceEngine *e);
 int64_t roce_acks_deadline(const RoceEngine *e);
 void roce_acks_run(RoceEngine *e);
 
 /* reply.c */
+static inline bool roce_reply_due(const RoceQp *q)
+{
+    return q->resp.replies.count || q->resp.nak_due || q->resp.ack_due;
+}
+
 int roce_reply_run(RoceQp *q, int budget);
+/* Forgets the READs that are not yet answered. */
+void roce_reply_abandon_reads(RoceQp *q);
+
+/* parting.c */
+/* Takes over what the responder owes, as its QP is destroyed or reset. */
+void roce_part(RoceQp *q);
+void roce_partings_forget(RoceEngine *e);
+void roce_partings_stream(RdmaStream *s, RoceEngine *e);
 
 /* state.c: see RdmaTransportOps. */
 void roce_stream(RdmaStream *s, RdmaDevice *dev);
 void roce_stream_qp(RdmaStream *s, RdmaQp *qp);
+/* All that a QP in error has yet to send. */
+void roce_stream_answers(RdmaStream *s, RoceQp *q);
 
 /* datagram.c */
 int roce_datagram_run(RoceQp *q, int budget);

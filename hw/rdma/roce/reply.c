@@ -70,7 +70,7 @@ static int send_ack(RoceQp *q, RoceTx *tx)
 
     roce_tx_fit(tx, 0);
     pkt->opcode = ROCE_ACKNOWLEDGE;
-    pkt->psn = r->nak_due ? r->nak_psn : roce_psn_add(r->expected_psn, -1);
+    pkt->psn = r->nak_due ? r->nak_psn : r->ack_psn;
     pkt->syndrome = r->nak_due ? r->nak_due : ROCE_ACK_NO_CREDITS;
     pkt->msn = r->msn;
     if (!roce_tx_reserve(tx)) {
@@ -79,6 +79,21 @@ static int send_ack(RoceQp *q, RoceTx *tx)
     r->nak_due = 0;
     r->ack_due = false;
     return roce_tx_commit(tx);
+}
+
+void roce_reply_abandon_reads(RoceQp *q)
+{
+    RoceFifo *replies = &q->resp.replies;
+    uint32_t kept = 0;
+
+    for (uint32_t i = 0; i < replies->count; i++) {
+        const RoceReply *reply = roce_fifo_at(replies, i);
+
+        if (reply->atomic) {
+            *(RoceReply *)roce_fifo_at(replies, kept++) = *reply;
+        }
+    }
+    replies->count = kept;
 }
 
 int roce_reply_run(RoceQp *q, int budget)
@@ -90,14 +105,17 @@ int roce_reply_run(RoceQp *q, int budget)
 
     /*
      * A failed QP reads no more memory, unless the requester needs the data
-     * to reach the NAK that says why.  An ACK for finished work still goes.
+     * to reach the NAK that says why.  Answers for finished work still go.
      */
-    if (qp->attr.state == RDMA_QPS_ERR && !is_fatal(r->nak_due)) {
-        r->replies.count = 0;
+    if (qp->attr.state == RDMA_QPS_ERR &&
+        (!is_fatal(r->nak_due) || !qp->init.pd)) {
+        roce_reply_abandon_reads(q);
     }
+    /* The requester's turn may have come first. */
+    roce_task_cancel(&q->reply_task);
     roce_tx_begin(&tx, &q->reply_task, &qp->attr.av, &qp->sgid,
                   qp->attr.dest_qpn);
-    while (r->replies.count || r->nak_due || r->ack_due) {
+    while (roce_reply_due(q)) {
         int cost;
 
         if (spent >= budget) {
@@ -108,6 +126,7 @@ int roce_reply_run(RoceQp *q, int budget)
         if (!cost) {
             break;
         }
+        r->ack_lane = tx.route.lane;
         spent += cost;
     }
     return spent;

@@ -73,7 +73,8 @@ static bool admit(Turn *t)
     RoceWork *work;
 
     if (q->qp->attr.state != RDMA_QPS_RTS || r->work.count == ROCE_MAX_WORK ||
-        rdma_sq_pending(q->qp) <= r->work.count) {
+        rdma_sq_pending(q->qp) <= r->work.count ||
+        !roce_ack_before_answer(q, t->tx.route.lane, &t->budget)) {
         return false;
     }
     t->loaded = false;
@@ -102,7 +103,6 @@ static bool admit(Turn *t)
     work->packets = roce_qp_packets(q, work->length);
     work->part = r->lossy ? LOSSY_READ_PACKETS
                           : LOSSLESS_READ_BYTES / roce_qp_mtu(q);
-    roce_ack_answered(q);
     t->loaded = true;
     t->loaded_psn = work->first_psn;
     return true;
@@ -255,6 +255,13 @@ static bool send_next(Turn *t)
     int32_t resent = roce_psn_diff(r->fresh_psn, r->next_psn);
     uint32_t packets;
 
+    if (q->unverified && !resent && work->status == RDMA_WC_SUCCESS) {
+        /* The timers then repeat the question, or give up. */
+        if (!r->question_due || roce_resume_ask(q, &t->tx)) {
+            roce_requester_sent(q);
+        }
+        return false;
+    }
     if (!may_send(q, work)) {
         return false;
     }
@@ -266,9 +273,8 @@ static bool send_next(Turn *t)
     if (resent) {
         q->engine->dev->counters[RDMA_RETRANSMITS] += MIN(packets,
                                                           (uint32_t)resent);
-    } else if (r->lossy && t->tx.pkt.ack_request &&
-               r->timed_at == RDMA_NEVER) {
-        r->timed_at = q->engine->dev->now;
+    } else if (t->tx.pkt.ack_request && r->timed_at == RDMA_NEVER) {
+        r->timed_at = roce_now(q->engine);
         r->timed_psn = r->next_psn;
     }
     r->unasked = t->tx.pkt.ack_request ? 0 : r->unasked + 1;
@@ -276,6 +282,9 @@ static bool send_next(Turn *t)
     r->next_psn = roce_psn_add(r->next_psn, packets);
     if (packets > (uint32_t)resent) {
         r->fresh_psn = r->next_psn;
+        if (roce_opcode_flags[t->tx.pkt.opcode] & ROCE_IS_LAST) {
+            r->msn = roce_psn_add(r->msn, 1);
+        }
     }
     roce_requester_sent(q);
     return true;
@@ -327,6 +336,13 @@ int roce_requester_run(RoceQp *q, int budget)
     roce_tx_begin(&t.tx, &q->send_task, &qp->attr.av, &qp->sgid,
                   qp->attr.dest_qpn);
     r->lossy = t.tx.route.lossy;
+    if (q->unverified) {
+        /* A run could pass fresh_psn. */
+        t.tx.route.max_run = 0;
+        if (r->question_due && r->quiet && !roce_resume_ask(q, &t.tx)) {
+            return 0;
+        }
+    }
 
     if (r->probe_due) {
         if (!send_probe(&t)) {

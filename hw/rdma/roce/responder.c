@@ -194,11 +194,19 @@ static void queue_reply(RoceQp *q, const RoceReply *reply)
     roce_reply_wake(q);
 }
 
+/* Linux rxe and mlx5 round a requester's depth up to a power of two. */
+static uint32_t reply_depth(const RoceQp *q)
+{
+    uint32_t depth = q->qp->attr.max_dest_rd_atomic;
+
+    return depth > 1 ? 1U << g_bit_storage(depth - 1) : depth;
+}
+
 /* Duplicates do not count: the requester may be done with them. */
 static bool has_reply_room(const RoceQp *q)
 {
     const RoceFifo *replies = &q->resp.replies;
-    uint32_t limit = q->qp->attr.max_dest_rd_atomic;
+    uint32_t limit = reply_depth(q);
     uint32_t used = replies->count;
 
     for (uint32_t i = 0; used >= limit && i < replies->count; i++) {
@@ -242,7 +250,7 @@ static uint8_t execute_atomic(RoceQp *q, const RocePacket *pkt,
         return ROCE_NAK_ACCESS;
     }
     reply->atomic = true;
-    while (atomics->count >= q->qp->attr.max_dest_rd_atomic) {
+    while (atomics->count >= reply_depth(q)) {
         roce_fifo_pop(atomics);
     }
     *(RoceReply *)roce_fifo_push(atomics) = *reply;
@@ -305,10 +313,16 @@ static void step_past(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     /* A NAK that has not left yet acknowledged the packets before this one. */
     if (flags & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
         r->ack_due = false;
-    } else if ((flags & ROCE_IS_LAST) && !r->nak_due) {
-        roce_ack_message(q, pkt->ack_request);
-    } else if (pkt->ack_request || r->nak_due) {
-        roce_ack_now(q);
+        r->ack_psn_lost |= roce_psn_diff(r->expected_psn, r->ack_psn) < 0;
+    } else {
+        r->ack_psn = roce_psn_add(r->expected_psn, -1);
+        r->ack_psn_lost = false;
+        if (flags & ROCE_IS_LAST) {
+            roce_ack_message(q, pkt->ack_request);
+        }
+        if (r->nak_due || (pkt->ack_request && !(flags & ROCE_IS_LAST))) {
+            roce_ack_now(q);
+        }
     }
     r->nak_due = 0;
 }
@@ -373,7 +387,7 @@ RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
         if (roce_opcode_flags[pkt->opcode] & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
             return repeat_fetch(q, pkt);
         }
-        roce_ack_now(q);
+        roce_ack_duplicate(q, pkt);
         return RDMA_ACCEPT;
     }
     if (pkt->psn != r->expected_psn) {

@@ -72,7 +72,7 @@ static bool sequence_valid(const RoceQp *q)
 static void stream_requester(RdmaStream *s, RoceQp *q)
 {
     RoceRequester *r = &q->req;
-    int64_t now = q->engine->dev->now;
+    int64_t now = roce_now(q->engine);
     uint32_t rnr_wait = r->rnr_until == RDMA_NEVER ? 0 :
                         CLAMP(r->rnr_until - now, 0, MAX_RNR_WAIT);
     uint32_t count = rdma_stream_count(s, r->work.count,
@@ -170,6 +170,10 @@ static void stream_responder(RdmaStream *s, RoceQp *q)
     stream_replies(s, q, &r->atomics, RDMA_MAX_RD_ATOMIC);
     if (rdma_stream_check(s, message_valid(r) && nak_valid(r->nak_due),
                           "message in progress") && s->loading) {
+        r->ack_psn = roce_psn_add(r->expected_psn, -1);
+        r->ack_psn_lost = true;
+        /* The guest's next request may be the answer to that message. */
+        r->unanswered = r->ack_due;
         roce_task_wake(&q->reply_task);
     }
 }
@@ -181,7 +185,13 @@ void roce_stream_qp(RdmaStream *s, RdmaQp *qp)
     if (s->loading) {
         roce_peer_update(q);
         roce_task_wake(&q->send_task);
+        q->req.msn_known = !qp->attr.path_mtu ||
+                           qp->attr.state == RDMA_QPS_RTR;
     }
+    /* After a save too: the source may go on when the destination has run. */
+    q->unverified = qp->init.type == RDMA_QP_RC;
+    q->req.question_due = q->unverified;
+    q->req.questions = 0;
     stream_psn(s, &q->req.fresh_psn);
     if (qp->attr.path_mtu) {
         stream_requester(s, q);
@@ -189,11 +199,44 @@ void roce_stream_qp(RdmaStream *s, RdmaQp *qp)
     }
 }
 
+void roce_stream_answers(RdmaStream *s, RoceQp *q)
+{
+    RoceResponder *r = &q->resp;
+
+    stream_psn(s, &r->msn);
+    RDMA_STREAM(s, r->nak_due);
+    stream_psn(s, &r->nak_psn);
+    rdma_stream_bool(s, &r->ack_due);
+    stream_psn(s, &r->ack_psn);
+    stream_replies(s, q, &r->replies, 2 * RDMA_MAX_RD_ATOMIC);
+    rdma_stream_check(s, nak_valid(r->nak_due), "NAK");
+}
+
+static bool is_connected(const RdmaQp *qp)
+{
+    return qp->attr.path_mtu;
+}
+
+static void stream_connection(RdmaStream *s, RdmaQp *qp)
+{
+    RoceQp *q = roce_qp(qp);
+
+    stream_psn(s, &q->req.msn);
+    rdma_stream_bool(s, &q->req.msn_known);
+    stream_psn(s, &q->resp.ack_psn);
+    rdma_stream_bool(s, &q->resp.ack_psn_lost);
+}
+
 void roce_stream(RdmaStream *s, RdmaDevice *dev)
 {
+    static const RdmaQpSection connections = {
+        "connections", is_connected, stream_connection,
+    };
     uint32_t next_qpn;
 
     if (s->version == 1) {
         RDMA_STREAM(s, next_qpn);
     }
+    rdma_stream_qps(s, dev, &connections);
+    roce_partings_stream(s, dev->transport);
 }

@@ -8,6 +8,9 @@
  */
 #include "engine.h"
 
+/* A timer that is later than this shows that the host has stalled us. */
+#define MAX_LATENESS (2 * RDMA_MS)
+
 static RoceQp *heap_at(const GPtrArray *heap, uint32_t index)
 {
     return g_ptr_array_index(heap, index);
@@ -71,12 +74,26 @@ void roce_timer_cancel(RoceQp *q)
 
 int64_t roce_timers_deadline(const RoceEngine *e)
 {
-    return e->timers->len ? heap_at(e->timers, 0)->timer_at : RDMA_NEVER;
+    return e->timers->len ? heap_at(e->timers, 0)->timer_at + e->time_lost
+                          : RDMA_NEVER;
+}
+
+int64_t roce_now(RoceEngine *e)
+{
+    int64_t latest = e->dev->now - MAX_LATENESS;
+    int64_t deadline = roce_timers_deadline(e);
+
+    if (deadline < latest) {
+        e->time_lost += latest - deadline;
+    }
+    return e->dev->now - e->time_lost;
 }
 
 void roce_timers_run(RoceEngine *e)
 {
-    while (roce_timers_deadline(e) <= e->dev->now) {
+    int64_t now = roce_now(e);
+
+    while (e->timers->len && heap_at(e->timers, 0)->timer_at <= now) {
         RoceQp *q = heap_at(e->timers, 0);
 
         roce_timer_cancel(q);

@@ -369,6 +369,7 @@ int rdma_device_set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
 
 /* Saves @dev, or loads into it after a reset; reset it if that fails. */
 void rdma_device_stream(RdmaStream *s, RdmaDevice *dev);
+void rdma_stream_av(RdmaStream *s, RdmaAv *av);
 
 /* section.c */
 

@@ -1,0 +1,124 @@
+/*
+ * Going on with a connection from a saved state.
+ *
+ * Another copy of the guest may have run on from the same state, as when a
+ * snapshot is loaded.  The peer would then take our new packets for duplicates
+ * of that copy's, and acknowledge them unseen.  Nothing on this host can tell
+ * that from a live migration, so we ask the peer before we use a new PSN.  The
+ * packets from before the save are the same in every copy, and need not wait.
+ *
+ * The question is an empty WRITE out of sequence, which no responder executes.
+ * One far ahead draws a NAK with the expected PSN, but only once for each gap
+ * (9.7.4.1.2).  One far behind always draws an ACK; that may leave out READs,
+ * which its MSN then shows.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/rdma/trace.h"
+#include "engine.h"
+
+#define QUESTION_DISTANCE (1U << 20)
+/* What Linux rxe acknowledges until it has executed a SEND or a WRITE. */
+#define RXE_NO_PSN RDMA_PSN_MASK
+
+typedef enum Verdict {
+    UNCLEAR,
+    IN_STEP,
+    DIVERGED,
+} Verdict;
+
+static bool send_question(RoceTx *tx, uint32_t psn)
+{
+    RocePacket *pkt = &tx->pkt;
+
+    roce_tx_fit(tx, 0);
+    pkt->opcode = ROCE_WRITE_ONLY;
+    pkt->psn = psn;
+    pkt->addr = 0;
+    pkt->rkey = 0;
+    pkt->dma_len = 0;
+    pkt->solicited = false;
+    pkt->ack_request = true;
+    return roce_tx_reserve(tx) && roce_tx_commit(tx);
+}
+
+bool roce_resume_ask(RoceQp *q, RoceTx *tx)
+{
+    RoceRequester *r = &q->req;
+
+    if (!send_question(tx, roce_psn_add(r->fresh_psn, QUESTION_DISTANCE)) ||
+        (r->questions &&
+         !send_question(tx, roce_psn_add(r->fresh_psn, -QUESTION_DISTANCE)))) {
+        return false;
+    }
+    r->question_due = false;
+    r->questions = MIN(r->questions + 1, 2);
+    return true;
+}
+
+static Verdict judge_nak(const RoceRequester *r, uint32_t expected)
+{
+    int32_t behind = roce_psn_diff(r->unacked_psn, expected);
+
+    /* A NAK that was delayed on its way can be one window old. */
+    if (roce_psn_diff(expected, r->fresh_psn) > 0 ||
+        behind > ROCE_MAX_IN_FLIGHT) {
+        return DIVERGED;
+    }
+    return behind <= 0 && r->questions ? IN_STEP : UNCLEAR;
+}
+
+static Verdict judge_ack(const RoceQp *q, const RocePacket *pkt)
+{
+    const RoceRequester *r = &q->req;
+    int32_t beyond = roce_psn_diff(pkt->psn, r->fresh_psn);
+
+    /* Until then, it may be one that waited in the netdev since the save. */
+    if (r->questions < 2) {
+        return UNCLEAR;
+    }
+    if (r->msn_known && roce_psn_diff(pkt->msn, r->msn) > 0) {
+        return DIVERGED;
+    }
+    /* It has a part of a message.  Any more is an old PSN that has wrapped. */
+    if (beyond >= 0 && pkt->psn != RXE_NO_PSN &&
+        (!r->msn_known ||
+         beyond < (int32_t)roce_qp_packets(q, RDMA_MAX_MESSAGE))) {
+        return DIVERGED;
+    }
+    return IN_STEP;
+}
+
+bool roce_resume_receive(RoceQp *q, RocePacket *pkt)
+{
+    RoceRequester *r = &q->req;
+    bool nak = pkt->syndrome == ROCE_NAK_SEQUENCE;
+    Verdict verdict;
+
+    if (pkt->opcode != ROCE_ACKNOWLEDGE || !r->work.count ||
+        (!nak && (pkt->syndrome & ROCE_AETH_KIND_MASK) != ROCE_AETH_ACK)) {
+        return true;
+    }
+    verdict = nak ? judge_nak(r, pkt->psn) : judge_ack(q, pkt);
+    if (verdict == DIVERGED) {
+        rdma_trace_retransmit(q->qp->qpn, r->fresh_psn,
+                              "the peer has gone on since the save");
+        roce_requester_fail(q, RDMA_WC_RETRY_EXC_ERR);
+        return false;
+    }
+    if (verdict == IN_STEP) {
+        q->unverified = false;
+        r->question_due = false;
+        roce_requester_heard(q);
+    }
+    /* No packet is missing, so this stands for the ACK of the last one. */
+    if (nak && pkt->psn == r->fresh_psn) {
+        pkt->syndrome = ROCE_ACK_NO_CREDITS;
+        pkt->psn = roce_psn_add(pkt->psn, -1);
+        if (verdict == IN_STEP) {
+            r->msn = pkt->msn;
+            r->msn_known = true;
+        }
+    }
+    return verdict == UNCLEAR || r->unacked_psn != r->fresh_psn;
+}

@@ -1,0 +1,192 @@
+/*
+ * Connections after a load: they go on, unless the peer has moved past them.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "harness/driver.h"
+
+#define LONG_ENOUGH (100 * RDMA_MS)
+
+typedef struct Snapshot {
+    TestHost *host;
+    GBytes *state;
+    void *ram;
+} Snapshot;
+
+static Snapshot take(TestHost *host)
+{
+    return (Snapshot) {
+        host, test_save(host), g_memdup2(host->ram.host, host->ram_used),
+    };
+}
+
+static void restore(Snapshot snapshot)
+{
+    TestHost *host = snapshot.host;
+    g_autoptr(GBytes) state = snapshot.state;
+    g_autofree void *ram = snapshot.ram;
+
+    test_link_cleanup(host);
+    memcpy(host->ram.host, ram, host->ram_used);
+    g_assert_true(pvrdma_state_load(&host->dev, g_bytes_get_data(state, NULL),
+                                    g_bytes_get_size(state), NULL));
+    pvrdma_doorbell_rescan(&host->dev);
+}
+
+static void carry_out(TestPair *p, RdmaOpcode opcode, uint32_t length)
+{
+    TEST_POST(p->a, opcode, .id = 1, .length = length);
+    test_settle_for(p->net, LONG_ENOUGH);
+    test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
+}
+
+/* The peer then keeps quiet about the gap, so only its ACK can tell. */
+static void lose_first_answer(TestPair *p)
+{
+    test_pass(p->a->host, TEST_ALL);
+    test_lose(p->b->host, TEST_ALL);
+}
+
+static void go_back(RdmaOpcode undone, RdmaOpcode next, bool lose)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.timeout = 0);
+    Snapshot snapshot = take(p->a->host);
+
+    carry_out(p, undone, 8);
+    restore(snapshot);
+    TEST_POST(p->a, next, .id = 2, .length = 8);
+    TEST_POST(p->a, next, .id = 3, .length = 8);
+    if (lose) {
+        lose_first_answer(p);
+    }
+    test_settle_for(p->net, LONG_ENOUGH);
+    test_expect(p->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
+    test_expect(p->a->send_cq, 3, RDMA_WC_FLUSH_ERR);
+}
+
+static void test_peer_has_gone_on(void)
+{
+    static const RdmaOpcode opcodes[] = {
+        RDMA_OP_WRITE, RDMA_OP_READ, RDMA_OP_COMPARE_SWAP,
+    };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(opcodes); i++) {
+        for (size_t j = 0; j < G_N_ELEMENTS(opcodes); j++) {
+            go_back(opcodes[i], opcodes[j], false);
+            go_back(opcodes[i], opcodes[j], true);
+        }
+    }
+}
+
+/* Its MSN has not moved yet. */
+static void test_peer_has_part_of_a_message(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    Snapshot snapshot = take(p->a->host);
+
+    TEST_POST(p->a, RDMA_OP_WRITE, .length = 4096);
+    test_pass(p->a->host, TEST_ALL);
+    test_pass(p->b->host, TEST_ALL);
+    test_pass(p->a->host, 2);
+    restore(snapshot);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2, .length = 4096);
+    lose_first_answer(p);
+    test_settle_for(p->net, LONG_ENOUGH);
+    test_expect(p->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
+}
+
+static void test_saved_before_it_connected(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    Snapshot snapshot;
+
+    g_assert_false(test_qp_move(p->a, RDMA_QPS_RESET));
+    snapshot = take(p->a->host);
+    test_qp_connect(p->a, p->b, TEST_OPTIONS());
+    carry_out(p, RDMA_OP_WRITE, 8);
+    restore(snapshot);
+    test_qp_connect(p->a, p->b, TEST_OPTIONS());
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2, .length = 8);
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
+}
+
+/* The destination has run, and then somebody continues the source. */
+static void test_source_goes_on(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    RocePacket pkt = test_packet(p->b, ROCE_WRITE_ONLY, TEST_PSN);
+
+    g_bytes_unref(test_save(p->a->host));
+    test_inject(p->b->host, &pkt);
+    test_lose(p->b->host, TEST_ALL);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2, .length = 8);
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
+}
+
+static void test_cluster_goes_back_together(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    Snapshot a = take(p->a->host), b = take(p->b->host);
+
+    carry_out(p, RDMA_OP_WRITE, 4096);
+    restore(a);
+    restore(b);
+    test_mr_fill(p->a->mr, 0, 4096, 2);
+    carry_out(p, RDMA_OP_WRITE, 4096);
+    g_assert_true(test_mr_holds(p->b->mr, 0, 4096, 2));
+}
+
+static void test_migration_needs_one_round_trip(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    carry_out(p, RDMA_OP_WRITE, 8);
+    test_migrate(p->a->host);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
+    g_assert_cmpuint(test_pass(p->a->host, TEST_ALL), ==, 1);
+    test_pass(p->b->host, TEST_ALL);
+    test_expect_packet(p->a->host, ROCE_WRITE_ONLY, TEST_PSN + 1);
+}
+
+static void test_migration_loses_the_nak(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.timeout = 0);
+
+    carry_out(p, RDMA_OP_WRITE, 4096);
+    carry_out(p, RDMA_OP_FETCH_ADD, 8);
+    carry_out(p, RDMA_OP_READ, 4096);
+    test_migrate(p->a->host);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
+    lose_first_answer(p);
+    test_settle_for(p->net, LONG_ENOUGH);
+    test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
+}
+
+static void test_peer_is_gone(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    test_migrate(p->a->host);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
+    test_wait(p->net, 10 * LONG_ENOUGH);
+    test_expect(p->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
+}
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    g_test_add_func("/resume/peer-has-gone-on", test_peer_has_gone_on);
+    g_test_add_func("/resume/peer-has-part-of-a-message",
+                    test_peer_has_part_of_a_message);
+    g_test_add_func("/resume/saved-before-it-connected",
+                    test_saved_before_it_connected);
+    g_test_add_func("/resume/source-goes-on", test_source_goes_on);
+    g_test_add_func("/resume/cluster", test_cluster_goes_back_together);
+    g_test_add_func("/resume/one-round-trip",
+                    test_migration_needs_one_round_trip);
+    g_test_add_func("/resume/nak-is-lost", test_migration_loses_the_nak);
+    g_test_add_func("/resume/peer-is-gone", test_peer_is_gone);
+    return g_test_run();
+}

@@ -26,6 +26,7 @@ SLOW = 300
 MEMORY = 384
 MUX_SOCKET = '/var/run/rdmacm-mux-rxe0-1'
 SUBNET = '10.77.0.96/28'
+OLD_ADDRESSES = '10.77.0.101+10.77.0.150+fd77::101'
 PROGRAMS = ['ibv_rc_pingpong', 'ibv_ud_pingpong', 'ibv_srq_pingpong', 'rping',
             'udaddy', 'mckey', 'rdma-check', 'verbs-cases']
 ADD_ON = BIN / 'libpvrdma-mcast.so'
@@ -83,10 +84,10 @@ class Site:
 
     @functools.cached_property
     def old(self):
-        """As QEMU 8.2 was run, with addresses added by hand."""
+        """With the options of QEMU 8.2, and addresses added by hand."""
         guest = self.boot_on_rxe('old', 100, {
-            'netdev': 'eth0', 'ibport': 1, 'dev-caps-max-qp': 1024},
-            launcher=UNPRIVILEGED)
+            'netdev': 'eth0', 'ibport': 1, 'dev-caps-max-qp': 1024,
+            'gid-subnet': OLD_ADDRESSES}, launcher=UNPRIVILEGED)
         self.host.run(f'ip address add {guest.ip}/32 dev eth0 && '
                       f'ip address add {guest.ip6}/128 dev eth0 nodad')
         self.host.gid_index(guest.ip6)
@@ -292,6 +293,18 @@ def test_missing_gid_names_the_command(site):
     pingpong('ibv_rc_pingpong', site.peer, guest, client_options=options)
 
 
+def test_guest_cannot_send_from_the_hosts_address(site):
+    guest, address = site.old, site.host.ip
+    guest.run(f'ip address add {address}/32 dev eth0')
+    try:
+        with pytest.raises(LabError):
+            pingpong('ibv_rc_pingpong', guest, guest,
+                     '-g', guest.gid_index(address))
+    finally:
+        guest.run(f'ip address delete {address}/32 dev eth0')
+    await_message(guest, f'may not send from {address};')
+
+
 def test_addresses_follow_the_guest_within_the_subnet(site):
     inside, outside, hosts_own = '10.77.0.110', '10.77.0.112', '10.77.0.111'
     site.host.run(f'ip address add {hosts_own}/32 dev eth0')
@@ -307,6 +320,19 @@ def test_addresses_end_with_qemu(site):
     assert site.host_has(guest.ip)
     guest.kill()
     assert not site.host_has(guest.ip)
+
+
+def test_addresses_expire_after_sigkill_but_not_in_a_pause(site):
+    paused = site.auto
+    guest = site.boot_on_rxe('killed', 103, {'gid-subnet': SUBNET})
+    paused.qmp('stop')
+    try:
+        assert site.host_has(guest.ip)
+        site.host.run('kill -KILL $(cat /tmp/killed.pid)')
+        wait_until(lambda: not site.host_has(guest.ip), 'the expiry', SLOW)
+        assert site.host_has(paused.ip)
+    finally:
+        paused.qmp('cont')
 
 
 def test_driver_reload_starts_afresh(site):
@@ -365,10 +391,10 @@ def test_migration_is_refused(site):
     ('ibdev=rxe9', SHARED_RAM, "no RDMA device 'rxe9'; it has rxe0"),
     ('ibdev=rxe0,ibport=2', SHARED_RAM, 'has no port 2'),
     ('ibdev=rxe0,netdev=eth9', SHARED_RAM, "no interface 'eth9'"),
-    ('ibdev=rxe0', [], 'share=on'),
+    (f'ibdev=rxe0,gid-subnet={SUBNET}', [], 'share=on'),
     ('ibdev=rxe0,fabric=/tmp', SHARED_RAM, 'fabric='),
     ('ibdev=rxe0,gid-subnet=10.77.0.97/28', SHARED_RAM, 'not a subnet'),
-    (f'ibdev=rxe0,gid-subnet={SUBNET}', SHARED_RAM, 'CAP_NET_ADMIN'),
+    ('ibdev=rxe0', SHARED_RAM, 'add them as in gid-subnet='),
     (f'gid-subnet={SUBNET}', SHARED_RAM, 'needs ibdev='),
 ])
 def test_bad_setup_is_explained(site, properties, ram, message):

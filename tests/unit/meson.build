@@ -50,6 +50,7 @@ endforeach
 
 # These have a mock in place of libibverbs.
 verbs_tests = [
+  'test-verbs-addresses',
   'test-verbs-memory',
 ]
 verbs_fixture = static_library(

@@ -3,7 +3,10 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include <fcntl.h>
+#include <sched.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "verbs-fixture.h"
 
@@ -13,8 +16,23 @@
 
 static const RdmaMac guest_mac = { { 0x52, 0x54, 0, 0, 0, 1 } };
 
+static void enter_new_network(void)
+{
+    g_autofree char *map = g_strdup_printf("0 %u 1", geteuid());
+    int fd;
+
+    if (!unshare(CLONE_NEWNET)) {
+        return;
+    }
+    g_assert_no_errno(unshare(CLONE_NEWUSER | CLONE_NEWNET));
+    fd = open("/proc/self/uid_map", O_WRONLY);
+    g_assert_no_errno(write(fd, map, strlen(map)));
+    close(fd);
+}
+
 void rig_reset_adapter(const char *library)
 {
+    enter_new_network();
     mock = (MockAdapter) {
         .library = library,
         .scatters = !g_str_equal(library, RIG_RXE),
@@ -27,7 +45,9 @@ void rig_reset_adapter(const char *library)
 
 VerbsConfig rig_config(void)
 {
-    return (VerbsConfig) { .device = MOCK_DEVICE, .port = 1 };
+    return (VerbsConfig) {
+        .device = MOCK_DEVICE, .port = 1, .subnets = "192.0.2.1+fe80::1",
+    };
 }
 
 Rig *rig_open(const VerbsConfig *config)

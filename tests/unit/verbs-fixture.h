@@ -23,7 +23,10 @@ typedef struct Rig {
     TestQp *b;
 } Rig;
 
-/* Gives the adapter this provider, and the guest's two addresses. */
+/*
+ * Gives the adapter this provider, and the guest's two addresses.  Its
+ * interface is "lo" in a new network namespace.
+ */
 void rig_reset_adapter(const char *library);
 /* It lets the guest use those two. */
 VerbsConfig rig_config(void);

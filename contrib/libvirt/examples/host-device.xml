@@ -34,6 +34,6 @@
     <qemu:arg value='-chardev'/>
     <qemu:arg value='socket,id=rdmacm-mux,path=/run/rdmacm-mux-rxe0-1'/>
     <qemu:arg value='-device'/>
-    <qemu:arg value='pvrdma,id=rdma0,addr=10.1,ibdev=rxe0,mad-chardev=rdmacm-mux'/>
+    <qemu:arg value='pvrdma,id=rdma0,addr=10.1,ibdev=rxe0,gid-subnet=192.0.2.65,mad-chardev=rdmacm-mux'/>
   </qemu:commandline>
 </domain>

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <sys/auxv.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -108,7 +109,7 @@ static bool gid_is_elsewhere(const RdmaPort *port, uint32_t index)
 
 /*
  * A guest has addresses that it never uses for RDMA, and the host's may come
- * later.  So every GID is accepted, and is looked up when it is used.
+ * later.  So every GID is accepted, and is checked when it is used.
  */
 static int set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
 {
@@ -118,16 +119,18 @@ static int set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
     if (old && gid && rdma_gid_equal(old, gid)) {
         return 0;
     }
-    if (old && !gid_is_elsewhere(&dev->port, index)) {
+    if (old && verbs_subnets_contain(&verbs->subnets, old) &&
+        !gid_is_elsewhere(&dev->port, index)) {
         verbs_mux_announce(verbs, RDMA_MUX_RELEASE, old);
-        if (verbs->leases) {
-            verbs_lease_end(verbs->leases, old);
+        if (verbs->addresses) {
+            verbs_addresses_remove(verbs->addresses, old);
         }
     }
-    if (gid && !rdma_port_has_gid(&dev->port, gid)) {
+    if (gid && verbs_subnets_contain(&verbs->subnets, gid) &&
+        !rdma_port_has_gid(&dev->port, gid)) {
         verbs_mux_announce(verbs, RDMA_MUX_CLAIM, gid);
-        if (verbs->leases) {
-            verbs_lease_take(verbs->leases, gid);
+        if (verbs->addresses) {
+            verbs_addresses_add(verbs->addresses, gid);
         }
     }
     return 0;
@@ -215,10 +218,15 @@ static bool open_host(Verbs *verbs, const VerbsConfig *config, GError **error)
         return false;
     }
     verbs_refresh_port(verbs);
-    if (config->subnet) {
-        verbs->leases = verbs_leases_new(config->subnet, verbs->port.ifindex,
-                                         error);
-        return verbs->leases;
+    if (!verbs_subnets_parse(&verbs->subnets, config->subnets, error)) {
+        return false;
+    }
+    verbs->addresses = verbs_addresses_new(verbs->port.ifindex);
+    if (verbs->addresses && !verbs->port.ifindex) {
+        g_set_error(error, RDMA_ERROR, ENODEV,
+                    "the host port has no GID that shows its interface; name "
+                    "that with netdev=");
+        return false;
     }
     return true;
 }
@@ -234,13 +242,16 @@ Verbs *verbs_open(const VerbsConfig *config, GError **error)
         verbs_close(verbs);
         return NULL;
     }
+    if (verbs->addresses) {
+        verbs_watch(verbs, verbs_addresses_fd(verbs->addresses), EPOLLIN);
+    }
     return verbs;
 }
 
 void verbs_close(Verbs *verbs)
 {
     g_clear_pointer(&verbs->mux, rdma_mux_stream_free);
-    g_clear_pointer(&verbs->leases, verbs_leases_free);
+    g_clear_pointer(&verbs->addresses, verbs_addresses_free);
     g_clear_pointer(&verbs->channel, ibv_destroy_comp_channel);
     g_clear_pointer(&verbs->sink, verbs_buffer_free);
     g_clear_pointer(&verbs->sink_pd, ibv_dealloc_pd);
@@ -309,7 +320,7 @@ void verbs_limit_link(const Verbs *verbs, bool *up, uint32_t *mtu)
 
 void verbs_withdraw_addresses(Verbs *verbs)
 {
-    if (verbs->leases) {
-        verbs_leases_end_all(verbs->leases);
+    if (verbs->addresses) {
+        verbs_addresses_remove_all(verbs->addresses);
     }
 }

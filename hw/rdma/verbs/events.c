@@ -1,5 +1,6 @@
 /*
- * The transport's source: completion events, async events and rdmacm-mux.
+ * The transport's source: completion events, async events, rdmacm-mux, and the
+ * renewal of addresses.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -146,7 +147,7 @@ static void read_async_events(Verbs *verbs)
 static void dispatch(RdmaSource *source)
 {
     Verbs *verbs = rdma_container_of(source, Verbs, source);
-    struct epoll_event ready[3];
+    struct epoll_event ready[4];
     int count = epoll_wait(source->fd, ready, G_N_ELEMENTS(ready), 0);
 
     for (int i = 0; i < count; i++) {
@@ -156,6 +157,9 @@ static void dispatch(RdmaSource *source)
             read_cq_events(verbs);
         } else if (fd == verbs->port.context->async_fd) {
             read_async_events(verbs);
+        } else if (verbs->addresses &&
+                   fd == verbs_addresses_fd(verbs->addresses)) {
+            verbs_addresses_renew(verbs->addresses);
         } else {
             verbs_mux_dispatch(verbs);
             continue;

@@ -91,6 +91,9 @@ static RdmaCounter route(Verbs *verbs, const RdmaMuxMessage *msg)
     if (!rdma_mad_is_cm(msg->mad)) {
         return RDMA_DROP_BAD_OPCODE;
     }
+    if (!verbs_may_use(verbs, &msg->local)) {
+        return RDMA_DROP_UNKNOWN_GID;
+    }
     if (!verbs->mux) {
         rdma_host_warning("the guest's connection manager needs rdmacm-mux: "
                           "start that, and name its socket in mad-chardev=");

@@ -109,6 +109,7 @@ bool rdma_host_port_open(RdmaHostPort *port, const char *device,
     *port = (RdmaHostPort) {
         .context = open_device(device, error),
         .device = g_strdup(device),
+        .interface_named = interface,
     };
     if (!port->context || !inspect_port(port, number, error) ||
         !find_interface(port, interface, error)) {
@@ -137,15 +138,23 @@ bool rdma_host_port_gid(const RdmaHostPort *port, uint32_t index, RdmaGid *gid)
 
 int rdma_host_port_find_gid(const RdmaHostPort *port, const RdmaGid *gid)
 {
-    RdmaGid entry;
+    struct ibv_gid_entry entry;
+    int elsewhere = -1;
 
+    /* The port has the GIDs of its VLANs too, and the entry decides the tag. */
     for (uint32_t i = 0; i < port->gid_count; i++) {
-        if (rdma_host_port_gid(port, i, &entry) &&
-            rdma_gid_equal(&entry, gid)) {
+        if (!query_gid(port, i, &entry) ||
+            memcmp(entry.gid.raw, gid->raw, sizeof(gid->raw))) {
+            continue;
+        }
+        if (entry.ndev_ifindex == port->ifindex) {
             return i;
         }
+        if (elsewhere < 0 && !port->interface_named) {
+            elsewhere = i;
+        }
     }
-    return -1;
+    return elsewhere;
 }
 
 char *rdma_host_port_explain_missing(const RdmaHostPort *port,

@@ -8,11 +8,12 @@
 
 #include <infiniband/verbs.h>
 
+#include "host-addresses.h"
 #include "hw/rdma/host-port.h"
 #include "hw/rdma/mux.h"
 #include "hw/rdma/trace.h"
 #include "hw/rdma/verbs.h"
-#include "leases.h"
+#include "subnets.h"
 
 /* The host's wr_id of every send.  Those of receives count from 1. */
 #define VERBS_SEND_ID 0
@@ -114,7 +115,8 @@ struct Verbs {
     uint64_t uncounted_mappings;
     GQueue turns;
     GQueue groups;          /* of VerbsGroup */
-    VerbsLeases *leases;    /* NULL without a subnet */
+    VerbsSubnets subnets;
+    VerbsAddresses *addresses;  /* NULL if the operator must add them */
 
     RdmaQp *gsi;
     RdmaMuxStream *mux;     /* NULL while there is no daemon */
@@ -181,9 +183,13 @@ void verbs_regions_release(GSList *regions);
 
 /* path.c */
 
-/* Fails, with a warning, if the host port does not have @sgid. */
+/* Warns if the operator has not given @gid to the guest. */
+bool verbs_may_use(const Verbs *verbs, const RdmaGid *gid);
+/* Fails, with a warning, unless @sgid is the guest's and the port has it. */
 bool verbs_path(const Verbs *verbs, const RdmaGid *sgid, const RdmaAv *av,
                 struct ibv_ah_attr *attr);
+/* For messages that never leave the port; NULL if the host refuses. */
+struct ibv_ah *verbs_path_to_self(const RdmaPd *pd);
 GTree *verbs_path_cache_new(void);
 /* Valid until the next call; NULL if the source address is not usable. */
 VerbsAh *verbs_ah_find(const RdmaPd *pd, const RdmaAv *av);

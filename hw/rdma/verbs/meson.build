@@ -10,7 +10,7 @@ rdma_sources += rdma_host_port_source + rdma_mux_stream_source + files(
   'device.c',
   'events.c',
   'gsi.c',
-  'leases.c',
+  'host-addresses.c',
   'mr.c',
   'multicast.c',
   'mux-client.c',
@@ -21,5 +21,6 @@ rdma_sources += rdma_host_port_source + rdma_mux_stream_source + files(
   'row.c',
   'send.c',
   'sgl.c',
+  'subnets.c',
   'work.c',
 )

@@ -118,23 +118,6 @@ int verbs_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached)
     return 0;
 }
 
-/* The request's GID may be one that the host does not have. */
-static struct ibv_ah *path_to_self(const RdmaPd *pd)
-{
-    const Verbs *verbs = verbs_of(&pd->obj);
-    RdmaAv av = { .hop_limit = 1 };
-    struct ibv_ah *ah = NULL;
-    struct ibv_ah_attr attr;
-
-    for (uint32_t i = 0; i < verbs->port.gid_count && !ah; i++) {
-        if (rdma_host_port_gid(&verbs->port, i, &av.dgid) &&
-            verbs_path(verbs, &av.dgid, &av, &attr)) {
-            ah = ibv_create_ah(verbs_host_pd(pd), &attr);
-        }
-    }
-    return ah;
-}
-
 void verbs_answer_free(VerbsAnswer *answer)
 {
     g_clear_pointer(&answer->ah, ibv_destroy_ah);
@@ -148,7 +131,7 @@ static VerbsAnswer *answer_new(const RdmaPd *pd)
 
     answer->mr = ibv_reg_mr(verbs_host_pd(pd), answer->message,
                             sizeof(answer->message), 0);
-    answer->ah = answer->mr ? path_to_self(pd) : NULL;
+    answer->ah = answer->mr ? verbs_path_to_self(pd) : NULL;
     if (!answer->ah) {
         verbs_refused(verbs_of(&pd->obj), "answer a multicast request", errno);
         g_clear_pointer(&answer, verbs_answer_free);

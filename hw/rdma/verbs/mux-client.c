@@ -77,7 +77,8 @@ void verbs_set_mux(Verbs *verbs, int fd)
     verbs->mux_blocked = false;
     verbs_mux_watch(verbs);
     for (uint32_t i = 0; i < port->gid_end; i++) {
-        if (rdma_port_gid(port, i)) {
+        if (rdma_port_gid(port, i) &&
+            verbs_subnets_contain(&verbs->subnets, &port->gids[i])) {
             verbs_mux_announce(verbs, RDMA_MUX_CLAIM, &port->gids[i]);
         }
     }

@@ -30,15 +30,22 @@ struct VerbsAh {
     int64_t expires;
 };
 
-bool verbs_path(const Verbs *verbs, const RdmaGid *sgid, const RdmaAv *av,
-                struct ibv_ah_attr *attr)
+bool verbs_may_use(const Verbs *verbs, const RdmaGid *gid)
 {
-    int index = rdma_host_port_find_gid(&verbs->port, sgid);
+    RdmaGidText address;
 
-    if (index < 0) {
-        verbs_warn_missing_gid(verbs, sgid);
-        return false;
+    if (verbs_subnets_contain(&verbs->subnets, gid)) {
+        return true;
     }
+    address = rdma_gid_text(gid);
+    rdma_host_warning("the guest may not send from %s; if that address is its "
+                      "own, add it to gid-subnet=", address.text);
+    return false;
+}
+
+static void describe_path(const Verbs *verbs, int index, const RdmaAv *av,
+                          struct ibv_ah_attr *attr)
+{
     *attr = (struct ibv_ah_attr) {
         .grh = {
             .flow_label = av->flow_label & RDMA_FLOW_LABEL_MASK,
@@ -51,7 +58,40 @@ bool verbs_path(const Verbs *verbs, const RdmaGid *sgid, const RdmaAv *av,
         .port_num = verbs->port.number,
     };
     memcpy(attr->grh.dgid.raw, av->dgid.raw, sizeof(av->dgid.raw));
+}
+
+bool verbs_path(const Verbs *verbs, const RdmaGid *sgid, const RdmaAv *av,
+                struct ibv_ah_attr *attr)
+{
+    int index;
+
+    if (!verbs_may_use(verbs, sgid)) {
+        return false;
+    }
+    index = rdma_host_port_find_gid(&verbs->port, sgid);
+    if (index < 0) {
+        verbs_warn_missing_gid(verbs, sgid);
+        return false;
+    }
+    describe_path(verbs, index, av, attr);
     return true;
+}
+
+/* Any GID will do: the request's may be one that the host does not have. */
+struct ibv_ah *verbs_path_to_self(const RdmaPd *pd)
+{
+    const Verbs *verbs = verbs_of(&pd->obj);
+    RdmaAv av = { .hop_limit = 1 };
+    struct ibv_ah *ah = NULL;
+    struct ibv_ah_attr attr;
+
+    for (uint32_t i = 0; i < verbs->port.gid_count && !ah; i++) {
+        if (rdma_host_port_gid(&verbs->port, i, &av.dgid)) {
+            describe_path(verbs, i, &av, &attr);
+            ah = ibv_create_ah(verbs_host_pd(pd), &attr);
+        }
+    }
+    return ah;
 }
 
 static void clear_ah(void *data)

@@ -113,7 +113,7 @@ static bool open_transport(PvrdmaState *s, Error **errp)
         .port = host->ibport,
         .interface = s->netdev && !qemu_find_netdev(s->netdev) ? s->netdev
                                                                : NULL,
-        .subnet = host->gid_subnet,
+        .subnets = host->gid_subnet,
         .port_changed = on_port_changed,
         .opaque = host,
     };
@@ -176,7 +176,11 @@ static void on_mux_event(void *opaque, QEMUChrEvent event)
 /* QEMU does not unrealize devices when it exits. */
 static void on_qemu_exit(Notifier *notifier, void *data)
 {
-    verbs_withdraw_addresses(container_of(notifier, PvrdmaHost, exit)->verbs);
+    PvrdmaState *s = container_of(notifier, PvrdmaState, host.exit);
+
+    pvrdma_lock(s);
+    verbs_withdraw_addresses(s->host.verbs);
+    pvrdma_unlock(s);
 }
 
 static void follow_port(void *opaque)

@@ -17,6 +17,7 @@ typedef struct RdmaHostPort {
     uint32_t gid_count;
     /* The Ethernet interface; 0 if the port has no GID that would tell. */
     unsigned ifindex;
+    bool interface_named;
 } RdmaHostPort;
 
 /* @interface may be NULL, for the port's own. */
@@ -27,7 +28,7 @@ void rdma_host_port_close(RdmaHostPort *port);
 
 /* These ask the host each time, and see only RoCE v2 entries. */
 bool rdma_host_port_gid(const RdmaHostPort *port, uint32_t index, RdmaGid *gid);
-/* The index of @gid, or -1. */
+/* The index of @gid, or -1.  If an interface was named, it must be on that. */
 int rdma_host_port_find_gid(const RdmaHostPort *port, const RdmaGid *gid);
 
 /* Says that the port lacks @gid, and gives the command that adds it. */

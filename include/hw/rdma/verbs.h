@@ -21,10 +21,10 @@ typedef struct VerbsConfig {
     /* Optional: the port's Ethernet interface. */
     const char *interface;
     /*
-     * Optional, such as "192.0.2.64/26".  A guest address in it is added to
-     * the interface for as long as the guest has it.
+     * The addresses that the guest may use, as in "192.0.2.65+fd00::/64".  With
+     * CAP_NET_ADMIN, each is on the interface for as long as the guest has it.
      */
-    const char *subnet;
+    const char *subnets;
     /* Called under the engine's lock when verbs_limit_link() has news. */
     void (*port_changed)(void *opaque);
     void *opaque;
@@ -49,10 +49,7 @@ void verbs_limit_link(const Verbs *verbs, bool *up, uint32_t *mtu);
  * lock.
  */
 void verbs_set_mux(Verbs *verbs, int fd);
-/*
- * Takes back the host addresses, for a process that is about to end.  No GID
- * may change meanwhile.
- */
+/* Takes back the host addresses, as the process ends.  It needs the lock. */
 void verbs_withdraw_addresses(Verbs *verbs);
 
 #endif

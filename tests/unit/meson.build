@@ -51,6 +51,7 @@ endforeach
 # These have a mock in place of libibverbs.
 verbs_tests = [
   'test-verbs-addresses',
+  'test-verbs-inline',
   'test-verbs-memory',
 ]
 verbs_fixture = static_library(

@@ -124,7 +124,7 @@ static RdmaStatus send_mad(RdmaQp *qp, const RdmaSendWr *wr)
     msg.hop_limit = av->hop_limit;
     msg.traffic_class = av->traffic_class;
     rdma_put_be32(msg.flow_label, av->flow_label);
-    status = rdma_sgl_read(qp->init.pd, &wr->sgl, 0, msg.mad, RDMA_MAD_SIZE);
+    status = rdma_payload_read(qp->init.pd, wr, 0, msg.mad, RDMA_MAD_SIZE);
     if (status != RDMA_WC_SUCCESS) {
         return status;
     }

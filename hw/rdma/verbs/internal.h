@@ -61,6 +61,7 @@ typedef struct VerbsSend {
     uint64_t wr_id;
     VerbsAh *ah;
     GSList *regions;
+    uint32_t stage_end;
     uint32_t length;
     uint8_t opcode;
     bool signaled;
@@ -83,6 +84,10 @@ typedef struct VerbsQp {
     VerbsSend *sends;
     uint32_t first_send;
     uint32_t send_count;
+    /* Their inline data, as a ring of bytes; NULL until there is some. */
+    struct ibv_mr *stage;
+    uint32_t stage_head;
+    uint32_t stage_tail;
     GHashTable *recvs;      /* what the host has, by its wr_id */
     /* The host may still complete receives of the SRQ. */
     bool uses_srq;

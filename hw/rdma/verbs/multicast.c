@@ -147,8 +147,8 @@ bool verbs_answer(VerbsQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
 
     vqp->answer = answer;
     if (!answer ||
-        rdma_sgl_read(qp->init.pd, &wr->sgl, 0, answer->message,
-                      wr->sgl.length) != RDMA_WC_SUCCESS ||
+        rdma_payload_read(qp->init.pd, wr, 0, answer->message,
+                          wr->sgl.length) != RDMA_WC_SUCCESS ||
         !rdma_membership_answer(qp, answer->message, wr->sgl.length)) {
         return false;
     }

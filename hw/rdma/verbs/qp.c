@@ -89,6 +89,7 @@ void verbs_qp_destroy(RdmaQp *qp)
         verbs_qp_forget_work(vqp);
         ibv_destroy_cq(vqp->cq);
         g_hash_table_unref(vqp->recvs);
+        g_clear_pointer(&vqp->stage, verbs_buffer_free);
         g_clear_pointer(&vqp->answer, verbs_answer_free);
     } else {
         verbs->gsi = NULL;

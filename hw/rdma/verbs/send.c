@@ -6,12 +6,49 @@
 #include "hw/rdma/multicast.h"
 #include "internal.h"
 
+/* A power of two. */
+#define STAGE_SIZE (4 * RDMA_MAX_INLINE)
+
+/*
+ * Copies inline data to where the host can read it.  A provider's own inline
+ * data would do for only a few hundred bytes.  A full stage fails the request,
+ * which is then tried again after those that fill it.
+ */
+static RdmaStatus stage(VerbsQp *vqp, const RdmaSendWr *wr, VerbsSgl *sgl)
+{
+    uint32_t rest = STAGE_SIZE - vqp->stage_tail % STAGE_SIZE;
+    uint32_t length = wr->sgl.length;
+    uint32_t start = vqp->stage_tail + (length > rest ? rest : 0);
+    uint8_t *bytes;
+
+    sgl->regions = NULL;
+    if (start + length - vqp->stage_head > STAGE_SIZE) {
+        return RDMA_WC_GENERAL_ERR;
+    }
+    vqp->stage = vqp->stage ?: verbs_buffer_new(vqp->host->pd, STAGE_SIZE);
+    if (!vqp->stage) {
+        verbs_refused(verbs_of(&vqp->guest->obj), "hold inline data", errno);
+        return RDMA_WC_GENERAL_ERR;
+    }
+    bytes = (uint8_t *)vqp->stage->addr + start % STAGE_SIZE;
+    memcpy(bytes, wr->inline_data, length);
+    sgl->count = 1;
+    sgl->sge[0] = (struct ibv_sge) {
+        .addr = (uintptr_t)bytes, .length = length, .lkey = vqp->stage->lkey,
+    };
+    vqp->stage_tail = start + length;
+    return RDMA_WC_SUCCESS;
+}
+
 /* What the host is to send from, or fetch to. */
 static RdmaStatus find_payload(VerbsQp *vqp, const RdmaSendWr *wr,
                                VerbsSgl *sgl)
 {
     uint32_t access = rdma_op_fetches(wr->opcode) ? RDMA_ACCESS_LOCAL_WRITE : 0;
 
+    if (wr->inline_data) {
+        return stage(vqp, wr, sgl);
+    }
     if (!verbs_sgl_translate(vqp->guest->init.pd, &wr->sgl, access, sgl)) {
         return RDMA_WC_LOC_PROT_ERR;
     }
@@ -67,6 +104,7 @@ static bool submit(VerbsQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
         .wr_id = wr->wr_id,
         .ah = ah ? g_rc_box_acquire(ah) : NULL,
         .regions = g_steal_pointer(&sgl->regions),
+        .stage_end = vqp->stage_tail,
         .length = wr->sgl.length,
         .opcode = wr->opcode,
         .signaled = wr->flags & RDMA_SEND_SIGNALED,
@@ -109,12 +147,16 @@ static bool post_payload(VerbsQp *vqp, const RdmaSendWr *wr, VerbsSgl *sgl,
 /* Like post_payload(). */
 static bool post_send(VerbsQp *vqp, const RdmaSendWr *wr, RdmaStatus *status)
 {
+    uint32_t stage_tail = vqp->stage_tail;
     VerbsSgl sgl;
     bool taken;
 
     *status = find_payload(vqp, wr, &sgl);
     taken = *status == RDMA_WC_SUCCESS && post_payload(vqp, wr, &sgl, status);
     verbs_regions_release(sgl.regions);
+    if (!taken) {
+        vqp->stage_tail = stage_tail;
+    }
     return taken;
 }
 
@@ -163,6 +205,7 @@ void verbs_forget_send(VerbsQp *vqp)
 
     g_clear_pointer(&send->ah, verbs_ah_put);
     verbs_regions_release(send->regions);
+    vqp->stage_head = send->stage_end;
     vqp->first_send = (vqp->first_send + 1) % vqp->guest->init.send_size.depth;
     vqp->send_count--;
 }

@@ -53,6 +53,7 @@ verbs_tests = [
   'test-verbs-addresses',
   'test-verbs-inline',
   'test-verbs-memory',
+  'test-verbs-port',
 ]
 verbs_fixture = static_library(
   'verbs-fixture', 'mock-adapter.c', 'mock-queues.c', 'verbs-fixture.c',

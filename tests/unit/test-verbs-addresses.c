@@ -228,6 +228,7 @@ static void test_leftover_address_is_taken_over(void)
 
 static void test_hosts_own_addresses_stay(void)
 {
+    g_autofree char *left = NULL;
     Rig *rig;
 
     rig_reset_adapter(RIG_RXE);
@@ -236,7 +237,9 @@ static void test_hosts_own_addresses_stay(void)
     rig = open_with("192.0.2.0/24+fe80::/64");
     renew(rig);
     rig_free(rig);
-    g_assert_cmpuint(life_of("192.0.2.1/24"), ==, FOREVER);
+    left = ip("address");
+    g_assert_nonnull(strstr(left, "192.0.2.1/24"));
+    g_assert_cmpuint(life_of("192.0.2.1"), ==, FOREVER);
     g_assert_cmpuint(life_of("fe80::1"), ==, FOREVER);
 }
 

@@ -36,17 +36,6 @@ static TestMr *region_over_ours(Rig *rig)
     return mr;
 }
 
-/* @mr as a peer names it. */
-static TestMr remote(Rig *rig, const TestMr *mr)
-{
-    const RdmaMr *region = rdma_object_find(&rig->host.dev.rdma, RDMA_KIND_MR,
-                                            mr->handle);
-    TestMr named = *mr;
-
-    named.key = region->rkey;
-    return named;
-}
-
 static void destroy_region(Rig *rig, const TestMr *mr)
 {
     g_assert_cmpuint(test_handle_command(&rig->host, PVRDMA_CMD_DESTROY_MR,
@@ -94,7 +83,7 @@ static void test_small_datagram(const void *library)
 static void test_small_read_and_atomic(const void *library)
 {
     g_autoptr(Rig) rig = RIG(library);
-    TestMr source = remote(rig, rig->b->mr);
+    TestMr source = rig_remote(rig, rig->b->mr);
 
     rig->a->mr = region_over_ours(rig);
     test_mr_fill(&source, 0, SMALL, 7);
@@ -113,7 +102,7 @@ static void test_small_read_and_atomic(const void *library)
 static void test_peers_use_guest_addresses(const void *library)
 {
     g_autoptr(Rig) rig = RIG(library);
-    TestMr target = remote(rig, rig->b->mr);
+    TestMr target = rig_remote(rig, rig->b->mr);
 
     test_mr_fill(rig->a->mr, 5, LARGE, 7);
     TEST_POST(rig->a, RDMA_OP_WRITE, .id = 1, .offset = 5, .length = LARGE,
@@ -157,7 +146,7 @@ static void test_read_outside_its_region(const void *library)
 {
     g_autoptr(Rig) rig = RIG(library);
     const PvrdmaSge sge = { (uintptr_t)ours, SMALL, rig->a->mr->key };
-    TestMr source = remote(rig, rig->b->mr);
+    TestMr source = rig_remote(rig, rig->b->mr);
 
     test_mr_fill(&source, 0, SMALL, 7);
     TEST_POST(rig->a, RDMA_OP_READ, .id = 1, .sges = &sge, .num_sge = 1,
@@ -174,7 +163,7 @@ static void test_split_atomic(const void *library)
     const PvrdmaSge sges[] = {
         test_sge(mr, mr->length - 1, 1), test_sge(mr, 0, 7),
     };
-    TestMr target = remote(rig, rig->b->mr);
+    TestMr target = rig_remote(rig, rig->b->mr);
 
     TEST_POST(rig->a, RDMA_OP_FETCH_ADD, .id = 1, .sges = sges, .num_sge = 2,
               .remote = &target, .compare_add = 1);
@@ -217,7 +206,7 @@ static void test_receive_outlives_its_region(const void *library)
 static void test_read_outlives_its_region(const void *library)
 {
     g_autoptr(Rig) rig = RIG(library);
-    TestMr source = remote(rig, rig->b->mr);
+    TestMr source = rig_remote(rig, rig->b->mr);
 
     test_mr_fill(&source, 0, SMALL, 7);
     TEST_POST(rig->a, RDMA_OP_READ, .id = 1, .length = SMALL,

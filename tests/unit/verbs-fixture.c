@@ -121,3 +121,13 @@ void rig_settle(Rig *rig)
         test_run(&rig->host);
     } while (mock_run());
 }
+
+TestMr rig_remote(Rig *rig, const TestMr *mr)
+{
+    const RdmaMr *region = rdma_object_find(&rig->host.dev.rdma, RDMA_KIND_MR,
+                                            mr->handle);
+    TestMr named = *mr;
+
+    named.key = region->rkey;
+    return named;
+}

@@ -41,5 +41,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rig, rig_free)
 
 /* Runs the device and the adapter until both are idle. */
 void rig_settle(Rig *rig);
+/* @mr as a peer names it. */
+TestMr rig_remote(Rig *rig, const TestMr *mr);
 
 #endif

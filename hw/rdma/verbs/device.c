@@ -8,7 +8,6 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "hw/rdma/packet.h"
 #include "internal.h"
 
 /* The most work that one QP does before the next has its turn. */
@@ -309,13 +308,6 @@ void verbs_attach(Verbs *verbs, RdmaDevice *dev)
 RdmaSource *verbs_source(Verbs *verbs)
 {
     return &verbs->source;
-}
-
-void verbs_limit_link(const Verbs *verbs, bool *up, uint32_t *mtu)
-{
-    *up = *up && rdma_load_relaxed(&verbs->port_up);
-    lower(mtu, rdma_mtu_bytes(rdma_load_relaxed(&verbs->port_mtu)) +
-               ROCE_MAX_OVERHEAD);
 }
 
 void verbs_withdraw_addresses(Verbs *verbs)

@@ -89,6 +89,8 @@ void verbs_refresh_port(Verbs *verbs)
 
 static void on_port_event(Verbs *verbs)
 {
+    /* While the port was down, the NIC may have gone down unnoticed. */
+    verbs_follow_nic(verbs);
     verbs_refresh_port(verbs);
     verbs->port_changed(verbs->opaque);
 }

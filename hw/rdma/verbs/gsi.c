@@ -78,7 +78,8 @@ static void count_drop(RdmaDevice *dev, RdmaCounter why)
 
 void verbs_gsi_receive(Verbs *verbs, const RdmaMuxMessage *msg)
 {
-    count_drop(verbs->dev, receive(verbs, msg));
+    count_drop(verbs->dev, verbs_nic_is_down(verbs) ? RDMA_DROP_LINK_DOWN
+                                                    : receive(verbs, msg));
 }
 
 static RdmaCounter route(Verbs *verbs, const RdmaMuxMessage *msg)
@@ -90,6 +91,9 @@ static RdmaCounter route(Verbs *verbs, const RdmaMuxMessage *msg)
     }
     if (!rdma_mad_is_cm(msg->mad)) {
         return RDMA_DROP_BAD_OPCODE;
+    }
+    if (verbs_nic_is_down(verbs)) {
+        return RDMA_DROP_LINK_DOWN;
     }
     if (!verbs_may_use(verbs, &msg->local)) {
         return RDMA_DROP_UNKNOWN_GID;
@@ -131,7 +135,7 @@ static RdmaStatus send_mad(RdmaQp *qp, const RdmaSendWr *wr)
     if (wr->ud.qpn != RDMA_QPN_GSI) {
         count_drop(dev, RDMA_DROP_UNKNOWN_QP);
     } else if (rdma_membership_answer(qp, msg.mad, RDMA_MAD_SIZE)) {
-        verbs_gsi_receive(dev->transport, &msg);
+        count_drop(dev, receive(dev->transport, &msg));
     } else {
         count_drop(dev, route(dev->transport, &msg));
     }

@@ -105,6 +105,7 @@ struct Verbs {
     /* What the port last reported.  These two are atomic. */
     bool port_up;
     uint32_t port_mtu;      /* RdmaMtu */
+    bool nic_unplugged;     /* atomic */
     void (*port_changed)(void *opaque);
     void *opaque;
     struct ibv_device_attr caps;
@@ -152,6 +153,10 @@ void verbs_refresh_port(Verbs *verbs);
 bool verbs_source_init(Verbs *verbs, GError **error);
 /* Makes the source wake for @events on @fd; 0 for none. */
 void verbs_watch(Verbs *verbs, int fd, uint32_t events);
+
+/* nic.c */
+
+bool verbs_nic_is_down(const Verbs *verbs);
 
 /* provider.c */
 

@@ -14,6 +14,7 @@ rdma_sources += rdma_host_port_source + rdma_mux_stream_source + files(
   'mr.c',
   'multicast.c',
   'mux-client.c',
+  'nic.c',
   'path.c',
   'provider.c',
   'qp.c',

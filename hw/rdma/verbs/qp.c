@@ -165,6 +165,10 @@ int verbs_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
     if (!vqp->host) {
         return 0;
     }
+    if (to == RDMA_QPS_RTR && verbs_nic_is_down(verbs_of(&qp->obj))) {
+        rdma_guest_error("QP %u cannot start while the NIC is down", qp->qpn);
+        return -ENETDOWN;
+    }
     mask &= ~(RDMA_ATTR_STATE | RDMA_ATTR_CUR_STATE | RDMA_ATTR_SQD_NOTIFY);
     if (!translate_attr(qp, attr, mask, &host)) {
         return -EINVAL;

@@ -79,6 +79,8 @@ void pvrdma_nic_follow(PvrdmaState *s)
     rdma_device_set_disabled(&s->dev.rdma, disabled);
     if (s->link) {
         rdma_link_port_changed(s->link);
+    } else {
+        verbs_follow_nic(s->host.verbs);
     }
     pvrdma_unlock(s);
     if (!rdma_port_is_active(port)) {

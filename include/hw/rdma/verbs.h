@@ -41,7 +41,9 @@ void verbs_attach(Verbs *verbs, RdmaDevice *dev);
 RdmaSource *verbs_source(Verbs *verbs);
 
 /* Lowers the NIC's state and Ethernet MTU to the host port's.  No lock. */
-void verbs_limit_link(const Verbs *verbs, bool *up, uint32_t *mtu);
+void verbs_limit_link(Verbs *verbs, bool *up, uint32_t *mtu);
+/* Call it under the lock, when the device's port has changed. */
+void verbs_follow_nic(Verbs *verbs);
 
 /*
  * Hands over a socket that is connected to rdmacm-mux; -1 for none.  If the

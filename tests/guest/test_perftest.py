@@ -15,7 +15,9 @@ ITERATIONS = 5
 
 # The options that each program takes. WRITE has no events. Every CQ
 # moderation that results divides the matrix's iterations, as perftest needs.
-_STREAM = ['-R', '-b', '-q 3', '-l 4', '-Q 2', '-t 7']
+# This order keeps -R, -b and -r out of one row: the CM has the client ask for
+# a pause of 655 ms whenever it runs out of receives.
+_STREAM = ['-R', '-q 3', '-l 4', '-b', '-Q 2', '-t 7']
 MATRIX = {
     'ib_send_bw': [*_STREAM, '-e', '--use-srq', '-r 37'],
     'ib_write_bw': _STREAM,

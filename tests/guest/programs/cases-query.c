@@ -122,7 +122,7 @@ static void test_largest_region(void)
     buffer = g_malloc(device.max_mr_size);
     g_assert_cmpuint((uintptr_t)buffer % device.page_size_cap, !=, 0);
     mr = ibv_reg_mr(p->pd, buffer, device.max_mr_size, FULL_ACCESS);
-    g_assert_no_errno(mr ? 0 : -1);
+    g_assert_nonnull(mr);
 
     last = buffer + device.max_mr_size - 8;
     request_aim(&r, (uintptr_t)last, mr->rkey);

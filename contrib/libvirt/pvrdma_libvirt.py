@@ -350,6 +350,9 @@ def make_request(parser: argparse.ArgumentParser,
         properties[name] = value
     if args.mux and 'ibdev' not in properties:
         parser.error('--mux needs --ibdev')
+    if 'ibdev' in properties and not properties.get('gid-subnet'):
+        parser.error('--ibdev needs the addresses that the guest may use, as '
+                     'in --set gid-subnet=192.0.2.65')
     if args.in_place and args.file == '-':
         parser.error('--in-place needs a file')
     return Request(('bridge', args.bridge) if args.bridge else

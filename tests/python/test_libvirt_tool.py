@@ -151,10 +151,10 @@ def test_escapes_values():
     '', '<memoryBacking><access mode="private"></access></memoryBacking>'])
 def test_host_device_shares_memory(backing):
     result = add(with_section(backing), '--ibdev', 'rxe0', '--mux', '/run/m',
-                 '--set', 'ibport=2')
+                 '--set', 'gid-subnet=192.0.2.65')
     assert arguments(result) == [
         '-chardev', 'socket,id=rdmacm-mux,path=/run/m', '-device',
-        f'{DEVICE[1]},ibdev=rxe0,mad-chardev=rdmacm-mux,ibport=2']
+        f'{DEVICE[1]},ibdev=rxe0,mad-chardev=rdmacm-mux,gid-subnet=192.0.2.65']
     assert sorted((part.tag, *part.attrib.values()) for part in
                   ElementTree.fromstring(result).find('memoryBacking')) == [
         ('access', 'shared'), ('locked',), ('source', 'memfd')]
@@ -170,7 +170,7 @@ def test_host_device_shares_memory(backing):
     (with_slots('ten'), [], '"ten"'),
     (with_arguments(*DEVICE), ['--fabric', '/f'], 'without fabric=/f'),
     (with_section('<memoryBacking><hugepages/></memoryBacking>'),
-     ['--ibdev', 'rxe0'], 'remove <hugepages>'),
+     ['--ibdev', 'rxe0', '--set', 'gid-subnet=::1'], 'remove <hugepages>'),
 ], ids=lambda value: value[:20] if isinstance(value, str) else '')
 def test_refusal_leaves_the_file(tmp_path, xml, options, message):
     file = tmp_path / 'vm.xml'
@@ -180,6 +180,11 @@ def test_refusal_leaves_the_file(tmp_path, xml, options, message):
     assert message in result.stderr.decode()
     assert result.stderr.count(b'\n') == 1
     assert file.read_text() == xml
+
+
+def test_host_device_needs_addresses():
+    result = tool('--ibdev', 'rxe0', '-')
+    assert result.returncode == 2 and b'gid-subnet=' in result.stderr
 
 
 def test_in_place_keeps_link_and_mode(tmp_path):

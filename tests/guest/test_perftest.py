@@ -98,7 +98,7 @@ def test_matrix(path, line):
     if 'atomic' not in line:
         line += f' -s {size}'
     with path.carries(total * size):
-        assert perftest(path, line, iterations) == [(size, total)]
+        assert perftest(path, line, iterations, timeout=20) == [(size, total)]
 
 
 @paths('wire', full('fabric'), 'to-rxe', full('from-rxe'))

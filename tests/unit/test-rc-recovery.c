@@ -341,6 +341,19 @@ static void test_stalled_host_spends_no_retry(void)
     test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
 }
 
+static void test_stalled_input_spends_no_retry(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.retry_cnt = 0);
+
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 1);
+    p->a->host->dev.rdma.input_stalled = true;
+    test_wait(p->net, 10 * TIMEOUT(14));
+    g_assert_cmpuint(test_completions(p->a->send_cq), ==, 0);
+    p->a->host->dev.rdma.input_stalled = false;
+    test_wait(p->net, TIMEOUT(14));
+    test_expect(p->a->send_cq, 1, RDMA_WC_RETRY_EXC_ERR);
+}
+
 /* Linux rxe and mlx5 round their depth up, and so send four for three. */
 static void test_depth_is_rounded_up(const void *opcode)
 {
@@ -394,6 +407,8 @@ int main(int argc, char **argv)
                     test_rnr_retry_seven_is_endless);
     g_test_add_func("/recovery/stalled-host",
                     test_stalled_host_spends_no_retry);
+    g_test_add_func("/recovery/stalled-input",
+                    test_stalled_input_spends_no_retry);
     g_test_add_data_func("/recovery/odd-depth/read",
                          GUINT_TO_POINTER(RDMA_OP_READ),
                          test_depth_is_rounded_up);

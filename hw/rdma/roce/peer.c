@@ -104,7 +104,7 @@ void roce_peer_congested(RocePeer *peer)
 
 void roce_peer_timed(RocePeer *peer, int64_t round_trip)
 {
-    peer->round_trip += (MIN(round_trip, MAX_ROUND_TRIP) -
+    peer->round_trip += (CLAMP(round_trip, 0, MAX_ROUND_TRIP) -
                          peer->round_trip) / 8;
 }
 

@@ -80,11 +80,12 @@ int64_t roce_timers_deadline(const RoceEngine *e)
 
 int64_t roce_now(RoceEngine *e)
 {
-    int64_t latest = e->dev->now - MAX_LATENESS;
+    int64_t earliest = e->dev->now +
+                       (e->dev->input_stalled ? MAX_LATENESS : -MAX_LATENESS);
     int64_t deadline = roce_timers_deadline(e);
 
-    if (deadline < latest) {
-        e->time_lost += latest - deadline;
+    if (deadline < earliest) {
+        e->time_lost += earliest - deadline;
     }
     return e->dev->now - e->time_lost;
 }

@@ -15,6 +15,7 @@ rdma_sources += files(
 rdma_glue_sources += files(
   'qemu-engine.c',
   'qemu-lease.c',
+  'qemu-listing.c',
   'qemu-memory.c',
   'qemu-migration.c',
   'qemu-monitor.c',

@@ -243,6 +243,19 @@ static void on_timer(void *opaque)
     loop_pass(s);
 }
 
+bool pvrdma_engine_stand_in(PvrdmaState *s, bool loop_stalled)
+{
+    bool busy;
+
+    pvrdma_lock(s);
+    s->dev.rdma.input_stalled = loop_stalled;
+    s->source->dispatch(s->source);
+    run_pass(s, LOOP_BUDGET);
+    busy = s->engine.running && has_work(s);
+    pvrdma_unlock(s);
+    return busy && !qatomic_read(&s->engine.waiters);
+}
+
 static bool is_due(PvrdmaState *s)
 {
     int64_t deadline = qatomic_read(&s->engine.deadline);
@@ -395,6 +408,7 @@ void pvrdma_engine_start(PvrdmaState *s)
 
 void pvrdma_engine_halt(PvrdmaState *s)
 {
+    pvrdma_listing_stop(s);
     qemu_del_vm_change_state_handler(s->engine.vm_state);
     on_vm_state(s, false, RUN_STATE_PAUSED);
 }

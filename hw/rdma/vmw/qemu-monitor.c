@@ -48,23 +48,49 @@ static void put_gid(QDict *dict, const char *key, const RdmaGid *gid)
     qdict_put_str(dict, key, text);
 }
 
-static QDict *describe_qp(RdmaQp *qp)
-{
-    QDict *dict = qdict_new();
-    RdmaQpAttr attr;
+#define QP_BATCH 128
 
-    rdma_qp_query(qp, &attr);
+typedef struct QpSummary {
+    uint32_t qpn;
+    RdmaQpType type;
+    bool kernel;
+    RdmaQpAttr attr;
+} QpSummary;
+
+/* Copies the QPs that follow *@handle, and returns how many. */
+static unsigned next_qps(PvrdmaState *s, uint32_t *handle, QpSummary *batch)
+{
+    unsigned count = 0;
+    RdmaQp *qp;
+
+    pvrdma_lock(s);
+    while (count < QP_BATCH &&
+           (qp = rdma_object_next(&s->dev.rdma, RDMA_KIND_QP, handle))) {
+        batch[count].qpn = qp->qpn;
+        batch[count].type = qp->init.type;
+        batch[count].kernel = qp->obj.context == RDMA_KERNEL_CONTEXT;
+        rdma_qp_query(qp, &batch[count++].attr);
+    }
+    pvrdma_unlock(s);
+    return count;
+}
+
+static QDict *describe_qp(const QpSummary *qp)
+{
+    const RdmaQpAttr *attr = &qp->attr;
+    QDict *dict = qdict_new();
+
     qdict_put_int(dict, "qpn", qp->qpn);
-    qdict_put_str(dict, "type", qp->init.type == RDMA_QP_RC ? "RC" :
-                                qp->init.type == RDMA_QP_UD ? "UD" : "GSI");
-    qdict_put_str(dict, "state", rdma_qp_state_name(attr.state));
-    qdict_put_bool(dict, "kernel", qp->obj.context == RDMA_KERNEL_CONTEXT);
-    qdict_put_int(dict, "sq-psn", attr.sq_psn);
-    if (attr.path_mtu) {
-        qdict_put_int(dict, "rq-psn", attr.rq_psn);
-        qdict_put_int(dict, "mtu", rdma_mtu_bytes(attr.path_mtu));
-        qdict_put_int(dict, "dest-qpn", attr.dest_qpn);
-        put_gid(dict, "dest-gid", &attr.av.dgid);
+    qdict_put_str(dict, "type", qp->type == RDMA_QP_RC ? "RC" :
+                                qp->type == RDMA_QP_UD ? "UD" : "GSI");
+    qdict_put_str(dict, "state", rdma_qp_state_name(attr->state));
+    qdict_put_bool(dict, "kernel", qp->kernel);
+    qdict_put_int(dict, "sq-psn", attr->sq_psn);
+    if (attr->path_mtu) {
+        qdict_put_int(dict, "rq-psn", attr->rq_psn);
+        qdict_put_int(dict, "mtu", rdma_mtu_bytes(attr->path_mtu));
+        qdict_put_int(dict, "dest-qpn", attr->dest_qpn);
+        put_gid(dict, "dest-gid", &attr->av.dgid);
     }
     return dict;
 }
@@ -72,19 +98,21 @@ static QDict *describe_qp(RdmaQp *qp)
 static void get_qps(Object *obj, Visitor *v, const char *name, void *opaque,
                     Error **errp)
 {
-    PvrdmaState *s = PVRDMA(obj);
+    PvrdmaState *s = PVRDMA(object_ref(obj));
     QList *qps = qlist_new();
+    unsigned entries = 0, count = QP_BATCH;
+    QpSummary batch[QP_BATCH];
     uint32_t handle = 0;
-    RdmaQp *qp;
 
-    if (DEVICE(s)->realized) {
-        pvrdma_lock(s);
-        while ((qp = rdma_object_next(&s->dev.rdma, RDMA_KIND_QP, &handle))) {
-            qlist_append(qps, describe_qp(qp));
+    while (count == QP_BATCH && pvrdma_listing_step(s, &entries)) {
+        count = next_qps(s, &handle, batch);
+        for (unsigned i = 0; i < count; i++) {
+            qlist_append(qps, describe_qp(&batch[i]));
         }
-        pvrdma_unlock(s);
+        entries += count;
     }
     visit_value(v, name, QOBJECT(qps), errp);
+    object_unref(obj);
 }
 
 static QDict *describe_group(const RdmaGroup *group)
@@ -117,18 +145,28 @@ static QDict *describe_group(const RdmaGroup *group)
 static void get_groups(Object *obj, Visitor *v, const char *name, void *opaque,
                        Error **errp)
 {
-    PvrdmaState *s = PVRDMA(obj);
+    PvrdmaState *s = PVRDMA(object_ref(obj));
     QList *groups = qlist_new();
-    const RdmaGroup *group = NULL;
+    unsigned entries = 0;
+    /* A copy, since the group may go while the lock is not held. */
+    RdmaGroup last = { };
+    bool more = true;
 
-    if (DEVICE(s)->realized) {
+    while (more && pvrdma_listing_step(s, &entries)) {
+        const RdmaGroup *group;
+
         pvrdma_lock(s);
-        while ((group = rdma_group_next(&s->dev.rdma, group))) {
+        group = rdma_group_next(&s->dev.rdma, &last);
+        more = group;
+        if (more) {
             qlist_append(groups, describe_group(group));
+            entries += 1 + group->members->len;
+            last.record = group->record;
         }
         pvrdma_unlock(s);
     }
     visit_value(v, name, QOBJECT(groups), errp);
+    object_unref(obj);
 }
 
 static bool parse_attachment(const char *text, unsigned *qpn, RdmaGid *mgid)

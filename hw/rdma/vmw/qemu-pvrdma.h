@@ -79,6 +79,14 @@ typedef struct PvrdmaLease {
     int64_t stint_from;
 } PvrdmaLease;
 
+/* Under the BQL; the thread reads the last two without it. */
+typedef struct PvrdmaListing {
+    QEMUTimer *tick;        /* NULL unless the thread runs */
+    QemuThread thread;
+    unsigned ticks_left;
+    int64_t ticked_at;
+} PvrdmaListing;
+
 /* The vmxnet3 at function 0.  Under the BQL. */
 typedef struct PvrdmaNic {
     NetClientState *client;
@@ -126,6 +134,7 @@ struct PvrdmaState {
     RdmaSource *source;
     PvrdmaEngine engine;
     PvrdmaLease lease;
+    PvrdmaListing listing;
     PvrdmaNic nic;
     MemoryListener memory_listener;
     GArray *ram;
@@ -147,6 +156,8 @@ void pvrdma_finish_access(PvrdmaState *s);
 /* Has the event loop run the engine soon. */
 void pvrdma_kick(PvrdmaState *s);
 void pvrdma_engine_doorbell(PvrdmaState *s, uint32_t offset, uint32_t value);
+/* A pass from any other thread.  Returns whether there is more to do. */
+bool pvrdma_engine_stand_in(PvrdmaState *s, bool loop_stalled);
 
 /* qemu-lease.c: these need the BQL. */
 bool pvrdma_lease_init(PvrdmaState *s, Error **errp);
@@ -164,6 +175,14 @@ void pvrdma_lease_sleep(PvrdmaState *s, uint32_t context);
  * So it rests now and then, and lets that guest take the lease back.
  */
 void pvrdma_lease_offer(PvrdmaState *s, int64_t now);
+
+/* qemu-listing.c: these need the BQL, and must not have the engine's lock. */
+/*
+ * Call it between the items of a list, and count its dictionaries in *@entries.
+ * Returns whether the device is realized: it may be unplugged meanwhile.
+ */
+bool pvrdma_listing_step(PvrdmaState *s, unsigned *entries);
+void pvrdma_listing_stop(PvrdmaState *s);
 
 /* qemu-memory.c */
 void pvrdma_memory_start(PvrdmaState *s);

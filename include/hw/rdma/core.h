@@ -318,6 +318,8 @@ struct RdmaDevice {
     RdmaMemory memory;
     RdmaPort port;
     int64_t now;
+    /* Frames may wait where the owner cannot read them just now. */
+    bool input_stalled;
 
     const RdmaFrontendOps *frontend;
     const RdmaTransportOps *transport_ops;

@@ -119,7 +119,7 @@ static void read_arguments(Options *o, RawOptions *raw, int argc, char **argv)
         { "timeout", 't', 0, G_OPTION_ARG_INT, &o->timeout,
           "Fail after this much silence (default: 60)", "SECONDS" },
         { "ack-timeout", 'a', 0, G_OPTION_ARG_INT, &o->ack_timeout,
-          "Resend after 4.096 us * 2^N (default: 17)", "N" },
+          "Resend after 4.096 us * 2^N (default: 17; 0: never)", "N" },
         { "tos", 0, 0, G_OPTION_ARG_INT, &o->tos,
           "The IP traffic class: DSCP * 4 + ECN", "N" },
         { "poll", 0, 0, G_OPTION_ARG_NONE, &o->poll,
@@ -170,7 +170,7 @@ static void check_options(const Options *o)
     check_range("--duration", o->duration, 0, MAX_SECONDS);
     check_range("--port", o->port, 1, UINT16_MAX);
     check_range("--timeout", o->timeout, 1, 24 * 3600);
-    check_range("--ack-timeout", o->ack_timeout, 1, 31);
+    check_range("--ack-timeout", o->ack_timeout, 0, 31);
     check_range("--tos", o->tos, 0, UINT8_MAX);
     if (o->gid_index != -1) {
         check_range("--gid-index", o->gid_index, 0, UINT8_MAX);

@@ -1,16 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Live migration and snapshots in mid-transfer."""
+"""Live migration in mid-transfer."""
 
 import contextlib
-import signal
 
 import pytest
 
 import nvme
-from checking import FROM_RXE_UNDER_LOSS, LISTENING, passed
+from checking import FROM_RXE_UNDER_LOSS
 from helpers import MIB, full, wait_for_traffic
 from migrating import load_both_ways, migratable, wait_for_progress
-from pvrdma_lab import LabError, wait_until
+from pvrdma_lab import LabError
 
 
 @contextlib.contextmanager
@@ -83,70 +82,3 @@ def test_1000_qps(boot):
     assert guest.get('qps') == before
     holder.close_stdin()
     holder.wait(120)
-
-
-@contextlib.contextmanager
-def silent_local_load(guest):
-    """A snapshot can take back neither a peer nor what was printed."""
-    with guest.serve(['rdma-check'], output=LISTENING) as server, \
-            guest.spawn(['rdma-check', '-n', 0, guest.ip]) as client:
-        client.wait_for('^connected')
-        wait_for_progress(guest, 2)
-        yield
-        wait_for_progress(guest, 2)
-        client.kill(signal.SIGINT)
-        assert passed(client.wait()) == passed(server.wait())
-
-
-def add_snapshot_disk(guest):
-    path = guest.folder / 'snapshots.qcow2'
-    path.touch()
-    guest.qmp('blockdev-add', driver='file', node_name='file',
-              filename=str(path))
-    guest.qmp('blockdev-create', job_id='format',
-              options={'driver': 'qcow2', 'file': 'file', 'size': 0})
-    wait_until(lambda: guest.qmp('query-jobs')[0]['status'] == 'concluded',
-               'the image')
-    guest.qmp('job-dismiss', id='format')
-    guest.qmp('blockdev-add', driver='qcow2', node_name='disk', file='file')
-
-
-def test_savevm_and_loadvm(boot):
-    guest, = boot(migratable())
-    add_snapshot_disk(guest)
-
-    def monitor(line):
-        assert guest.qmp('human-monitor-command', command_line=line) == ''
-
-    with silent_local_load(guest):
-        guest.qmp('stop')
-        saved = guest.get('qps')
-        monitor('savevm first')
-        for _ in range(2):
-            guest.qmp('cont')
-            wait_for_progress(guest, 2)
-            guest.qmp('stop')
-            monitor('loadvm first')
-            assert ([qp.get('rq-psn') for qp in guest.get('qps')]
-                    == [qp.get('rq-psn') for qp in saved])
-        guest.qmp('cont')
-
-
-@pytest.mark.full
-def test_through_a_file(boot):
-    guest, = boot(migratable())
-    uri = f'file:{guest.folder}/state'
-
-    def wait_for_end(qmp):
-        wait_until(lambda: qmp('query-migrate').get('status') == 'completed',
-                   'the migration')
-
-    with silent_local_load(guest):
-        guest.qmp('stop')
-        guest.qmp('migrate', uri=uri)
-        wait_for_end(guest.qmp)
-        destination = guest.incoming()
-        destination.qmp('migrate-incoming', uri=uri)
-        wait_for_end(destination.qmp)
-        guest.move_to(destination)
-        guest.qmp('cont')

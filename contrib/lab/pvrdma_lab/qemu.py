@@ -100,8 +100,8 @@ class Qemu:
         self._log = folder / 'qemu.log'
         self.closed = False
         self.argv = host.to_argv([
-            site.qemu, '-name', folder.name, '-nodefaults', '-no-user-config',
-            '-display', 'none', '-no-reboot',
+            spec.qemu or site.qemu, '-name', folder.name, '-nodefaults',
+            '-no-user-config', '-display', 'none', '-no-reboot',
             # The HPET wakes an idle QEMU all the time, but without it a second
             # CPU has no timer to fall back on.
             '-machine', f'{_MACHINE},hpet={"on" if spec.cpus > 1 else "off"}',

@@ -54,6 +54,8 @@ class GuestSpec:
     """
     files: Sequence[Path] = ()
     """Further host files and folders to copy along with *programs*."""
+    qemu: Path | None = None
+    """Another QEMU than the cluster's."""
 
     @property
     def all_modules(self) -> list[str]:

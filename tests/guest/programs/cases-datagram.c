@@ -89,8 +89,21 @@ static void test_high_bit_selects_own_qkey(void)
     expect_datagram(p, 10);
 }
 
+static void test_receive_without_room_for_the_grh(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { .datagram = true });
+
+    post_receive(&p->b, 1, GRH_SIZE - 1);
+    post_receive(&p->b, 2, GRH_SIZE + 8);
+    send_datagram(p, 8, QKEY);
+    g_assert_cmpuint(expect_completion(&p->b, IBV_WC_LOC_LEN_ERR).wr_id, ==, 1);
+    g_assert_cmpuint(expect_datagram(p, 8).wr_id, ==, 2);
+}
+
 void add_datagram_cases(void)
 {
+    g_test_add_func("/datagram/no-room-for-the-grh",
+                    test_receive_without_room_for_the_grh);
     g_test_add_func("/datagram/header", test_header_names_the_sender);
     g_test_add_func("/datagram/wrong-qkey", test_wrong_qkey_is_counted);
     g_test_add_func("/datagram/own-qkey", test_high_bit_selects_own_qkey);

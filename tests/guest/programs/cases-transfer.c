@@ -8,6 +8,7 @@
 
 #define GIB (1u << 30)
 #define PAGE 4096
+#define MAX_INLINE 4096
 
 static void test_zero_length_needs_no_key(void)
 {
@@ -215,6 +216,26 @@ static void test_send_inv_goes_as_send(void)
     expect_completion(&p->a, IBV_WC_SUCCESS);
 }
 
+/* No receive is posted yet, so each is sent long after its post. */
+static void test_inline_burst(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { 0 });
+    Request r = request_new(p, IBV_WR_SEND, MAX_INLINE);
+
+    r.wr.send_flags |= IBV_SEND_INLINE;
+    for (int i = 0; i < QUEUE_DEPTH; i++) {
+        memset(p->a.buffer, i, MAX_INLINE);
+        post(&p->a, r);
+    }
+    for (int i = 0; i < QUEUE_DEPTH; i++) {
+        post_receive(&p->b, i, MAX_INLINE);
+        expect_completion(&p->b, IBV_WC_SUCCESS);
+        expect_completion(&p->a, IBV_WC_SUCCESS);
+        g_assert_cmpuint(p->b.buffer[0], ==, i);
+        assert_ok(memcmp(p->b.buffer, p->b.buffer + 1, MAX_INLINE - 1));
+    }
+}
+
 void add_transfer_cases(void)
 {
     g_test_add_func("/transfer/zero-length", test_zero_length_needs_no_key);
@@ -225,6 +246,7 @@ void add_transfer_cases(void)
     g_test_add_func("/transfer/read-depth", test_more_reads_than_depth);
     g_test_add_func("/transfer/late-receive", test_send_waits_for_receive);
     g_test_add_func("/transfer/reuse-after-reset", test_reuse_after_reset);
+    g_test_add_func("/transfer/inline", test_inline_burst);
     /* These need a guest with 3 GiB, and one with the property. */
     g_test_add_func("/largest-message", test_largest_message);
     g_test_add_func("/send-inv-as-send", test_send_inv_goes_as_send);

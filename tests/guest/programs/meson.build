@@ -26,4 +26,7 @@ executable('many-qps', files('many-qps.c', 'pair.c'),
 
 executable('mcast-member', 'mcast-member.c', dependencies: [glib, ibverbs])
 
+executable('rc-steps', files('rc-steps.c', 'pair.c'),
+  dependencies: [glib, ibverbs])
+
 executable('sa-request', 'sa-request.c', dependencies: [glib, ibumad])

@@ -164,6 +164,18 @@ static void test_migration_loses_the_nak(void)
     test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
 }
 
+static void test_link_takes_one_frame_at_a_time(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    test_migrate(p->a->host);
+    p->a->host->capacity = 1;
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
+    lose_first_answer(p);
+    test_settle_for(p->net, LONG_ENOUGH);
+    test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
+}
+
 static void test_peer_is_gone(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
@@ -187,6 +199,8 @@ int main(int argc, char **argv)
     g_test_add_func("/resume/one-round-trip",
                     test_migration_needs_one_round_trip);
     g_test_add_func("/resume/nak-is-lost", test_migration_loses_the_nak);
+    g_test_add_func("/resume/one-frame-at-a-time",
+                    test_link_takes_one_frame_at_a_time);
     g_test_add_func("/resume/peer-is-gone", test_peer_is_gone);
     return g_test_run();
 }

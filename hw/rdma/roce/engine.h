@@ -79,6 +79,7 @@ typedef struct RoceRequester {
     uint32_t msn;
     bool msn_known;
     bool question_due;
+    bool asked_ahead;       /* and the question behind has yet to follow */
     uint8_t questions;      /* how often we have asked, up to 2 */
 
     bool lossy;

@@ -46,11 +46,17 @@ bool roce_resume_ask(RoceQp *q, RoceTx *tx)
 {
     RoceRequester *r = &q->req;
 
-    if (!send_question(tx, roce_psn_add(r->fresh_psn, QUESTION_DISTANCE)) ||
+    /* The link may never have room for both at once. */
+    if (!r->asked_ahead) {
+        r->asked_ahead = send_question(tx, roce_psn_add(r->fresh_psn,
+                                                        QUESTION_DISTANCE));
+    }
+    if (!r->asked_ahead ||
         (r->questions &&
          !send_question(tx, roce_psn_add(r->fresh_psn, -QUESTION_DISTANCE)))) {
         return false;
     }
+    r->asked_ahead = false;
     r->question_due = false;
     r->questions = MIN(r->questions + 1, 2);
     return true;

@@ -84,6 +84,14 @@ bool test_vm_step(TestVm *vm, int budget)
     return busy;
 }
 
+bool test_vm_has_work(TestVm *vm)
+{
+    RdmaSource *source = rdma_link_source(vm->link);
+
+    return source->has_work(source) || rdma_link_netdev_pending(vm->link) ||
+           is_signalled(vm);
+}
+
 int64_t test_vm_deadline(TestVm *vm)
 {
     int64_t device = vm->running ? pvrdma_device_deadline(&vm->host->dev)

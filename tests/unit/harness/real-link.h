@@ -30,6 +30,8 @@ void test_vm_set_nic(TestVm *vm, bool up);
 void test_vm_pass_time(TestVm *vm, int64_t elapsed);
 /* One pass of the event loop.  Returns whether another is due at once. */
 bool test_vm_step(TestVm *vm, int budget);
+/* Whether the link has something for the next step or for the netdev. */
+bool test_vm_has_work(TestVm *vm);
 /* When a timer of the link or of a running device is due, in net->now. */
 int64_t test_vm_deadline(TestVm *vm);
 /*

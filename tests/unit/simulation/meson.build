@@ -1,10 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
-simulation = executable('simulation', 'flow.c', 'main.c', 'network.c',
-                        dependencies: harness_dep)
+simulation = executable(
+  'simulation', 'main.c', 'model.c', 'model-requester.c', 'model-responder.c',
+  'network.c', 'node.c', 'oracle.c', 'program.c', 'run.c', 'scenario.c',
+  'upset.c', dependencies: harness_dep)
 
-foreach suite, seeds : {'unit': 300, 'full': 3000, 'soak': 100000}
-  test('simulation-@0@'.format(seeds), simulation,
-       args: ['0', seeds.to_string()], protocol: 'tap', suite: suite,
-       timeout: 120 + seeds / 10)
+# The first seed and the count.
+foreach suite, seeds : {'unit': [0, 1000], 'full': [1000, 5000],
+                        'soak': [6000, 100000]}
+  test('simulation-@0@'.format(seeds[1]), simulation,
+       args: [seeds[0].to_string(), seeds[1].to_string()], protocol: 'tap',
+       suite: suite, timeout: 120 + seeds[1] / 10)
 endforeach

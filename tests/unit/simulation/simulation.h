@@ -1,37 +1,115 @@
 /*
- * Two devices, their guests and the network between them, driven by one seed.
+ * Two guests, their programs and the network between them, driven by one seed.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #ifndef TESTS_SIMULATION_H
 #define TESTS_SIMULATION_H
 
-#include "../harness/driver.h"
+#include "../harness/real-link.h"
+#include "model.h"
 
-static inline uint32_t sim_pick(GRand *rand, uint32_t low, uint32_t high)
-{
-    return low + g_rand_int(rand) % (high - low + 1);
-}
+#define SIM_SECOND (1000 * RDMA_MS)
+#define SIM_NODES 2
+#define SIM_MAX_CONNECTIONS 3
+#define SIM_MAX_MESSAGES 48
 
-static inline bool sim_chance(GRand *rand, unsigned percent)
-{
-    return percent && g_rand_int(rand) % 100 < percent;
-}
+/* The usual ACK timeout, 67 ms, and the shortest that a seed chooses. */
+#define SIM_TIMEOUT 14
+#define SIM_TIMEOUT_TIME(code) (INT64_C(4096) << (code))
+/* No frame is under way for longer. */
+#define SIM_FRAME_LIFE (13 * RDMA_MS)
 
-/* flow.c: the messages that one QP sends, and the checks on their arrival. */
+typedef struct Simulation Simulation;
+typedef struct Connection Connection;
 
-typedef struct Flow Flow;
+/* A guest with our device or, if @model is set, with another adapter. */
+typedef struct Node {
+    TestVm vm;              /* without a link, it uses the harness's own */
+    Model *model;
+    bool busy;
+    bool nic_down;
+    bool boots;             /* when its upset ends */
+    int64_t upset_until;    /* or RDMA_NEVER */
+    /* While the guest is stopped, its netdev may keep what arrives. */
+    bool holds_frames;
+    GQueue held;
 
-/* The size of the region that each QP of a connection needs. */
-uint32_t flow_region_size(uint32_t depth, uint32_t max_length);
-Flow *flow_new(GRand *rand, TestQp *qp, uint32_t max_length, uint32_t count);
-/* Polls and posts at both ends.  Returns when to call it again, at latest. */
-int64_t flow_step(Flow *flow);
-bool flow_done(const Flow *flow);
-/* Checks that nothing has happened since the last message. */
-void flow_finish(Flow *flow);
+    GBytes *saved_state;
+    void *saved_ram;
+    int64_t saved_clock;
+} Node;
 
-/* network.c */
+/* Each has a slot of its own in the regions of both ends. */
+typedef struct Message {
+    uint32_t offset;
+    uint32_t room;
+    bool takes_receive;
+    bool signaled;
+
+    /* Chosen at the post, and so anew after going back to a snapshot. */
+    uint32_t opcode;        /* as in a WQE */
+    uint32_t length;
+    uint32_t seed;
+    uint32_t answers;       /* this many of the peer's messages had come */
+    uint64_t word_before;
+    uint64_t word_after;
+} Message;
+
+/* What a guest knows of its end of a connection; a snapshot holds it. */
+typedef struct Program {
+    Message messages[SIM_MAX_MESSAGES];
+    /* Each is the number of its own messages that have come this far. */
+    uint32_t posted;
+    uint32_t completed;
+    uint32_t succeeded;
+    uint32_t verified;
+    /* The same for the peer's messages. */
+    uint32_t expected;
+    uint32_t received;
+    uint32_t received_seeds[SIM_MAX_MESSAGES];
+    uint32_t receives;      /* in the queue */
+
+    int64_t post_at;
+    int64_t receive_at;
+    int64_t progress_at;
+    int64_t received_at;
+    uint32_t fast_key;
+    bool registered;
+    bool failed;            /* a request of either queue */
+    bool send_failed;
+    bool closed;
+} Program;
+
+typedef struct End {
+    Connection *connection;
+    struct End *peer;
+    Node *node;
+    TestQp *qp;
+    /* For a kernel that registers memory, and lets its peer invalidate. */
+    TestMr *fast;
+    uint32_t spare_key;
+    uint8_t timeout;
+    uint32_t count;
+    /* The region holds the slots of its own messages, then the peer's. */
+    uint32_t own_size;
+    /* It ends its QP as soon as it has seen the last completion. */
+    bool closes;
+    bool killed;
+    bool went_back;
+    Program program;
+    Program saved;
+} End;
+
+struct Connection {
+    Simulation *sim;
+    End ends[2];
+    /* The ends take turns, and each message answers the one before. */
+    bool dialogue;
+    /* These are the reasons why it may fail. */
+    bool outlasted;
+    bool restored;
+};
 
 /* Rates are in percent of frames. */
 typedef struct Weather {
@@ -42,17 +120,176 @@ typedef struct Weather {
 } Weather;
 
 typedef struct Network {
-    GRand *rand;
-    TestNet *net;
     Weather weather;
     GQueue in_flight;       /* by time of arrival */
     int64_t last_arrival;   /* of the frames that keep their order */
 } Network;
 
-/* Takes some frames from the hosts and delivers those that are due. */
-void network_step(Network *network);
+/* What can befall a guest. */
+typedef enum Upset {
+    UPSET_ROUTE,
+    UPSET_STOP,
+    UPSET_MIGRATE,
+    UPSET_NIC_DOWN,
+    /* A seed has at most one of these three. */
+    UPSET_RESTORE_ALONE,
+    UPSET_RESTORE_CLUSTER,
+    UPSET_RESTART,
+    UPSET_COUNT
+} Upset;
+
+/* What the seeds have done, beside the upsets. */
+typedef enum Tally {
+    TALLY_MESSAGES = UPSET_COUNT,
+    TALLY_FAILURES,
+    TALLY_INLINE,
+    TALLY_ANSWERS,
+    TALLY_IDLE_GAPS,
+    TALLY_CLOSES,
+    TALLY_REAL_LINK,
+    TALLY_MODEL,
+    TALLY_COUNT
+} Tally;
+
+typedef struct Totals {
+    uint64_t tallies[TALLY_COUNT];
+    uint64_t counters[RDMA_COUNTER_COUNT];
+} Totals;
+
+struct Simulation {
+    GRand *rand;
+    Totals *totals;
+    TestNet *net;
+    Network network;
+    Node nodes[SIM_NODES];
+    /* A restart makes as many again. */
+    Connection *connections[2 * SIM_MAX_CONNECTIONS];
+    unsigned connection_count;
+
+    bool real_link;
+    const char *fabric_dir; /* or NULL */
+    bool sleepy;            /* programs pause for seconds */
+    bool from_psn_0;
+    unsigned upset_kinds;   /* a bit for each */
+    unsigned upset_rate;    /* in percent of rounds */
+    unsigned upsets_left;
+    bool has_snapshot;
+    int64_t load_at;        /* or RDMA_NEVER */
+
+    /* No new fault begins, so that none outlasts the retries by chance. */
+    bool calm;
+    /* When a frame was last lost, or may have been; negative for never. */
+    int64_t last_loss;
+    bool reordered;
+    /* When a program or an upset last acted, or is next going to. */
+    int64_t last_activity;
+};
+
+static inline uint32_t sim_pick(Simulation *sim, uint32_t low, uint32_t high)
+{
+    return low + g_rand_int(sim->rand) % (high - low + 1);
+}
+
+static inline bool sim_chance(Simulation *sim, unsigned percent)
+{
+    return percent && g_rand_int(sim->rand) % 100 < percent;
+}
+
+static inline bool sim_has(const Simulation *sim, Upset kind)
+{
+    return sim->upset_kinds & 1U << kind;
+}
+
+static inline void sim_note_activity(Simulation *sim, int64_t when)
+{
+    sim->last_activity = MAX(sim->last_activity, when);
+}
+
+static inline unsigned sim_end_count(const Simulation *sim)
+{
+    return 2 * sim->connection_count;
+}
+
+static inline End *sim_end(const Simulation *sim, unsigned n)
+{
+    return &sim->connections[n / 2]->ends[n % 2];
+}
+
+static inline bool end_is_loopback(const End *end)
+{
+    return end->node == end->peer->node;
+}
+
+/* Where message @m of @end lies in the peer's region. */
+static inline uint64_t end_remote_slot(const End *end, const Message *m)
+{
+    return (uint64_t)end->peer->own_size + m->offset;
+}
+
+static inline bool message_is_send(const Message *m)
+{
+    return m->opcode == RDMA_OP_SEND || m->opcode == RDMA_OP_SEND_IMM ||
+           m->opcode == PVRDMA_WR_SEND_INV;
+}
+
+static inline bool message_pushes_data(const Message *m)
+{
+    return m->takes_receive || m->opcode == RDMA_OP_WRITE;
+}
+
+/* In the id of a work request, beside the message's number. */
+#define SIM_RECEIVE_ID 0x1000
+
+/* run.c */
+/* Prints a line, with the time, if RDMA_TRACE is set. */
+void sim_trace(const Simulation *sim, const char *format, ...)
+    G_GNUC_PRINTF(2, 3);
+void sim_run(uint32_t seed, const char *fabric_dir, Totals *totals);
+
+/* scenario.c: what the seed chooses at the start. */
+void scenario_choose(Simulation *sim, const char *fabric_dir);
+void scenario_choose_route(Simulation *sim, Node *node);
+void scenario_connect(Simulation *sim);
+
+/* node.c */
+void node_open(Simulation *sim, Node *node);
+void node_close(Simulation *sim, Node *node);
+void node_set_running(Node *node, bool running);
+/* These four need a stopped guest.  A new QEMU has a blank device. */
+void node_new_qemu(Simulation *sim, Node *node);
+void node_migrate(Simulation *sim, Node *node);
+void node_save(Node *node);
+void node_restore(Simulation *sim, Node *node);
+void node_step(Simulation *sim, Node *node);
+/* When it next needs a step; the present if there is work. */
+int64_t node_deadline(Node *node);
+TestFrame *node_take(Node *node);
+/* Takes @frame over. */
+void node_receive(Node *node, TestFrame *frame);
+
+/* network.c */
+/* Takes some frames from the nodes and delivers those that are due. */
+void network_step(Simulation *sim);
 int64_t network_next_arrival(const Network *network);
-/* Loses all that is in flight. */
 void network_clear(Network *network);
+
+/* upset.c */
+/* Ends the upsets whose time is over, and may begin another. */
+void upsets_step(Simulation *sim);
+int64_t upsets_deadline(const Simulation *sim);
+
+/* program.c: what a guest posts. */
+void program_plan(End *end, uint32_t count, uint32_t depth,
+                  uint32_t max_length);
+/* Posts what is due.  Returns when to call it again, at latest. */
+int64_t program_step(End *end);
+
+/* oracle.c: what must hold. */
+/* Takes and checks both ends' completions.  Returns whether there were any. */
+bool oracle_poll(Connection *connection);
+/* How long nothing may happen before oracle_check_settled() must hold. */
+int64_t oracle_patience(const Simulation *sim);
+void oracle_check_settled(const Simulation *sim);
+void oracle_finish(const Simulation *sim);
 
 #endif

@@ -145,6 +145,24 @@ static void test_answer_by_a_faster_route(void)
     test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS, TEST_PSN);
 }
 
+/* The first READ comes again, as its data is slow.  Nothing is lost. */
+static void test_answer_behind_a_repeated_read(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    RocePacket again = test_packet(p->b, ROCE_READ_REQUEST, TEST_PSN);
+
+    TEST_POST(p->a, RDMA_OP_READ, .length = 8);
+    TEST_POST(p->a, RDMA_OP_READ, .length = 8);
+    write_across(p->a, false);
+    again.dma_len = 8;
+    test_inject(p->b->host, &again);
+    TEST_POST(p->b, RDMA_OP_WRITE, .length = 8);
+    test_expect_packet(p->b->host, ROCE_READ_RESPONSE_ONLY, TEST_PSN);
+    test_expect_packet(p->b->host, ROCE_READ_RESPONSE_ONLY, TEST_PSN + 1);
+    test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS, TEST_PSN + 2);
+    test_expect_packet(p->b->host, ROCE_WRITE_ONLY, TEST_PSN);
+}
+
 /* Linux rxe would take the PSN of the READ or atomic for its completion. */
 static void test_duplicate_names_last_write(const void *opcode)
 {
@@ -280,6 +298,8 @@ int main(int argc, char **argv)
     g_test_add_func("/acks/order/other-qp", test_answer_on_another_qp);
     g_test_add_func("/acks/order/read-data",
                     test_answer_waits_behind_read_data);
+    g_test_add_func("/acks/order/repeated-read",
+                    test_answer_behind_a_repeated_read);
     g_test_add_func("/acks/order/full-link", test_answer_waits_for_room);
     g_test_add_func("/acks/order/faster-route", test_answer_by_a_faster_route);
     g_test_add_data_func("/acks/duplicate/after-read",

@@ -387,7 +387,7 @@ static void probe(RoceQp *q)
     if (r->next_psn == r->unacked_psn) {
         roce_task_force(&q->send_task);
     } else if (rdma_op_fetches(roce_work(q, 0)->opcode)) {
-        /* A repeated READ or atomic cancels the replies behind it. */
+        /* A repeated READ or atomic may cancel the replies behind it. */
         go_back(q, "no response");
     } else {
         r->probe_due = true;

@@ -361,6 +361,8 @@ static inline bool roce_reply_due(const RoceQp *q)
 }
 
 int roce_reply_run(RoceQp *q, int budget);
+/* Queues a duplicate's reply, in place of the first.  False if it is full. */
+bool roce_reply_repeat(RoceQp *q, const RoceReply *repeat);
 /* Forgets the READs that are not yet answered. */
 void roce_reply_abandon_reads(RoceQp *q);
 

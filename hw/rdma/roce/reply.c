@@ -96,6 +96,45 @@ void roce_reply_abandon_reads(RoceQp *q)
     replies->count = kept;
 }
 
+static bool precedes(const RoceQp *q, const RoceReply *a, const RoceReply *b)
+{
+    return roce_psn_diff(b->psn, a->psn) >=
+           (int32_t)roce_qp_packets(q, a->length);
+}
+
+/*
+ * The later replies stay.  The requester may only have been impatient, and
+ * without them it could not complete what we go on to acknowledge.
+ */
+bool roce_reply_repeat(RoceQp *q, const RoceReply *repeat)
+{
+    RoceFifo *replies = &q->resp.replies;
+    uint32_t kept = 0, place = 0;
+
+    for (uint32_t i = 0; i < replies->count; i++) {
+        const RoceReply *reply = roce_fifo_at(replies, i);
+
+        if (precedes(q, reply, repeat)) {
+            place = kept + 1;
+        } else if (!precedes(q, repeat, reply)) {
+            continue;
+        }
+        *(RoceReply *)roce_fifo_at(replies, kept++) = *reply;
+    }
+    replies->count = kept;
+    if (kept >= RDMA_MAX_RD_ATOMIC) {
+        return false;
+    }
+    roce_fifo_push(replies);
+    for (; kept > place; kept--) {
+        *(RoceReply *)roce_fifo_at(replies, kept) =
+            *(RoceReply *)roce_fifo_at(replies, kept - 1);
+    }
+    *(RoceReply *)roce_fifo_at(replies, place) = *repeat;
+    roce_reply_wake(q);
+    return true;
+}
+
 int roce_reply_run(RoceQp *q, int budget)
 {
     RoceResponder *r = &q->resp;

@@ -344,7 +344,6 @@ static bool recall_atomic(const RoceQp *q, uint32_t psn, RoceReply *reply)
  */
 static RdmaCounter repeat_fetch(RoceQp *q, const RocePacket *pkt)
 {
-    RoceFifo *replies = &q->resp.replies;
     RoceReply reply = { .psn = pkt->psn, .msn = q->resp.msn };
     bool known = pkt->opcode == ROCE_READ_REQUEST ?
                  describe_read(q, pkt, &reply) == SUCCEEDED :
@@ -354,22 +353,8 @@ static RdmaCounter repeat_fetch(RoceQp *q, const RocePacket *pkt)
                   (int32_t)roce_qp_packets(q, reply.length)) {
         return RDMA_DROP_STALE;
     }
-    /* The requester has gone back, and will ask for the later ones again. */
-    while (replies->count) {
-        const RoceReply *last = roce_fifo_at(replies, replies->count - 1);
-
-        if (roce_psn_diff(pkt->psn, last->psn) >=
-            (int32_t)roce_qp_packets(q, last->length)) {
-            break;
-        }
-        replies->count--;
-    }
-    if (replies->count >= RDMA_MAX_RD_ATOMIC) {
-        return RDMA_DROP_STALE;
-    }
     reply.duplicate = true;
-    queue_reply(q, &reply);
-    return RDMA_ACCEPT;
+    return roce_reply_repeat(q, &reply) ? RDMA_ACCEPT : RDMA_DROP_STALE;
 }
 
 RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)

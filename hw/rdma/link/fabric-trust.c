@@ -115,6 +115,7 @@ static void start_round(Fabric *fabric, FabricTarget *target)
     target->round_start = device_time(fabric);
     target->proven = 0;
     target->probes_sent = 0;
+    target->data_behind_probe = false;
     send_probe(fabric, target);
 }
 
@@ -211,12 +212,28 @@ FabricTarget *fabric_check_proof(Fabric *fabric, const FabricMessage *proof)
            nonce_equal(&proof->nonce, &target->nonce) ? target : NULL;
 }
 
+void fabric_data_took_wire(Fabric *fabric, const RdmaMac *dmac)
+{
+    FabricTarget *target = find_target(fabric, dmac);
+
+    if (target && !target->draining) {
+        target->data_behind_probe = true;
+    }
+}
+
 void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane)
 {
     target->receivers |= LINK_BIT(lane);
+    target->probes_allowed = PROBES_PER_ROUND;
+    /* Frames wait for one more probe, which follows that data on the wire. */
+    target->draining = target->data_behind_probe &&
+                       device_time(fabric) >= target->trusted_until;
+    if (target->draining) {
+        start_round(fabric, target);
+        return;
+    }
     target->proven |= LINK_BIT(lane);
     target->trusted_until = target->round_start + FABRIC_PROOF_LIFE;
-    target->probes_allowed = PROBES_PER_ROUND;
     if (target->proven == target->receivers) {
         target->retry_at = RDMA_NEVER;
     }

@@ -48,6 +48,8 @@ typedef struct FabricTarget {
     unsigned probes_sent;   /* with this nonce */
     unsigned probes_allowed;
     bool holding;           /* a sender waits for a proof */
+    bool data_behind_probe; /* see fabric_data_took_wire() */
+    bool draining;          /* this round only waits for that data */
     /* In the poller's time. */
     int64_t retry_at;       /* RDMA_NEVER between rounds of probes */
     int64_t nonce_expiry;
@@ -141,6 +143,11 @@ bool fabric_route(Fabric *fabric, const RdmaMac *dmac, RoceRoute *route);
 /* The target whose current probe @proof answers, or NULL. */
 FabricTarget *fabric_check_proof(Fabric *fabric, const FabricMessage *proof);
 void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane);
+/*
+ * The result of a READ or an atomic has left by the wire.  No later frame can
+ * stand in for it, so the fabric must not overtake it.
+ */
+void fabric_data_took_wire(Fabric *fabric, const RdmaMac *dmac);
 void fabric_target_lost(Fabric *fabric, FabricTarget *target, unsigned lane);
 /* @mac has turned out to be on the fabric, so a probe is worth while. */
 void fabric_target_seen(Fabric *fabric, const RdmaMac *mac);

@@ -13,6 +13,7 @@ from migrating import load_both_ways, migratable
 from pvrdma_lab import GuestSpec, wait_until
 from test_cm import rping
 from test_links import check_ip_traffic
+from test_vlans import Interfaces, ipv4, of_kind, on_vlan, pingpong, sent_by
 
 UPLINK = 'uplink'
 PASSED_FD = 99
@@ -78,6 +79,26 @@ def test_payload_takes_the_socket_once(boot_behind_uplink, mtu):
     # The bridge hands the tap each frame too, and none of those was used.
     wait_until(lambda: 0 < (now := guest.counters())['rx-socket-packets']
                == now['netdev-copies'], 'one ignored copy of each frame')
+
+
+@pytest.mark.full
+def test_vlan_and_macvlan(boot_behind_uplink, bridge):
+    path = boot_behind_uplink(netdev=UPLINK)
+    guest, interfaces = path.client.guest, Interfaces()
+    try:
+        with sent_by(guest, bridge, 'far') as frames:
+            tagged = on_vlan(path, interfaces, 7)
+            pingpong(tagged, ipv4)
+            peer = interfaces.vlan(path.server.guest, 8)
+            interfaces.add(guest, 'vlan8', 'type vlan id 8')
+            second = End(guest, '10.8.0.200')
+            mac = interfaces.macvlan(guest, second.ip, parent='vlan8')
+            pingpong(SocketPath('to-rxe', peer, second), ipv4)
+    finally:
+        interfaces.delete()
+    assert of_kind(frames, 'roce') == {(7, guest.mac, tagged.client.ip),
+                                       (8, mac, second.ip)}
+    assert guest.counters()['tx-netdev-packets'] == 0
 
 
 def test_passed_descriptor_and_flapping_interface(boot_behind_uplink, bridge,

@@ -232,6 +232,18 @@ static void test_link_differs(void)
     driver_expect_event(s->d, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
 }
 
+/* The vmxnet3 saves no MAC, and goes back to mac= when it is activated. */
+static void test_other_mac(void)
+{
+    g_autoptr(Scene) s = scene_new("");
+
+    save(s);
+    move_to(s, launch_target(s, (Options) { .host = 9 }));
+    driver_enable_nic(s->d, 9000);
+    g_assert_cmpuint(driver_read(s->d, PVRDMA_REG_MAC_HIGH), ==, 0);
+    scene_finish(s);
+}
+
 static void set_bandwidth(Driver *d, int64_t bytes_per_second)
 {
     qtest_qmp_assert_success(d->qts, "{'execute': 'migrate-set-parameters', "
@@ -449,7 +461,8 @@ static void test_stored(void)
     stored = g_base64_decode(stored_section, &length);
     g_string_insert_len(stream.bytes, stream.section, (char *)stored, length);
     write_stream(s, &stream, stream.bytes->len);
-    restore(s, "");
+    /* That format has no MAC, and yet the guest keeps its own. */
+    move_to(s, launch_target(s, (Options) { .host = 9 }));
     scene_finish(s);
 }
 
@@ -460,6 +473,7 @@ int main(int argc, char **argv)
     add_for_both_loops("writes-are-dirty", test_writes_are_dirty);
     qtest_add_func("pvrdma/before-set-up", test_before_set_up);
     qtest_add_func("pvrdma/link-differs", test_link_differs);
+    qtest_add_func("pvrdma/other-mac", test_other_mac);
     qtest_add_func("pvrdma/cancelled", test_cancelled);
     qtest_add_func("pvrdma/failed", test_failed);
     qtest_add_func("pvrdma/other-properties", test_other_properties);

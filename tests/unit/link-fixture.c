@@ -52,7 +52,13 @@ RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
     g_assert_true(!memcmp(pkt.payload, payload_of(pkt.psn), pkt.payload_len) ||
                   node->hostile_input);
     g_array_append_val(node->psns, pkt.psn);
+    node->last_vlan = frame->vlan;
     return RDMA_ACCEPT;
+}
+
+bool roce_has_qp(const RdmaDevice *dev, uint32_t qpn)
+{
+    return true;
 }
 
 static void node_free(void *opaque)
@@ -135,9 +141,7 @@ static void broadcast(const Node *from, const uint8_t *frame, size_t len)
         Node *to = net->nodes->pdata[i];
 
         if ((to != from || net->reflects) && to->segment == from->segment &&
-            !to->deaf && !to->frozen &&
-            rdma_link_claims(&to->dev.port.mac, frame,
-                             MIN(len, RDMA_LINK_CLAIM_BYTES))) {
+            !to->deaf && !to->frozen && rdma_link_claims(frame, len)) {
             rdma_link_netdev_input(to->link, frame, len);
         }
     }

@@ -27,6 +27,7 @@ typedef struct Node {
 
     uint32_t next_psn;
     GArray *psns;           /* of the frames that arrived intact */
+    uint16_t last_vlan;
     uint64_t resumed;       /* all that flush() has reported */
 } Node;
 

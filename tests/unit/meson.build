@@ -48,6 +48,12 @@ foreach name : device_tests
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
 
+foreach name : ['test-link-discovery', 'test-link-vlan']
+  test(name, executable(name, [name + '.c', 'vlan-fixture.c'],
+                        dependencies: harness_dep),
+       protocol: 'tap', suite: 'unit', timeout: 120)
+endforeach
+
 # These have a mock in place of libibverbs.
 verbs_tests = [
   'test-verbs-addresses',

@@ -282,19 +282,23 @@ static bool claims(const Node *node, RocePacket pkt, size_t flip)
     uint8_t frame[ROCE_MAX_OVERHEAD];
 
     roce_encode(&pkt, frame);
-    frame[flip] ^= 2;
-    return rdma_link_claims(&node->dev.port.mac, frame, roce_frame_size(&pkt));
+    frame[flip] ^= 0x20;
+    return rdma_link_claims(frame, roce_frame_size(&pkt)) &&
+           !rdma_link_netdev_input(node->link, frame, roce_frame_size(&pkt));
 }
 
 static void test_claims_only_our_roce(void)
 {
-    const size_t source_mac = 6, ethertype = 12, udp_port = 37;
+    const size_t source_mac = 6, ethertype = 12, fragment = 20, udp_port = 37;
     g_autoptr(Net) net = net_new();
     Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
 
     g_assert_true(claims(b, packet_between(a, b, 0), source_mac));
     g_assert_true(claims(b, packet_to_group(a, 0), source_mac));
     g_assert_false(claims(a, packet_between(a, b, 0), source_mac));
+    assert_counter(a, RDMA_DROP_OTHER_MAC, 1);
+    g_assert_false(claims(b, packet_between(a, b, 0), fragment));
+    assert_counter(b, RDMA_DROP_BAD_IP, 1);
     g_assert_false(claims(b, packet_between(a, b, 0), ethertype));
     g_assert_false(claims(b, packet_between(a, b, 0), udp_port));
 }

@@ -142,9 +142,8 @@ static void test_kernel_filters_other_traffic(Cable *c, const void *data)
 {
     /* Destination MAC, EtherType, IP protocol and UDP port. */
     const size_t spoilers[] = { 1, 5, 13, 23, 37 };
-    const uint8_t vlan_tag[] = { 0x81, 0, 0, 7 };
     RocePacket pkt = packet_between(c->a, c->b, 0);
-    uint8_t frame[LINK_MIN_FRAME + sizeof(vlan_tag)] = { 0 };
+    uint8_t frame[LINK_MIN_FRAME] = { 0 };
     int fd = raw_socket("left");
 
     for (size_t i = 0; i < G_N_ELEMENTS(spoilers); i++) {
@@ -152,10 +151,6 @@ static void test_kernel_filters_other_traffic(Cable *c, const void *data)
         frame[spoilers[i]] ^= 4;
         g_assert_no_errno(send(fd, frame, sizeof(frame), 0));
     }
-    roce_encode(&pkt, frame + sizeof(vlan_tag));
-    memmove(frame, frame + sizeof(vlan_tag), 2 * sizeof(RdmaMac));
-    memcpy(frame + 2 * sizeof(RdmaMac), vlan_tag, sizeof(vlan_tag));
-    g_assert_no_errno(send(fd, frame, sizeof(frame), 0));
     close(fd);
 
     /* The first frame in the ring must be the one that is sent now. */
@@ -172,6 +167,26 @@ static void test_filter_follows_the_mac(Cable *c, const void *data)
 {
     node_set_mac(c->b, &(RdmaMac) { { 2, 1, 2, 3, 4, 5 } });
     assert_reaches(c->a, c->b);
+}
+
+/* The kernel leaves the tag in a frame that is sent, unlike one received. */
+static void test_tags_and_second_macs(Cable *c, const void *data)
+{
+    const RdmaMac second = { { 2, 1, 2, 3, 4, 5 } };
+    Node *targets[] = { c->b, add_node(c->net, 3, "left", -1) };
+
+    for (size_t i = 0; i < G_N_ELEMENTS(targets); i++) {
+        RocePacket pkt = packet_between(c->a, targets[i], 4096);
+
+        pkt.vlan = 7 + i;
+        pkt.dmac = second;
+        targets[i]->dev.port.interfaces[0].mac = second;
+        rdma_link_port_changed(targets[i]->link);
+        c->a->dev.port.ethernet_mtu = roce_frame_size(&pkt) - ROCE_ETH_SIZE;
+        g_assert_true(node_queue(c->a, pkt));
+        await_frames(targets[i], 1);
+        g_assert_cmpuint(targets[i]->last_vlan, ==, pkt.vlan);
+    }
 }
 
 static void test_stopped_socket_is_drained(Cable *c, const void *data)
@@ -329,6 +344,7 @@ int main(int argc, char **argv)
     add_cable_test("shared", test_devices_share_an_interface);
     add_cable_test("filter", test_kernel_filters_other_traffic);
     add_cable_test("new-mac", test_filter_follows_the_mac);
+    add_cable_test("tags", test_tags_and_second_macs);
     add_cable_test("stopped", test_stopped_socket_is_drained);
     add_cable_test("overrun", test_overrun_is_counted);
     add_cable_test("host-mtu", test_small_host_mtu_is_counted);

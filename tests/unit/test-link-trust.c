@@ -99,11 +99,16 @@ static void test_source_mac_is_the_probes(void)
 {
     g_autoptr(Net) net = net_new();
     Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
-    RocePacket pkt = packet_between(a, b, 8);
+    RocePacket pkt = packet_between(a, b, 0);
+    size_t len = roce_frame_size(&pkt);
+    RoceRoute route;
 
     connect_fabric(a, b);
+    route = node_route(a, &pkt);
     pkt.smac.raw[5] = 3;
-    node_send(a, pkt);
+    roce_encode(&pkt, a->roce->reserve(a->roce, &route, len));
+    a->roce->commit(a->roce, &route, &pkt, len);
+    net_settle(net);
     assert_counter(b, RDMA_DROP_BAD_SOURCE_MAC, 1);
 }
 
@@ -120,9 +125,9 @@ static void test_guests_never_see_probes(void)
     Node *bystander = net_add_fabric(net, 3);
     FabricProbe probe = provoke_probe(a, b);
 
-    g_assert_true(rdma_link_claims(&bystander->dev.port.mac, (uint8_t *)&probe,
-                                   sizeof(probe)));
-    node_give_probe(bystander, &probe);
+    g_assert_true(rdma_link_claims((uint8_t *)&probe, sizeof(probe)));
+    g_assert_false(rdma_link_netdev_input(bystander->link, (uint8_t *)&probe,
+                                          sizeof(probe)));
     g_assert_cmphex(bystander->link->fabric->live_senders, ==, 0);
 }
 

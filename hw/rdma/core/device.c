@@ -74,6 +74,7 @@ void rdma_device_reset(RdmaDevice *dev)
     for (uint32_t i = 0; i < dev->port.gid_end; i++) {
         rdma_device_set_gid(dev, i, NULL);
     }
+    memset(dev->port.interfaces, 0, sizeof(dev->port.interfaces));
     dev->port.owes_event = false;
     dev->port.bad_pkeys = 0;
     dev->port.qkey_violations = 0;
@@ -140,6 +141,10 @@ int rdma_device_set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
     }
 
     port->gids[index] = gid ? *gid : (RdmaGid) { };
+    port->gids_changed = true;
+    if (gid) {
+        rdma_port_init_interface(port, index);
+    }
     port->gid_end = MAX(port->gid_end, index + 1);
     while (port->gid_end && rdma_gid_is_zero(&port->gids[port->gid_end - 1])) {
         port->gid_end--;

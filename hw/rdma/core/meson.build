@@ -5,6 +5,7 @@ rdma_sources += files(
   'device.c',
   'group.c',
   'inline.c',
+  'interface.c',
   'membership.c',
   'memory.c',
   'mr.c',

@@ -45,19 +45,27 @@ static void append(LinkCapture *capture, const void *data, size_t len)
     }
 }
 
-static void append_frame(LinkCapture *capture, const uint8_t *frame, size_t len)
+static void append_frame(LinkCapture *capture, const uint8_t *frame, size_t len,
+                         uint16_t vlan)
 {
-    PcapRecord record = { .captured_len = MIN(len, PCAP_SNAP_LEN), .len = len };
+    size_t head = MIN(len, LINK_TYPE_AT), tag = link_tag_size(vlan);
+    const uint8_t tag_bytes[] = { LINK_TYPE_TAG >> 8, 0, vlan >> 8, vlan };
+    PcapRecord record = {
+        .captured_len = MIN(len + tag, PCAP_SNAP_LEN), .len = len + tag
+    };
     struct timespec now;
 
     clock_gettime(CLOCK_REALTIME, &now);
     record.seconds = now.tv_sec;
     record.nanoseconds = now.tv_nsec;
     append(capture, &record, sizeof(record));
-    append(capture, frame, record.captured_len);
+    append(capture, frame, head);
+    append(capture, tag_bytes, tag);
+    append(capture, frame + head, record.captured_len - head - tag);
 }
 
-static void append_packet(LinkCapture *capture, const RocePacket *pkt)
+static void append_packet(LinkCapture *capture, const RocePacket *pkt,
+                          uint16_t vlan)
 {
     uint8_t frame[ROCE_MAX_FRAME];
     size_t len = roce_frame_size(pkt);
@@ -65,26 +73,26 @@ static void append_packet(LinkCapture *capture, const RocePacket *pkt)
     if (len <= sizeof(frame)) {
         memcpy(roce_encode(pkt, frame), pkt->payload, pkt->payload_len);
         roce_icrc_store(frame);
-        append_frame(capture, frame, len);
+        append_frame(capture, frame, len, vlan);
     }
 }
 
 void link_capture_frame(RdmaLink *link, const uint8_t *frame,
-                        const LinkSlot *slot)
+                        const LinkSlot *slot, uint16_t vlan)
 {
     RocePacket run;
 
     if (slot->has_icrc ||
         roce_decode(frame, slot->len, slot->segment, &run) != RDMA_ACCEPT) {
-        append_frame(link->capture, frame, slot->len);
+        append_frame(link->capture, frame, slot->len, vlan);
     } else if (!run.segment) {
-        append_packet(link->capture, &run);
+        append_packet(link->capture, &run, vlan);
     } else {
         for (uint32_t i = 0; i < roce_packet_count(&run); i++) {
             RocePacket pkt = run;
 
             roce_packet_slice(&pkt, i, 1);
-            append_packet(link->capture, &pkt);
+            append_packet(link->capture, &pkt, vlan);
         }
     }
 }

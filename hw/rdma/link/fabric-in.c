@@ -16,7 +16,7 @@ static void close_sender(FabricSender *sender, const char *why)
 {
     Fabric *fabric = sender->channel.fabric;
 
-    fabric_trace("fabric sender left", &sender->mac, why);
+    fabric_trace("fabric sender left", &sender->path.sender, why);
     rdma_store_release(&fabric->live_senders,
                        fabric->live_senders & ~bit_of(sender));
     fabric_channel_close(&sender->channel);
@@ -82,12 +82,14 @@ void fabric_senders_close(Fabric *fabric, RdmaCounter reason, const char *why)
     }
 }
 
-static FabricSender *find_sender(Fabric *fabric, const FabricId *id)
+static FabricSender *find_sender(Fabric *fabric, const FabricId *id,
+                                 const FabricPath *path)
 {
     for (uint64_t live = fabric->live_senders; live;) {
         FabricSender *sender = &fabric->senders[link_take_bit(&live)];
 
-        if (!sender->ring.finished && !memcmp(&sender->id, id, sizeof(*id))) {
+        if (!sender->ring.finished && !memcmp(&sender->id, id, sizeof(*id)) &&
+            fabric_path_equal(&sender->path, path)) {
             return sender;
         }
     }
@@ -126,7 +128,8 @@ static bool offer_ring(FabricSender *sender, const FabricProbe *probe)
     return sent;
 }
 
-static void call_sender(Fabric *fabric, const FabricProbe *probe)
+static void call_sender(Fabric *fabric, const FabricProbe *probe,
+                        const FabricPath *path)
 {
     unsigned index = __builtin_ctzll(~fabric->live_senders);
     FabricSender *sender;
@@ -147,17 +150,20 @@ static void call_sender(Fabric *fabric, const FabricProbe *probe)
         return;
     }
     sender->id = probe->id;
-    sender->mac = probe->sender;
+    sender->path = *path;
     sender->answers = (LinkRate) { 0 };
     rdma_store_release(&fabric->live_senders,
                        fabric->live_senders | bit_of(sender));
-    fabric_trace("fabric sender joined", &sender->mac, "probe answered");
-    fabric_target_seen(fabric, &sender->mac);
+    fabric_trace("fabric sender joined", &path->sender, "probe answered");
+    fabric_target_seen(fabric, path);
 }
 
-void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len)
+void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len,
+                         uint16_t vlan)
 {
+    const RdmaPort *port = &fabric->link->dev->port;
     FabricSender *sender;
+    FabricPath path;
     FabricProbe probe;
 
     if (len < sizeof(probe)) {
@@ -165,17 +171,18 @@ void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len)
     }
     memcpy(&probe, frame, sizeof(probe));
     if (rdma_get_be16(probe.version) != FABRIC_VERSION ||
-        !rdma_mac_equal(&probe.receiver, &fabric->mac) ||
-        rdma_mac_equal(&probe.sender, &fabric->mac)) {
+        vlan == RDMA_VLAN_UNKNOWN || !rdma_port_has_vlan(port, vlan) ||
+        !rdma_port_has_mac(port, &probe.receiver) ||
+        rdma_port_has_mac(port, &probe.sender)) {
         return;
     }
+    path = (FabricPath) { probe.receiver, probe.sender, vlan };
 
     /* Anybody can forge probes; that must not make us flood their sender. */
-    sender = find_sender(fabric, &probe.id);
+    sender = find_sender(fabric, &probe.id, &path);
     if (!sender) {
-        call_sender(fabric, &probe);
-    } else if (rdma_mac_equal(&probe.sender, &sender->mac) &&
-               link_rate_allows(&sender->answers, &fabric->link->poller,
+        call_sender(fabric, &probe, &path);
+    } else if (link_rate_allows(&sender->answers, &fabric->link->poller,
                                 FABRIC_ANSWER_RATE)) {
         send_proof(sender, &probe, -1);
     }
@@ -189,7 +196,8 @@ static bool receive_some(FabricSender *sender, int *budget)
     uint32_t frames = ring->frames;
     bool more;
 
-    if (link_receive_ring(link, &sender->ring, &sender->mac, budget)) {
+    if (link_receive_ring(link, &sender->ring, &sender->path.sender,
+                          sender->path.vlan, budget)) {
         fabric_channel_wake(&sender->channel);
     }
     more = ring->frames != frames && !ring->corrupt &&

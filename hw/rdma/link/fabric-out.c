@@ -25,7 +25,7 @@ void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why)
     RdmaLink *link = fabric->link;
 
     if (target) {
-        fabric_trace("fabric receiver left", &target->mac, why);
+        fabric_trace("fabric receiver left", &target->path.receiver, why);
         link->dev->counters[RDMA_FABRIC_PEERS]--;
         fabric_target_lost(fabric, target, lane);
         link_ring_publish(receiver->channel.ring);
@@ -70,7 +70,8 @@ static void handle_hello(FabricReceiver *receiver, const FabricMessage *msg,
                !link_ring_map(receiver->channel.ring, LINK_RING_SIZE, fd)) {
         fabric_expel(fabric, lane, "its ring is not usable");
     } else {
-        fabric_trace("fabric receiver joined", &target->mac, "verified");
+        fabric_trace("fabric receiver joined", &target->path.receiver,
+                     "verified");
         fabric->link->dev->counters[RDMA_FABRIC_PEERS]++;
         receiver->target = target;
         receiver->channel.frames_spent = 0;

@@ -24,16 +24,16 @@ static int64_t device_time(const Fabric *fabric)
     return fabric->link->dev->now;
 }
 
-static FabricTarget *find_target(Fabric *fabric, const RdmaMac *mac)
+static FabricTarget *find_target(Fabric *fabric, const FabricPath *path)
 {
     FabricTarget *last = &fabric->targets[fabric->last_target];
 
     if (fabric->last_target < fabric->target_count &&
-        rdma_mac_equal(&last->mac, mac)) {
+        fabric_path_equal(&last->path, path)) {
         return last;
     }
     for (unsigned i = 0; i < fabric->target_count; i++) {
-        if (rdma_mac_equal(&fabric->targets[i].mac, mac)) {
+        if (fabric_path_equal(&fabric->targets[i].path, path)) {
             fabric->last_target = i;
             return &fabric->targets[i];
         }
@@ -58,14 +58,14 @@ static FabricTarget *oldest_idle_target(Fabric *fabric)
     return oldest;
 }
 
-static FabricTarget *add_target(Fabric *fabric, const RdmaMac *mac)
+static FabricTarget *add_target(Fabric *fabric, const FabricPath *path)
 {
     FabricTarget *target = fabric->target_count < FABRIC_MAX_TARGETS
                            ? &fabric->targets[fabric->target_count++]
                            : oldest_idle_target(fabric);
 
     *target = (FabricTarget) {
-        .mac = *mac,
+        .path = *path,
         .probes_allowed = PROBES_PER_ROUND,
         .retry_at = RDMA_NEVER,
         .next_round = INT64_MIN,
@@ -85,8 +85,8 @@ static void send_probe(Fabric *fabric, FabricTarget *target)
 {
     RdmaLink *link = fabric->link;
     FabricProbe probe = {
-        .receiver = target->mac,
-        .sender = fabric->mac,
+        .receiver = target->path.receiver,
+        .sender = target->path.sender,
         .id = fabric->id,
         .nonce = target->nonce,
     };
@@ -95,7 +95,7 @@ static void send_probe(Fabric *fabric, FabricTarget *target)
     rdma_put_be32(probe.magic, FABRIC_MAGIC);
     rdma_put_be16(probe.version, FABRIC_VERSION);
     if (link_rate_allows(&fabric->probes, &link->poller, FABRIC_PROBE_RATE) &&
-        link_send_control(link, &probe, sizeof(probe))) {
+        link_send_control(link, &probe, sizeof(probe), target->path.vlan)) {
         link->dev->counters[RDMA_FABRIC_PROBES]++;
     }
     target->retry_at = link_poller_now(&link->poller) +
@@ -160,17 +160,18 @@ void fabric_targets_init(Fabric *fabric)
                     fabric);
 }
 
-bool fabric_route(Fabric *fabric, const RdmaMac *dmac, RoceRoute *route)
+bool fabric_route(Fabric *fabric, const FabricPath *path, RoceRoute *route)
 {
     int64_t now = device_time(fabric);
     FabricTarget *target;
 
-    if (link_check_open(fabric->link) || rdma_mac_is_multicast(dmac)) {
+    if (link_check_open(fabric->link) ||
+        rdma_mac_is_multicast(&path->receiver)) {
         return false;
     }
-    target = find_target(fabric, dmac);
+    target = find_target(fabric, path);
     if (!target) {
-        target = add_target(fabric, dmac);
+        target = add_target(fabric, path);
     }
     if (now >= target->next_round && target->retry_at == RDMA_NEVER) {
         start_round(fabric, target);
@@ -205,16 +206,25 @@ static bool nonce_equal(const FabricNonce *a, const FabricNonce *b)
 
 FabricTarget *fabric_check_proof(Fabric *fabric, const FabricMessage *proof)
 {
-    FabricTarget *target = find_target(fabric, &proof->receiver);
+    int64_t now = link_poller_now(&fabric->link->poller);
 
-    return target && rdma_mac_equal(&proof->sender, &fabric->mac) &&
-           link_poller_now(&fabric->link->poller) < target->nonce_expiry &&
-           nonce_equal(&proof->nonce, &target->nonce) ? target : NULL;
+    /* Of the VLANs between two MACs, the nonce tells which. */
+    for (unsigned i = 0; i < fabric->target_count; i++) {
+        FabricTarget *target = &fabric->targets[i];
+
+        if (rdma_mac_equal(&proof->receiver, &target->path.receiver) &&
+            rdma_mac_equal(&proof->sender, &target->path.sender) &&
+            now < target->nonce_expiry &&
+            nonce_equal(&proof->nonce, &target->nonce)) {
+            return target;
+        }
+    }
+    return NULL;
 }
 
-void fabric_data_took_wire(Fabric *fabric, const RdmaMac *dmac)
+void fabric_data_took_wire(Fabric *fabric, const FabricPath *path)
 {
-    FabricTarget *target = find_target(fabric, dmac);
+    FabricTarget *target = find_target(fabric, path);
 
     if (target && !target->draining) {
         target->data_behind_probe = true;
@@ -259,9 +269,10 @@ void fabric_target_lost(Fabric *fabric, FabricTarget *target, unsigned lane)
     probe_soon(fabric, target);
 }
 
-void fabric_target_seen(Fabric *fabric, const RdmaMac *mac)
+void fabric_target_seen(Fabric *fabric, const FabricPath *path)
 {
-    FabricTarget *target = find_target(fabric, mac);
+    FabricPath back = { path->sender, path->receiver, path->vlan };
+    FabricTarget *target = find_target(fabric, &back);
 
     if (!target || target->receivers) {
         return;

@@ -11,7 +11,7 @@
 
 /* In each direction. */
 #define FABRIC_MAX_PEERS 60
-/* The MACs that we remember, on the fabric or not. */
+/* The paths that we remember, on the fabric or not. */
 #define FABRIC_MAX_TARGETS 128
 
 /* While frames flow, their destination is probed this often. */
@@ -39,9 +39,21 @@ typedef struct FabricChannel {
     LinkRate idle_messages;
 } FabricChannel;
 
-/* A MAC that we send to.  Its receivers are masks of lanes. */
+/* What a probe proves, and so what one connection may carry. */
+typedef struct FabricPath {
+    RdmaMac receiver;
+    RdmaMac sender;
+    uint16_t vlan;          /* at our end; a switch may change it */
+} FabricPath;
+
+static inline bool fabric_path_equal(const FabricPath *a, const FabricPath *b)
+{
+    return !memcmp(a, b, sizeof(*a));
+}
+
+/* A path that we send on.  Its receivers are masks of lanes. */
 typedef struct FabricTarget {
-    RdmaMac mac;
+    FabricPath path;
     uint64_t receivers;
     uint64_t proven;        /* those that have answered @nonce */
     FabricNonce nonce;
@@ -71,7 +83,7 @@ typedef struct FabricSender {
     FabricChannel channel;
     LinkRing ring;
     FabricId id;
-    RdmaMac mac;
+    FabricPath path;
     LinkRate answers;
 } FabricSender;
 
@@ -138,8 +150,8 @@ FabricRead fabric_channel_read(FabricChannel *channel, FabricMessage *msg,
 /* fabric-trust.c: which lane, if any, has proved that it owns a MAC. */
 
 void fabric_targets_init(Fabric *fabric);
-/* Sets the route's lane and returns true, or leaves @dmac to the wire. */
-bool fabric_route(Fabric *fabric, const RdmaMac *dmac, RoceRoute *route);
+/* Sets the route's lane and returns true, or leaves @path to the wire. */
+bool fabric_route(Fabric *fabric, const FabricPath *path, RoceRoute *route);
 /* The target whose current probe @proof answers, or NULL. */
 FabricTarget *fabric_check_proof(Fabric *fabric, const FabricMessage *proof);
 void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane);
@@ -147,10 +159,10 @@ void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane);
  * The result of a READ or an atomic has left by the wire.  No later frame can
  * stand in for it, so the fabric must not overtake it.
  */
-void fabric_data_took_wire(Fabric *fabric, const RdmaMac *dmac);
+void fabric_data_took_wire(Fabric *fabric, const FabricPath *path);
 void fabric_target_lost(Fabric *fabric, FabricTarget *target, unsigned lane);
-/* @mac has turned out to be on the fabric, so a probe is worth while. */
-void fabric_target_seen(Fabric *fabric, const RdmaMac *mac);
+/* The way back along @path is on the fabric, so a probe is worth while. */
+void fabric_target_seen(Fabric *fabric, const FabricPath *path);
 
 /* fabric-out.c: the peers that we send to. */
 
@@ -166,7 +178,8 @@ void fabric_wake_receiver(Fabric *fabric, unsigned lane);
 void fabric_senders_init(Fabric *fabric);
 /* Their frames are counted under @reason. */
 void fabric_senders_close(Fabric *fabric, RdmaCounter reason, const char *why);
-void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len);
+void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len,
+                         uint16_t vlan);
 void fabric_receive(Fabric *fabric, int *budget);
 /* These two take no lock. */
 bool fabric_has_data(Fabric *fabric);

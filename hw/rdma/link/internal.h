@@ -8,11 +8,10 @@
 
 #include "hw/rdma/link.h"
 #include "hw/rdma/trace.h"
+#include "ethernet.h"
 #include "poller.h"
 #include "ring.h"
 
-/* The shortest Ethernet frame, without its checksum. */
-#define LINK_MIN_FRAME 60U
 /* A lane that stays full for this long no longer holds up its senders. */
 #define LINK_STALL_TIME (500 * RDMA_MS)
 
@@ -20,6 +19,7 @@ enum {
     LINK_LANE_LOOPBACK,
     LINK_LANE_WIRE,
     LINK_LANE_FAULTS,
+    LINK_LANE_WAITING,      /* no queue: the VLAN is not known yet */
     LINK_LANE_FABRIC,       /* the first of them */
 };
 
@@ -29,12 +29,16 @@ enum {
     LINK_ROUTE_MULTICAST = 1 << 1,
     /* The lane counts as full until the fabric resumes it. */
     LINK_ROUTE_HELD = 1 << 2,
+    /* It is refused because the source address has been removed. */
+    LINK_ROUTE_ORPHANED = 1 << 3,
+    LINK_ROUTE_VLAN_SHIFT = 16,
 };
 
 #define LINK_BIT(n) (UINT64_C(1) << (n))
 
 typedef struct Fabric Fabric;
 typedef struct LinkCapture LinkCapture;
+typedef struct LinkDiscovery LinkDiscovery;
 typedef struct LinkFaults LinkFaults;
 typedef struct LinkSnooping LinkSnooping;
 typedef struct LinkSocket LinkSocket;
@@ -45,6 +49,9 @@ struct RdmaLink {
     RdmaDevice *dev;
     LinkPoller poller;
     LinkSnooping *snooping;
+    LinkDiscovery *discovery;
+    LinkTimer announce_timer;
+    unsigned announcements;
 
     /* Each is NULL unless it is in use. */
     Fabric *fabric;
@@ -101,24 +108,18 @@ static inline void link_count(RdmaLink *link, RdmaCounter packets,
     link->dev->counters[packets + 1] += slot->len;
 }
 
-static inline RdmaMac link_frame_destination(const uint8_t *frame)
-{
-    RdmaMac mac;
-
-    memcpy(&mac, frame, sizeof(mac));
-    return mac;
-}
-
-static inline RdmaMac link_frame_source(const uint8_t *frame)
-{
-    return link_frame_destination(frame + sizeof(RdmaMac));
-}
-
 /* link.c */
 
 void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets);
 /* Sets @error from errno, as "message: cause".  Returns false. */
 bool link_fail(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
+/* Follows a change of the port's GIDs or of their interfaces. */
+void link_addresses_changed(RdmaLink *link);
+
+/* announce.c */
+
+void link_announce_init(RdmaLink *link);
+void link_announce(RdmaLink *link);
 
 /* lane.c */
 
@@ -153,22 +154,30 @@ void link_transmit(RdmaLink *link);
 bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
                   const LinkSlot *slot);
 /* Sends a frame of the link's own on the wire, if that can take it. */
-bool link_send_control(RdmaLink *link, const void *frame, size_t len);
+bool link_send_control(RdmaLink *link, const void *frame, size_t len,
+                       uint16_t vlan);
 
 /* receive.c */
 
 bool link_receive(RoceLink *roce, int budget);
 /*
  * Delivers frames from the loopback ring, or from the ring of the fabric peer
- * @sender, until *@budget is spent.  Returns whether to wake the writer.
+ * @sender on @vlan, until *@budget is spent.  Returns whether to wake the
+ * writer.
  */
 bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
-                       int *budget);
+                       uint16_t vlan, int *budget);
 /* Counts what a ring holds as dropped.  Returns whether to wake the writer. */
 bool link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason);
-/* Takes a claimed frame, in private memory, from either kind of wire. */
-void link_receive_wire(RdmaLink *link, RdmaCounter packets,
-                       const uint8_t *frame, size_t len);
+/* Gives the transport an untagged frame. */
+void link_deliver(RdmaLink *link, const uint8_t *frame, const LinkSlot *slot,
+                  const RdmaMac *sender, uint16_t vlan);
+
+/* wire.c */
+
+/* Takes a frame from the raw socket, less the tag of @vlan. */
+void link_socket_input(RdmaLink *link, const uint8_t *frame, size_t len,
+                       uint16_t vlan);
 
 /* socket.c */
 
@@ -186,6 +195,8 @@ bool link_socket_has_data(const LinkSocket *sock);
 LinkSnooping *link_snooping_new(RdmaLink *link);
 void link_snooping_free(LinkSnooping *snooping);
 void link_snooping_port_changed(LinkSnooping *snooping);
+/* A switch has yet to hear of our groups. */
+void link_snooping_report_all(LinkSnooping *snooping);
 void link_listen(RoceLink *roce, const RdmaGid *mgid, bool listening);
 
 /* faults.c */
@@ -200,7 +211,7 @@ void link_faults_discard(LinkFaults *faults, RdmaCounter reason);
 /* capture.c: these need link->capture. */
 
 void link_capture_frame(RdmaLink *link, const uint8_t *frame,
-                        const LinkSlot *slot);
+                        const LinkSlot *slot, uint16_t vlan);
 void link_capture_flush(RdmaLink *link);
 
 #endif

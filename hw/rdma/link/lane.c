@@ -12,8 +12,10 @@ static void set_blocked(RdmaLink *link, uint64_t lanes)
 
 static void unblock(RdmaLink *link, unsigned lane)
 {
-    set_blocked(link, link->blocked & ~LINK_BIT(lane));
-    link_ring_ask(&link->lanes[lane].header->wake_writer, false);
+    if (lane != LINK_LANE_WAITING) {
+        set_blocked(link, link->blocked & ~LINK_BIT(lane));
+        link_ring_ask(&link->lanes[lane].header->wake_writer, false);
+    }
 }
 
 void link_lane_resume(RdmaLink *link, unsigned lane)

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "discovery.h"
 #include "fabric.h"
 
 void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets)
@@ -51,6 +52,9 @@ static void link_set_running(RdmaSource *source, bool running)
         }
     }
     rdma_link_port_changed(link);
+    if (running) {
+        link_announce(link);
+    }
 }
 
 static bool link_has_work(RdmaSource *source)
@@ -83,13 +87,15 @@ static bool link_open(RdmaLink *link, const RdmaLinkConfig *config,
     }
     link->source.fd = link->poller.fd;
     link_lanes_init(link);
+    link_announce_init(link);
     link->snooping = link_snooping_new(link);
 
     if ((config->interface || config->socket_fd >= 0) &&
         !link_socket_open(link, config->interface, config->socket_fd, error)) {
         return false;
     }
-    return link_lane_map(link, LINK_LANE_LOOPBACK, LINK_RING_SIZE,
+    return link_discovery_open(link, error) &&
+           link_lane_map(link, LINK_LANE_LOOPBACK, LINK_RING_SIZE,
                          &link->loopback, error) &&
            link_lane_map(link, LINK_LANE_WIRE, LINK_RING_SIZE, &link->wire,
                          error) &&
@@ -135,6 +141,7 @@ void rdma_link_free(RdmaLink *link)
     g_clear_pointer(&link->socket, link_socket_free);
     g_clear_pointer(&link->faults, link_faults_free);
     g_clear_pointer(&link->snooping, link_snooping_free);
+    g_clear_pointer(&link->discovery, link_discovery_free);
     rdma_link_set_capture(link, NULL, NULL);
     for (unsigned lane = 0; lane < ROCE_MAX_LANES; lane++) {
         link_ring_unmap(&link->lanes[lane]);
@@ -153,6 +160,15 @@ RdmaSource *rdma_link_source(RdmaLink *link)
     return &link->source;
 }
 
+void link_addresses_changed(RdmaLink *link)
+{
+    link->dev->port.gids_changed = false;
+    link_discovery_refresh(link->discovery);
+    if (link->socket) {
+        link_socket_port_changed(link->socket);
+    }
+}
+
 void rdma_link_port_changed(RdmaLink *link)
 {
     RdmaCounter closed = link_check_open(link);
@@ -165,7 +181,5 @@ void rdma_link_port_changed(RdmaLink *link)
     if (link->fabric) {
         fabric_port_changed(link->fabric);
     }
-    if (link->socket) {
-        link_socket_port_changed(link->socket);
-    }
+    link_addresses_changed(link);
 }

@@ -2,7 +2,10 @@
 # Where frames go: loopback, the fabric, the netdev and a raw socket.
 
 rdma_sources += files(
+  'announce.c',
   'capture.c',
+  'clues.c',
+  'discovery.c',
   'fabric-channel.c',
   'fabric-dir.c',
   'fabric-in.c',
@@ -12,6 +15,7 @@ rdma_sources += files(
   'faults.c',
   'lane.c',
   'link.c',
+  'neighbour.c',
   'netdev.c',
   'poller.c',
   'receive.c',
@@ -20,4 +24,5 @@ rdma_sources += files(
   'snooping.c',
   'socket-filter.c',
   'socket.c',
+  'wire.c',
 )

@@ -3,10 +3,11 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "discovery.h"
 #include "fabric.h"
 
-static void deliver(RdmaLink *link, const uint8_t *data, const LinkSlot *slot,
-                    const RdmaMac *sender)
+void link_deliver(RdmaLink *link, const uint8_t *data, const LinkSlot *slot,
+                  const RdmaMac *sender, uint16_t vlan)
 {
     RoceFrame frame = {
         .data = data,
@@ -14,14 +15,18 @@ static void deliver(RdmaLink *link, const uint8_t *data, const LinkSlot *slot,
         .segment = slot->segment,
         .has_icrc = slot->has_icrc,
         .sender = sender,
+        .vlan = vlan,
     };
 
-    roce_receive(link->dev, &frame);
+    if (G_UNLIKELY(roce_receive(link->dev, &frame) == RDMA_DROP_UNKNOWN_VLAN)) {
+        link_discovery_need(link->discovery, NULL);
+    }
 }
 
 /* In a ring, only a frame that was corrupted on purpose has an ICRC. */
 static void deliver_copy(RdmaLink *link, const uint8_t *data,
-                         const LinkSlot *slot, const RdmaMac *sender)
+                         const LinkSlot *slot, const RdmaMac *sender,
+                         uint16_t vlan)
 {
     uint8_t copy[ROCE_MAX_FRAME];
 
@@ -30,11 +35,45 @@ static void deliver_copy(RdmaLink *link, const uint8_t *data,
         return;
     }
     rdma_snapshot(copy, data, slot->len);
-    deliver(link, copy, slot, sender);
+    link_deliver(link, copy, slot, sender, vlan);
+}
+
+/* Takes the tag, if there is one, out of a frame in the loopback's own ring. */
+static uint16_t remove_tag(const uint8_t **data, LinkSlot *slot)
+{
+    uint8_t *frame = (uint8_t *)*data;
+    uint16_t vlan;
+
+    if (G_LIKELY(rdma_get_be16(frame + LINK_TYPE_AT) != LINK_TYPE_TAG)) {
+        return 0;
+    }
+    vlan = rdma_get_be16(frame + LINK_TYPE_AT + 2);
+    *data = memmove(frame + LINK_TAG_SIZE, frame, LINK_TYPE_AT);
+    slot->len -= LINK_TAG_SIZE;
+    return vlan;
+}
+
+static void receive_slot(RdmaLink *link, const uint8_t *data, LinkSlot slot,
+                         const RdmaMac *sender, uint16_t vlan)
+{
+    if (!sender) {
+        vlan = remove_tag(&data, &slot);
+    }
+    link_count(link, sender ? RDMA_RX_FABRIC_PACKETS : RDMA_RX_LOOPBACK_PACKETS,
+               &slot);
+    /* What loops back was captured on its way out. */
+    if (G_UNLIKELY(link->capture) && sender) {
+        link_capture_frame(link, data, &slot, vlan);
+    }
+    if (G_UNLIKELY(slot.has_icrc)) {
+        deliver_copy(link, data, &slot, sender, vlan);
+    } else {
+        link_deliver(link, data, &slot, sender, vlan);
+    }
 }
 
 bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
-                       int *budget)
+                       uint16_t vlan, int *budget)
 {
     LinkSlot slot;
 
@@ -51,17 +90,7 @@ bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
         if (!data) {
             break;
         }
-        link_count(link, sender ? RDMA_RX_FABRIC_PACKETS
-                                : RDMA_RX_LOOPBACK_PACKETS, &slot);
-        /* What loops back was captured on its way out. */
-        if (G_UNLIKELY(link->capture) && sender) {
-            link_capture_frame(link, data, &slot);
-        }
-        if (G_UNLIKELY(slot.has_icrc)) {
-            deliver_copy(link, data, &slot, sender);
-        } else {
-            deliver(link, data, &slot, sender);
-        }
+        receive_slot(link, data, slot, sender, vlan);
         link_ring_consume(ring, &slot);
         *budget -= roce_frame_cost(slot.len);
     }
@@ -81,44 +110,11 @@ bool link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason)
     return link_ring_release(ring);
 }
 
-void link_receive_wire(RdmaLink *link, RdmaCounter packets,
-                       const uint8_t *frame, size_t len)
-{
-    const RdmaPort *port = &link->dev->port;
-    LinkSlot slot = { .len = len, .packets = 1, .has_icrc = true };
-    RdmaCounter closed = link_check_open(link);
-    RdmaMac source;
-
-    if (len < ROCE_ETH_SIZE) {
-        link_drop(link, RDMA_DROP_TRUNCATED, 1);
-        return;
-    }
-    if (fabric_frame_is_probe(frame, len)) {
-        if (link->fabric && !closed) {
-            fabric_answer_probe(link->fabric, frame, len);
-        }
-        return;
-    }
-
-    source = link_frame_source(frame);
-    if (closed) {
-        link_drop(link, closed, 1);
-    } else if (rdma_mac_equal(&source, &port->mac)) {
-        link_drop(link, RDMA_DROP_REFLECTED, 1);
-    } else {
-        link_count(link, packets, &slot);
-        if (G_UNLIKELY(link->capture)) {
-            link_capture_frame(link, frame, &slot);
-        }
-        deliver(link, frame, &slot, NULL);
-    }
-}
-
 static void receive_loopback(RdmaLink *link, int *budget)
 {
     /* We are the writer too, and the flush that ends this run sees the room. */
     while (*budget > 0 && link_ring_has_data(&link->loopback)) {
-        link_receive_ring(link, &link->loopback, NULL, budget);
+        link_receive_ring(link, &link->loopback, NULL, 0, budget);
     }
 }
 

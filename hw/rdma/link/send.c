@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "discovery.h"
 #include "fabric.h"
 
 static RdmaLink *link_of(RoceLink *roce)
@@ -10,48 +11,91 @@ static RdmaLink *link_of(RoceLink *roce)
     return rdma_container_of(roce, RdmaLink, roce);
 }
 
-static void choose_lane(RdmaLink *link, const RdmaMac *dmac, RoceRoute *route)
+static uint16_t vlan_of(const RoceRoute *route)
+{
+    return route->flags >> LINK_ROUTE_VLAN_SHIFT;
+}
+
+/* A ring of the fabric is on one VLAN, so its frames need no tag. */
+static uint16_t tag_of(const RoceRoute *route)
+{
+    return route->lane < LINK_LANE_FAULTS ? vlan_of(route) : 0;
+}
+
+static void choose_lane(RdmaLink *link, const RdmaMac *dmac,
+                        const RdmaMac *smac, RoceRoute *route)
 {
     if (route->flags & LINK_ROUTE_LOCAL) {
         route->lane = LINK_LANE_LOOPBACK;
     } else if (route->flags & LINK_ROUTE_MULTICAST || !link->fabric ||
-               !fabric_route(link->fabric, dmac, route)) {
+               !fabric_route(link->fabric,
+                             &(FabricPath) { *dmac, *smac, vlan_of(route) },
+                             route)) {
         route->lane = LINK_LANE_WIRE;
     }
 }
 
+/* Returns whether @pkt cannot go now, for want of a VLAN at one end. */
+static bool lacks_vlan(RdmaLink *link, const RocePacket *pkt, RdmaCounter local,
+                       RoceRoute *route)
+{
+    if (pkt->vlan != RDMA_VLAN_UNKNOWN) {
+        return local == RDMA_DROP_UNKNOWN_VLAN &&
+               link_discovery_need(link->discovery, &pkt->dgid);
+    }
+    if (link_discovery_need(link->discovery, &pkt->sgid)) {
+        return true;
+    }
+    if (!rdma_port_has_gid(&link->dev->port, &pkt->sgid)) {
+        route->flags |= LINK_ROUTE_ORPHANED;
+    } else if (rdma_gid_equal(&pkt->sgid, &pkt->dgid)) {
+        /* An address reaches itself, wherever it is. */
+        return false;
+    }
+    route->refused = true;
+    return true;
+}
+
 void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
 {
-    const RdmaMac *dmac = &pkt->dmac;
-    const RdmaGid *dgid = &pkt->dgid;
     RdmaLink *link = link_of(roce);
     const RdmaPort *port = &link->dev->port;
+    RdmaCounter local = RDMA_DROP_UNKNOWN_GID;
 
-    route->flags = 0;
-    if (rdma_gid_is_multicast(dgid)) {
-        route->flags = LINK_ROUTE_MULTICAST;
-    } else if (rdma_mac_equal(dmac, &port->mac) ||
-               rdma_port_has_gid(port, dgid)) {
-        route->flags = LINK_ROUTE_LOCAL;
+    route->refused = false;
+    route->flags = (uint32_t)pkt->vlan << LINK_ROUTE_VLAN_SHIFT;
+    if (rdma_gid_is_multicast(&pkt->dgid)) {
+        route->flags |= LINK_ROUTE_MULTICAST;
+    } else {
+        local = rdma_port_check_destination(port, &pkt->dgid, pkt->vlan);
+        if (local != RDMA_DROP_UNKNOWN_GID ||
+            rdma_mac_equal(&pkt->dmac, &port->mac)) {
+            route->flags |= LINK_ROUTE_LOCAL;
+        }
     }
 
-    if (G_UNLIKELY(link->faulty)) {
+    if (G_UNLIKELY(pkt->vlan == RDMA_VLAN_UNKNOWN ||
+                   local == RDMA_DROP_UNKNOWN_VLAN) &&
+        lacks_vlan(link, pkt, local, route)) {
+        route->lane = LINK_LANE_WAITING;
+    } else if (G_UNLIKELY(link->faulty)) {
         route->lane = LINK_LANE_FAULTS;
     } else {
-        choose_lane(link, dmac, route);
+        choose_lane(link, &pkt->dmac, &pkt->smac, route);
     }
-    route->lossy = route->lane == LINK_LANE_WIRE ||
-                   route->lane == LINK_LANE_FAULTS;
+    route->lossy = route->lane != LINK_LANE_LOOPBACK &&
+                   route->lane < LINK_LANE_FABRIC;
     route->max_run = route->lossy ? 0 : ROCE_MAX_RUN;
 }
 
 static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
 {
     const RdmaPort *port = &link->dev->port;
+    size_t tag = link_tag_size(vlan_of(route));
 
     /* Our own members get a copy; the next run drains a full loopback. */
     if (route->flags & LINK_ROUTE_MULTICAST &&
-        !link_ring_reserve(&link->lanes[LINK_LANE_LOOPBACK], len)) {
+        !link_ring_reserve(&link->lanes[LINK_LANE_LOOPBACK], len + tag)) {
         link_lane_resume(link, LINK_LANE_WIRE);
         return NULL;
     }
@@ -61,19 +105,38 @@ static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
     if (len > (size_t)port->ethernet_mtu + ROCE_ETH_SIZE) {
         return link_lane_doom(link, RDMA_DROP_OVER_MTU);
     }
-    return link_lane_reserve(link, LINK_LANE_WIRE, MAX(len, LINK_MIN_FRAME));
+    return link_lane_reserve(link, LINK_LANE_WIRE,
+                             MAX(len, LINK_MIN_FRAME) + tag);
+}
+
+static RdmaCounter refusal(const RdmaLink *link, const RoceRoute *route)
+{
+    if (!rdma_port_is_active(&link->dev->port)) {
+        return RDMA_DROP_LINK_DOWN;
+    }
+    return route->flags & LINK_ROUTE_ORPHANED ? RDMA_DROP_UNKNOWN_GID
+                                              : RDMA_DROP_UNKNOWN_VLAN;
 }
 
 uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len)
 {
     RdmaLink *link = link_of(roce);
+    size_t tag = link_tag_size(vlan_of(route));
+    uint8_t *room;
 
     link->doom = RDMA_ACCEPT;
     switch (route->lane) {
+    case LINK_LANE_LOOPBACK:
+        room = link_lane_reserve(link, LINK_LANE_LOOPBACK, len + tag);
+        return room ? room + tag : NULL;
     case LINK_LANE_WIRE:
-        return reserve_wire(link, route, len);
+        room = reserve_wire(link, route, len);
+        return room ? room + tag : NULL;
     case LINK_LANE_FAULTS:
         return link_faults_reserve(link->faults, len);
+    case LINK_LANE_WAITING:
+        return route->refused ? link_lane_doom(link, refusal(link, route))
+                              : NULL;
     default:
         return route->flags & LINK_ROUTE_HELD
                ? NULL : link_lane_reserve(link, route->lane, len);
@@ -104,16 +167,29 @@ static void finish_wire_frame(uint8_t *frame, LinkSlot *slot)
     }
 }
 
+/* The reserved room holds a frame, behind the space for the tag of @vlan. */
+static void commit_tagged(RdmaLink *link, unsigned lane, LinkSlot slot,
+                          uint16_t vlan)
+{
+    if (G_UNLIKELY(vlan)) {
+        link_frame_add_tag(link_ring_reserved(&link->lanes[lane]), vlan);
+        slot.len += LINK_TAG_SIZE;
+    }
+    link_lane_commit(link, lane, &slot);
+}
+
 static void send_reserved(RdmaLink *link, const RoceRoute *route, LinkSlot slot)
 {
+    uint16_t tag = tag_of(route);
     uint8_t *frame = link->doom ? link->doomed_frame
                                 : link_ring_reserved(&link->lanes[route->lane]);
 
-    if (route->flags & LINK_ROUTE_MULTICAST) {
-        memcpy(link_ring_reserved(&link->lanes[LINK_LANE_LOOPBACK]), frame,
-               slot.len);
+    frame += link_tag_size(tag);
+    if (route->flags & LINK_ROUTE_MULTICAST && !route->refused) {
+        memcpy(link_ring_reserved(&link->lanes[LINK_LANE_LOOPBACK]) +
+               link_tag_size(tag), frame, slot.len);
         link_count(link, RDMA_TX_LOOPBACK_PACKETS, &slot);
-        link_lane_commit(link, LINK_LANE_LOOPBACK, &slot);
+        commit_tagged(link, LINK_LANE_LOOPBACK, slot, tag);
     }
     if (G_UNLIKELY(link->doom)) {
         link_drop(link, link->doom, slot.packets);
@@ -123,10 +199,10 @@ static void send_reserved(RdmaLink *link, const RoceRoute *route, LinkSlot slot)
         finish_wire_frame(frame, &slot);
     }
     if (G_UNLIKELY(link->capture)) {
-        link_capture_frame(link, frame, &slot);
+        link_capture_frame(link, frame, &slot, vlan_of(route));
     }
     link_count(link, sent_counter(link, route->lane), &slot);
-    link_lane_commit(link, route->lane, &slot);
+    commit_tagged(link, route->lane, slot, tag);
 }
 
 void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
@@ -137,7 +213,9 @@ void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
     if (route->lane == LINK_LANE_WIRE && link->fabric &&
         (roce_opcode_flags[pkt->opcode] &
          (ROCE_IS_READ_RESPONSE | ROCE_HAS_ATOMIC_ACK))) {
-        fabric_data_took_wire(link->fabric, &pkt->dmac);
+        fabric_data_took_wire(link->fabric,
+                              &(FabricPath) { pkt->dmac, pkt->smac,
+                                              pkt->vlan });
     }
     if (G_UNLIKELY(route->lane == LINK_LANE_FAULTS)) {
         link_faults_commit(link->faults, route->flags, len);
@@ -154,10 +232,11 @@ bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
                   const LinkSlot *slot)
 {
     RdmaMac dmac = link_frame_destination(frame);
+    RdmaMac smac = link_frame_source(frame);
     RoceRoute route = { .flags = route_flags };
     uint8_t *room;
 
-    choose_lane(link, &dmac, &route);
+    choose_lane(link, &dmac, &smac, &route);
     room = link_reserve(&link->roce, &route, slot->len);
     if (room) {
         memcpy(room, frame, slot->len);
@@ -166,14 +245,19 @@ bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
     return room;
 }
 
-bool link_send_control(RdmaLink *link, const void *frame, size_t len)
+bool link_send_control(RdmaLink *link, const void *frame, size_t len,
+                       uint16_t vlan)
 {
-    LinkRing *wire = &link->lanes[LINK_LANE_WIRE];
-    uint8_t *room = link_check_open(link) ? NULL : link_ring_reserve(wire, len);
+    size_t tag = link_tag_size(vlan);
+    uint8_t *room;
 
+    if (link_check_open(link)) {
+        return false;
+    }
+    room = link_ring_reserve(&link->lanes[LINK_LANE_WIRE], len + tag);
     if (room) {
-        memcpy(room, frame, len);
-        link_lane_commit(link, LINK_LANE_WIRE, &(LinkSlot) { .len = len });
+        memcpy(room + tag, frame, len);
+        commit_tagged(link, LINK_LANE_WIRE, (LinkSlot) { .len = len }, vlan);
     }
     return room;
 }
@@ -197,6 +281,9 @@ uint64_t link_flush(RoceLink *roce)
 {
     RdmaLink *link = link_of(roce);
 
+    if (G_UNLIKELY(link->dev->port.gids_changed)) {
+        link_addresses_changed(link);
+    }
     link_transmit(link);
     return link_lanes_collect(link);
 }

@@ -28,12 +28,6 @@
 #define SWEEP_GAP LINK_SECOND
 #define GROUP_QUERY_RATE 1024
 
-typedef struct Ethernet {
-    RdmaMac destination;
-    RdmaMac source;
-    uint8_t type[2];
-} Ethernet;
-
 typedef struct IgmpMessage {
     uint8_t type;
     uint8_t max_delay;
@@ -42,7 +36,7 @@ typedef struct IgmpMessage {
 } IgmpMessage;
 
 typedef struct IgmpFrame {
-    Ethernet ethernet;
+    LinkEthernet ethernet;
     struct {
         uint8_t fixed[10];
         uint8_t checksum[2];
@@ -64,7 +58,7 @@ typedef struct MldMessage {
 } MldMessage;
 
 typedef struct MldFrame {
-    Ethernet ethernet;
+    LinkEthernet ethernet;
     uint8_t fixed[8];
     RdmaGid source;
     RdmaGid destination;
@@ -84,83 +78,107 @@ struct LinkSnooping {
     LinkTimer timer;
 };
 
-/* RFC 1071; @sum holds what a pseudo-header adds. */
-static void put_checksum(uint8_t *field, uint32_t sum, const void *data,
-                         size_t len)
-{
-    for (size_t i = 0; i < len; i += 2) {
-        sum += rdma_get_be16((const uint8_t *)data + i);
-    }
-    while (sum >> 16) {
-        sum = (sum & 0xffff) + (sum >> 16);
-    }
-    rdma_put_be16(field, ~sum);
-}
-
-static bool is_link_local(const RdmaGid *gid)
-{
-    return rdma_get_be16(gid->raw) == 0xfe80;
-}
+/* Where a report comes from. */
+typedef struct Reporter {
+    uint16_t vlan;
+    RdmaMac mac;
+    RdmaGid source;
+} Reporter;
 
 /* Switches take a report from the zero address too (RFC 4541, RFC 3590). */
-static RdmaGid source_for(const RdmaPort *port, bool (*fits)(const RdmaGid *))
+static Reporter reporter_on(const RdmaPort *port, uint16_t vlan,
+                            bool (*fits)(const RdmaGid *))
 {
     for (uint32_t i = 0; i < port->gid_end; i++) {
-        if (fits(&port->gids[i])) {
-            return port->gids[i];
+        const RdmaInterface *interface = &port->interfaces[i];
+
+        if (interface->vlan == vlan && fits(&port->gids[i])) {
+            return (Reporter) {
+                vlan, *rdma_interface_mac(port, interface), port->gids[i]
+            };
         }
     }
-    return (RdmaGid) { 0 };
+    return (Reporter) { vlan, port->mac };
 }
 
-static Ethernet ethernet_for(const RdmaLink *link, const RdmaGid *mgid,
-                             uint16_t type)
+static LinkEthernet ethernet_for(const Reporter *from, const RdmaGid *mgid,
+                                 uint16_t type)
 {
-    return (Ethernet) {
-        rdma_multicast_mac(mgid), link->dev->port.mac, { type >> 8, type }
+    return (LinkEthernet) {
+        rdma_multicast_mac(mgid), from->mac, { type >> 8, type }
     };
 }
 
-static void send_igmp(RdmaLink *link, const RdmaGid *mgid)
+static bool send_igmp(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
 {
-    RdmaGid source = source_for(&link->dev->port, rdma_gid_is_ipv4);
+    Reporter from = reporter_on(&link->dev->port, vlan, rdma_gid_is_ipv4);
     IgmpFrame frame = {
-        .ethernet = ethernet_for(link, mgid, ROCE_ETHERTYPE_IPV4),
+        .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV4),
         /* One option, network control, 32 bytes, don't fragment, one hop. */
         .ip.fixed = { 0x46, 0xc0, 0, 32, 0, 0, 0x40, 0, 1, IPPROTO_IGMP },
         .ip.router_alert = { 0x94, 4 },
         .igmp.type = IGMP_REPORT,
     };
 
-    memcpy(frame.ip.source, source.raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
+    memcpy(frame.ip.source, from.source.raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
     memcpy(frame.ip.destination, mgid->raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
     memcpy(frame.igmp.group, frame.ip.destination, IPV4_SIZE);
-    put_checksum(frame.ip.checksum, 0, &frame.ip, sizeof(frame.ip));
-    put_checksum(frame.igmp.checksum, 0, &frame.igmp, sizeof(frame.igmp));
-    link_send_control(link, &frame, sizeof(frame));
+    link_put_checksum(frame.ip.checksum, 0, &frame.ip, sizeof(frame.ip));
+    link_put_checksum(frame.igmp.checksum, 0, &frame.igmp, sizeof(frame.igmp));
+    return link_send_control(link, &frame, sizeof(frame), vlan);
 }
 
-static void send_mld(RdmaLink *link, const RdmaGid *mgid)
+static bool send_mld(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
 {
+    Reporter from = reporter_on(&link->dev->port, vlan, rdma_gid_is_link_local);
     MldFrame frame = {
-        .ethernet = ethernet_for(link, mgid, ROCE_ETHERTYPE_IPV6),
+        .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV6),
         /* 32 bytes of payload, one hop. */
         .fixed = { 0x60, 0, 0, 0, 0, 32, IPPROTO_HOPOPTS, 1 },
-        .source = source_for(&link->dev->port, is_link_local),
+        .source = from.source,
         .destination = *mgid,
         /* A router alert, and padding. */
         .hop_by_hop = { IPPROTO_ICMPV6, 0, 5, 2, 0, 0, 1, 0 },
         .mld = { .type = MLD_REPORT, .group = *mgid },
     };
-    uint32_t pseudo_header = IPPROTO_ICMPV6 + sizeof(frame.mld);
 
-    for (size_t i = 0; i < sizeof(RdmaGid); i += 2) {
-        pseudo_header += rdma_get_be16(frame.source.raw + i) +
-                         rdma_get_be16(frame.destination.raw + i);
+    link_put_checksum(frame.mld.checksum,
+                      link_ipv6_pseudo_sum(&from.source, mgid, IPPROTO_ICMPV6,
+                                           sizeof(frame.mld)),
+                      &frame.mld, sizeof(frame.mld));
+    return link_send_control(link, &frame, sizeof(frame), vlan);
+}
+
+static bool is_first_on_its_vlan(const RdmaPort *port, uint32_t index)
+{
+    for (uint32_t i = 0; i < index; i++) {
+        if (port->interfaces[i].vlan == port->interfaces[index].vlan &&
+            rdma_port_gid(port, i)) {
+            return false;
+        }
     }
-    put_checksum(frame.mld.checksum, pseudo_header, &frame.mld,
-                 sizeof(frame.mld));
-    link_send_control(link, &frame, sizeof(frame));
+    return rdma_port_gid(port, index);
+}
+
+/* Reports untagged, and on each VLAN that has a GID.  Returns on how many. */
+static int report(RdmaLink *link, const RdmaGid *mgid)
+{
+    const RdmaPort *port = &link->dev->port;
+    bool (*send)(RdmaLink *, const RdmaGid *, uint16_t) =
+        rdma_gid_is_ipv4(mgid) ? send_igmp : send_mld;
+    int count = 1;
+
+    link->dev->counters[RDMA_GROUP_REPORTS] += send(link, mgid, 0);
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        uint16_t vlan = port->interfaces[i].vlan;
+
+        if (vlan && vlan != RDMA_VLAN_UNKNOWN &&
+            is_first_on_its_vlan(port, i)) {
+            link->dev->counters[RDMA_GROUP_REPORTS] += send(link, mgid, vlan);
+            count++;
+        }
+    }
+    return count;
 }
 
 static void schedule(LinkSnooping *snooping, int64_t wait)
@@ -198,10 +216,9 @@ static void send_reports(void *opaque)
         g_hash_table_foreach(snooping->groups, make_due, snooping->due);
     }
     g_hash_table_iter_init(&iter, snooping->due);
-    for (int i = 0; i < REPORTS_PER_TICK &&
-                    g_hash_table_iter_next(&iter, &mgid, NULL); i++) {
-        (rdma_gid_is_ipv4(mgid) ? send_igmp : send_mld)(link, mgid);
-        link->dev->counters[RDMA_GROUP_REPORTS]++;
+    for (int sent = 0; sent < REPORTS_PER_TICK &&
+                       g_hash_table_iter_next(&iter, &mgid, NULL);) {
+        sent += report(link, mgid);
         g_hash_table_iter_remove(&iter);
     }
     schedule(snooping, TICK);
@@ -245,14 +262,14 @@ void link_listen(RoceLink *roce, const RdmaGid *mgid, bool listening)
 /* Sets @mgid to the group that is asked about; zero stands for all. */
 static bool parse_query(const uint8_t *frame, size_t len, RdmaGid *mgid)
 {
-    const uint8_t *ip = frame + ROCE_ETH_SIZE, *message;
-    uint16_t type;
+    LinkPayload payload = link_frame_payload(frame, len);
+    const uint8_t *ip = payload.data, *message;
+    uint16_t type = payload.type;
 
-    if (len < ROCE_ETH_SIZE + ROCE_IPV4_SIZE || !(frame[0] & 1)) {
+    len = payload.len;
+    if (len < ROCE_IPV4_SIZE || !(frame[0] & 1)) {
         return false;
     }
-    len -= ROCE_ETH_SIZE;
-    type = rdma_get_be16(frame + offsetof(Ethernet, type));
     *mgid = (RdmaGid) { 0 };
 
     if (type == ROCE_ETHERTYPE_IPV4 && ip[IPV4_PROTOCOL_AT] == IPPROTO_IGMP) {
@@ -303,6 +320,12 @@ void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len)
     } else if (group || rdma_gid_is_zero(&mgid)) {
         snooping->sweeps_owed = MAX(snooping->sweeps_owed, 1);
     }
+    schedule(snooping, 0);
+}
+
+void link_snooping_report_all(LinkSnooping *snooping)
+{
+    snooping->sweeps_owed = 2;
     schedule(snooping, 0);
 }
 

@@ -35,13 +35,14 @@
 #define LINEAR_BYTES 128
 
 G_STATIC_ASSERT(CELL_SIZE >= TPACKET_ALIGN(TPACKET2_HDRLEN + 16) +
-                             sizeof(struct virtio_net_hdr) + ROCE_MAX_FRAME);
+                             sizeof(struct virtio_net_hdr) + LINK_TAG_SIZE +
+                             ROCE_MAX_FRAME);
 
 struct LinkSocket {
     RdmaLink *link;
     char *interface;        /* NULL if only a bound descriptor was given */
     int ifindex;
-    RdmaMac mac;
+    GArray *macs;           /* of RdmaMac: all that the guest goes by */
     LinkWatch watch;
     LinkWatch interfaces;   /* tells when one is made anew */
     bool congested;
@@ -73,19 +74,21 @@ static void count_overruns(LinkSocket *sock)
     }
 }
 
+static uint16_t vlan_of(const struct tpacket2_hdr *cell)
+{
+    return cell->tp_status & TP_STATUS_VLAN_VALID ?
+           link_tag_vlan(0, cell->tp_vlan_tpid, cell->tp_vlan_tci) : 0;
+}
+
 void link_socket_receive(LinkSocket *sock, int *budget)
 {
-    RdmaLink *link = sock->link;
     bool overrun = false;
 
     while (*budget > 0 && link_socket_has_data(sock)) {
         struct tpacket2_hdr *cell = current_cell(sock);
         const uint8_t *frame = (uint8_t *)cell + cell->tp_mac;
 
-        if (rdma_link_claims(&sock->mac, frame, cell->tp_snaplen)) {
-            link_receive_wire(link, RDMA_RX_SOCKET_PACKETS, frame,
-                              cell->tp_snaplen);
-        }
+        link_socket_input(sock->link, frame, cell->tp_snaplen, vlan_of(cell));
         *budget -= roce_frame_cost(cell->tp_snaplen);
         overrun |= cell->tp_status & TP_STATUS_LOSING;
         rdma_store_release(&cell->tp_status, TP_STATUS_KERNEL);
@@ -198,41 +201,21 @@ static void socket_ready(void *opaque)
     }
 }
 
-static bool set_membership(LinkSocket *sock, int option, int type)
-{
-    struct packet_mreq request = {
-        .mr_ifindex = sock->ifindex,
-        .mr_type = type,
-    };
-
-    if (type == PACKET_MR_UNICAST) {
-        request.mr_alen = sizeof(sock->mac);
-        memcpy(request.mr_address, &sock->mac, sizeof(sock->mac));
-    }
-    return !setsockopt(sock->watch.fd, SOL_PACKET, option, &request,
-                       sizeof(request));
-}
-
-/* Has the interface, and then the filter, pass frames for the guest's MAC. */
-static bool listen_for_mac(LinkSocket *sock)
-{
-    return link_socket_attach_filter(sock->watch.fd, &sock->mac) &&
-           set_membership(sock, PACKET_ADD_MEMBERSHIP, PACKET_MR_UNICAST);
-}
-
 void link_socket_port_changed(LinkSocket *sock)
 {
-    const RdmaMac *mac = &sock->link->dev->port.mac;
+    g_autoptr(GArray) old = sock->macs;
 
-    if (rdma_mac_equal(mac, &sock->mac)) {
+    sock->macs = link_socket_list_macs(&sock->link->dev->port);
+    if (old->len == sock->macs->len &&
+        !memcmp(old->data, sock->macs->data, old->len * sizeof(RdmaMac))) {
         return;
     }
-    set_membership(sock, PACKET_DROP_MEMBERSHIP, PACKET_MR_UNICAST);
-    sock->mac = *mac;
-    if (!listen_for_mac(sock)) {
+    /* The kernel counts, so a MAC on both lists is never without a listener. */
+    if (!link_socket_listen(sock->watch.fd, sock->ifindex, sock->macs)) {
         rdma_host_warning("the raw socket cannot follow the guest's new MAC: "
                           "%s", g_strerror(errno));
     }
+    link_socket_forget(sock->watch.fd, sock->ifindex, old);
 }
 
 static bool bind_interface(LinkSocket *sock, int ifindex)
@@ -245,8 +228,8 @@ static bool bind_interface(LinkSocket *sock, int ifindex)
     };
 
     sock->ifindex = ifindex;
-    return listen_for_mac(sock) &&
-           set_membership(sock, PACKET_ADD_MEMBERSHIP, PACKET_MR_ALLMULTI) &&
+    return link_socket_listen(sock->watch.fd, ifindex, sock->macs) &&
+           link_socket_listen_to_groups(sock->watch.fd, ifindex) &&
            !bind(sock->watch.fd, (struct sockaddr *)&addr, sizeof(addr));
 }
 
@@ -336,7 +319,7 @@ bool link_socket_open(RdmaLink *link, const char *interface, int fd,
     link->socket = sock;
     sock->link = link;
     sock->interface = g_strdup(interface);
-    sock->mac = link->dev->port.mac;
+    sock->macs = link_socket_list_macs(&link->dev->port);
     link_watch_init(&sock->watch, socket_ready, sock);
     link_watch_init(&sock->interfaces, interfaces_changed, sock);
 
@@ -376,6 +359,7 @@ void link_socket_free(LinkSocket *sock)
     }
     link_watch_close(&sock->link->poller, &sock->watch);
     link_watch_close(&sock->link->poller, &sock->interfaces);
+    g_array_unref(sock->macs);
     g_free(sock->interface);
     g_free(sock);
 }

@@ -13,6 +13,7 @@
 /* What the device sends back to a QP, if @len is not 0. */
 typedef struct Answer {
     size_t len;
+    uint16_t vlan;
     uint8_t frame[RDMA_MAD_SIZE + ROCE_MAX_OVERHEAD];
 } Answer;
 
@@ -39,6 +40,7 @@ static bool answer_locally(RdmaQp *qp, const RdmaSendWr *wr,
         return false;
     }
     answer->len = roce_frame_size(&pkt);
+    answer->vlan = pkt.vlan;
     return true;
 }
 
@@ -71,6 +73,9 @@ static RdmaStatus send_datagram(RoceQp *q, const RdmaSendWr *wr, int *cost,
     if (answer_locally(qp, wr, &tx.pkt, answer)) {
         *cost = MEMBERSHIP_COST;
         return RDMA_WC_SUCCESS;
+    }
+    if (tx.route.refused) {
+        return RDMA_WC_LOC_QP_OP_ERR;
     }
     payload = roce_tx_reserve(&tx);
     if (!payload) {
@@ -120,7 +125,8 @@ int roce_datagram_run(RoceQp *q, int budget)
         /* Linux ignores a response that overtakes its request's completion. */
         if (answer.len) {
             roce_receive(qp->obj.dev, &(RoceFrame) { answer.frame,
-                                                     answer.len });
+                                                     answer.len,
+                                                     .vlan = answer.vlan });
         }
         spent += cost;
     }

@@ -30,10 +30,18 @@ static RdmaCounter check_state(const RdmaQp *qp, const RocePacket *pkt)
 
 static RdmaCounter check_addresses(const RdmaQp *qp, const RocePacket *pkt)
 {
-    if (qp->init.type == RDMA_QP_RC &&
-        (!rdma_gid_equal(&pkt->sgid, &qp->attr.av.dgid) ||
-         !rdma_gid_equal(&pkt->dgid, &qp->sgid))) {
+    uint16_t vlan = qp->obj.dev->port.interfaces[qp->attr.av.sgid_index].vlan;
+
+    if (qp->init.type != RDMA_QP_RC) {
+        return RDMA_ACCEPT;
+    }
+    if (!rdma_gid_equal(&pkt->sgid, &qp->attr.av.dgid) ||
+        !rdma_gid_equal(&pkt->dgid, &qp->sgid)) {
         return RDMA_DROP_WRONG_ADDRESS;
+    }
+    if (G_UNLIKELY(pkt->vlan != vlan)) {
+        return vlan == RDMA_VLAN_UNKNOWN ? RDMA_DROP_UNKNOWN_VLAN
+                                         : RDMA_DROP_WRONG_VLAN;
     }
     return RDMA_ACCEPT;
 }
@@ -77,6 +85,7 @@ static RdmaCounter check_port(const RdmaDevice *dev, const RoceFrame *frame,
                               const RocePacket *pkt)
 {
     bool multicast = rdma_gid_is_multicast(&pkt->dgid);
+    RdmaCounter why;
 
     if (frame->sender && !rdma_mac_equal(frame->sender, &pkt->smac)) {
         return RDMA_DROP_BAD_SOURCE_MAC;
@@ -84,8 +93,9 @@ static RdmaCounter check_port(const RdmaDevice *dev, const RoceFrame *frame,
     if (multicast && !rdma_group_find(dev, &pkt->dgid)) {
         return RDMA_DROP_UNKNOWN_GROUP;
     }
-    if (!multicast && !rdma_port_has_gid(&dev->port, &pkt->dgid)) {
-        return RDMA_DROP_UNKNOWN_GID;
+    why = rdma_port_check_destination(&dev->port, &pkt->dgid, pkt->vlan);
+    if (why) {
+        return why;
     }
     if (pkt->version) {
         return RDMA_DROP_BAD_VERSION;
@@ -175,12 +185,18 @@ static RdmaCounter receive_multicast(RdmaDevice *dev, const RoceFrame *frame,
     return result;
 }
 
+bool roce_has_qp(const RdmaDevice *dev, uint32_t qpn)
+{
+    return roce_qp_find(dev->transport, qpn);
+}
+
 RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
 {
     RocePacket pkt;
     RdmaCounter why = roce_decode(frame->data, frame->len, frame->segment,
                                   &pkt);
 
+    pkt.vlan = frame->vlan;
     why = why ? why : check_port(dev, frame, &pkt);
     if (!why) {
         rdma_trace_packet(false, pkt.opcode, pkt.dest_qpn, pkt.psn,

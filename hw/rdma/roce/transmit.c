@@ -21,13 +21,15 @@ void roce_tx_begin(RoceTx *tx, RoceTask *task, const RdmaAv *av,
 {
     const RdmaQp *qp = task->owner->qp;
     const RdmaPort *port = &qp->obj.dev->port;
+    const RdmaInterface *from = rdma_port_interface(port, av->sgid_index, sgid);
     RoceLink *link = task->owner->engine->link;
 
     tx->task = task;
     tx->pkt = (RocePacket) {
         .dmac = rdma_gid_is_multicast(&av->dgid) ? rdma_multicast_mac(&av->dgid)
                                                  : av->dmac,
-        .smac = port->mac,
+        .smac = *rdma_interface_mac(port, from),
+        .vlan = from->vlan,
         .dgid = av->dgid,
         .sgid = *sgid,
         .flow_label = av->flow_label,

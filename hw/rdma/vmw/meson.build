@@ -13,6 +13,7 @@ rdma_sources += files(
 )
 
 rdma_glue_sources += files(
+  'qemu-discovery.c',
   'qemu-engine.c',
   'qemu-lease.c',
   'qemu-listing.c',

@@ -36,7 +36,8 @@ static void raise_interrupts(PvrdmaState *s)
 static bool has_output(PvrdmaState *s)
 {
     return qatomic_read(&s->engine.interrupts) ||
-           (s->link && rdma_link_netdev_pending(s->link));
+           (s->link && (rdma_link_netdev_pending(s->link) ||
+                        rdma_link_nic_pending(s->link)));
 }
 
 /*
@@ -46,6 +47,7 @@ static bool has_output(PvrdmaState *s)
 static void deliver_output(void *opaque)
 {
     raise_interrupts(opaque);
+    pvrdma_discovery_ask(opaque);
     pvrdma_nic_send(opaque);
 }
 
@@ -361,7 +363,7 @@ static void on_vm_state(void *opaque, bool running, RunState state)
     PvrdmaEngine *e = &s->engine;
 
     if (running) {
-        pvrdma_nic_follow(s);
+        pvrdma_nic_follow_driver(s);
     }
     pvrdma_lock(s);
     qatomic_set(&e->running, running);

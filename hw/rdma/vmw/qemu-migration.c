@@ -84,9 +84,15 @@ static int get_state(QEMUFile *f, void *opaque, size_t size,
     /* After a hot add here, no probe by the guest has made us look for it. */
     pvrdma_nic_attach(s, NULL);
     pvrdma_lock(s);
+    /* It stays so if the state does not tell. */
+    s->dev.rdma.port.mac = (RdmaMac) { };
     pvrdma_state_load(&s->dev, data->str, len, &error);
     pvrdma_unlock(s);
-    return error ? report("load", error->message) : 0;
+    if (error) {
+        return report("load", error->message);
+    }
+    pvrdma_nic_restore_mac(s);
+    return 0;
 }
 
 static const VMStateInfo state_info = {

@@ -16,11 +16,14 @@
 #include "system/runstate.h"
 #include "qemu-pvrdma.h"
 
-#define MAX_VNET_HEADER 32
-
 static PvrdmaState *state_of(NetClientState *nc)
 {
     return container_of(nc->info, PvrdmaState, nic.info);
+}
+
+static VMXNET3State *vmxnet3_of(const PvrdmaNic *nic)
+{
+    return qemu_get_nic_opaque(nic->client);
 }
 
 static PCIDevice *function_0(PvrdmaState *s)
@@ -45,6 +48,13 @@ void pvrdma_nic_recall(PvrdmaState *s)
     }
 }
 
+/* Such a netdev may have sent a part of the frame that it has queued. */
+static bool may_split_frames(const NetClientState *netdev)
+{
+    return netdev && (netdev->info->type == NET_CLIENT_DRIVER_STREAM ||
+                      netdev->info->type == NET_CLIENT_DRIVER_SOCKET);
+}
+
 void pvrdma_nic_follow(PvrdmaState *s)
 {
     const RdmaPort *port = &s->dev.rdma.port;
@@ -55,7 +65,7 @@ void pvrdma_nic_follow(PvrdmaState *s)
     bool disabled = true;
 
     if (nc) {
-        const VMXNET3State *nic = qemu_get_nic_opaque(nc);
+        const VMXNET3State *nic = vmxnet3_of(&s->nic);
 
         memcpy(&mac, nic->conf.macaddr.a, sizeof(mac));
         disabled = !nic->device_active;
@@ -83,10 +93,71 @@ void pvrdma_nic_follow(PvrdmaState *s)
         verbs_follow_nic(s->host.verbs);
     }
     pvrdma_unlock(s);
-    if (!rdma_port_is_active(port)) {
+    if (nc && !rdma_port_is_active(port) && !may_split_frames(nc->peer)) {
         pvrdma_nic_recall(s);
     }
     pvrdma_kick(s);
+}
+
+void pvrdma_nic_follow_driver(PvrdmaState *s)
+{
+    const VMXNET3State *nic = s->nic.client ? vmxnet3_of(&s->nic) : NULL;
+
+    if (s->link && nic && nic->device_active) {
+        pvrdma_lock(s);
+        rdma_port_set_filter(&s->dev.rdma.port, nic->rx_mode,
+                             nic->rx_mode & VMXNET3_RXM_PROMISC,
+                             nic->vlan_table);
+        rdma_link_port_changed(s->link);
+        pvrdma_unlock(s);
+    }
+    pvrdma_nic_follow(s);
+}
+
+/* Where the NIC's configuration space has a number made of mac=; or 0. */
+static unsigned find_serial_number(VMXNET3State *nic)
+{
+    PCIDevice *pci = PCI_DEVICE(nic);
+    unsigned at = pci_is_express(pci) ?
+                  pcie_find_capability(pci, PCI_EXT_CAP_ID_DSN) : 0;
+
+    return at ? at + sizeof(uint32_t) : 0;
+}
+
+/* Whether QEMU refuses to load a NIC that had another mac=. */
+static void check_serial_number(VMXNET3State *nic, bool check)
+{
+    unsigned at = find_serial_number(nic);
+
+    if (at) {
+        pci_set_quad(PCI_DEVICE(nic)->cmask + at, check ? UINT64_MAX : 0);
+    }
+}
+
+void pvrdma_nic_restore_mac(PvrdmaState *s)
+{
+    const RdmaMac *saved = &s->dev.rdma.port.mac;
+    VMXNET3State *nic;
+    unsigned at;
+
+    if (!s->nic.client) {
+        return;
+    }
+    nic = vmxnet3_of(&s->nic);
+    at = find_serial_number(nic);
+    if (!rdma_mac_is_zero(saved)) {
+        memcpy(&nic->conf.macaddr, saved, sizeof(*saved));
+    } else if (at) {
+        /* Take the source's mac= if the NIC is loaded; else it must match. */
+        uint64_t number = pci_get_quad(PCI_DEVICE(nic)->config + at);
+        const uint8_t *serial = (const uint8_t *)&number;
+
+        memcpy(nic->conf.macaddr.a, serial + 4, 3);
+        memcpy(nic->conf.macaddr.a + 3, serial + 1, 3);
+        check_serial_number(nic, true);
+    }
+    qemu_format_nic_info_str(s->nic.client, nic->conf.macaddr.a);
+    pvrdma_nic_follow(s);
 }
 
 static void on_register_write(void *opaque, hwaddr addr, uint64_t value,
@@ -107,13 +178,14 @@ static void on_register_write(void *opaque, hwaddr addr, uint64_t value,
     if (!was_active && nic->device_active) {
         nic->conf.macaddr = mac;
     }
-    pvrdma_nic_follow(s);
+    pvrdma_nic_follow_driver(s);
 }
 
 static ssize_t on_receive(NetClientState *nc, const uint8_t *buf, size_t size)
 {
     PvrdmaState *s = state_of(nc);
     size_t skip = qemu_get_vnet_hdr_len(nc->peer);
+    bool for_nic = true;
 
     pvrdma_nic_follow(s);
     if (s->link && size >= skip &&
@@ -122,16 +194,14 @@ static ssize_t on_receive(NetClientState *nc, const uint8_t *buf, size_t size)
         rdma_link_group_query(s->link, buf + skip, size - skip);
         pvrdma_unlock(s);
     }
-    if (!s->link || size < skip ||
-        !rdma_link_claims(&s->dev.rdma.port.mac, buf + skip, size - skip)) {
-        return s->nic.own_info->receive(nc, buf, size);
+    if (s->link && size >= skip && rdma_link_claims(buf + skip, size - skip)) {
+        pvrdma_lock(s);
+        for_nic = rdma_link_netdev_input(s->link, buf + skip, size - skip);
+        pvrdma_unlock(s);
+        /* One pass answers the whole batch that the netdev is reading. */
+        pvrdma_kick(s);
     }
-    pvrdma_lock(s);
-    rdma_link_netdev_input(s->link, buf + skip, size - skip);
-    pvrdma_unlock(s);
-    /* One pass answers the whole batch that the netdev is reading. */
-    pvrdma_kick(s);
-    return size;
+    return for_nic ? s->nic.own_info->receive(nc, buf, size) : size;
 }
 
 static void count_lost_frame(PvrdmaState *s)
@@ -155,7 +225,7 @@ static void on_sent(NetClientState *nc, ssize_t len)
 
 static ssize_t send_frame(PvrdmaNic *nic, const uint8_t *frame, size_t len)
 {
-    static const uint8_t zeros[MAX_VNET_HEADER];
+    static const uint8_t zeros[PVRDMA_MAX_VNET_HEADER];
     size_t header = qemu_get_vnet_hdr_len(nic->client->peer);
     const struct iovec iov[] = {
         { (void *)zeros, MIN(header, sizeof(zeros)) },
@@ -244,11 +314,6 @@ static NetClientState *find_nic(PvrdmaState *s, Error **errp)
     return nc;
 }
 
-static MemoryRegion *registers_of(PvrdmaNic *nic)
-{
-    return &((VMXNET3State *)qemu_get_nic_opaque(nic->client))->bar1;
-}
-
 bool pvrdma_nic_attach(PvrdmaState *s, Error **errp)
 {
     PvrdmaNic *nic = &s->nic;
@@ -268,12 +333,14 @@ bool pvrdma_nic_attach(PvrdmaState *s, Error **errp)
     nic->info.cleanup = on_cleanup;
     nic->client->info = &nic->info;
 
-    registers = registers_of(nic);
+    registers = &vmxnet3_of(nic)->bar1;
     nic->own_ops = registers->ops;
     nic->ops = *nic->own_ops;
     nic->ops.write = on_register_write;
     registers->ops = &nic->ops;
-    pvrdma_nic_follow(s);
+    check_serial_number(vmxnet3_of(nic), !s->link);
+    pvrdma_discovery_attach(s);
+    pvrdma_nic_follow_driver(s);
     return true;
 }
 
@@ -283,7 +350,9 @@ void pvrdma_nic_detach(PvrdmaState *s)
 
     pvrdma_nic_recall(s);
     if (nic->client) {
-        registers_of(nic)->ops = nic->own_ops;
+        pvrdma_discovery_detach(s);
+        check_serial_number(vmxnet3_of(nic), true);
+        vmxnet3_of(nic)->bar1.ops = nic->own_ops;
         nic->client->info = nic->own_info;
         nic->client = NULL;
     }

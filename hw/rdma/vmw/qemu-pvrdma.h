@@ -23,6 +23,7 @@
 OBJECT_DECLARE_SIMPLE_TYPE(PvrdmaState, PVRDMA)
 
 #define PVRDMA_MAILBOX_SIZE 256
+#define PVRDMA_MAX_VNET_HEADER 32
 
 /* Doorbells that found the engine's lock taken; its holder rings them. */
 typedef struct PvrdmaMailbox {
@@ -94,6 +95,8 @@ typedef struct PvrdmaNic {
     NetClientInfo info;
     const MemoryRegionOps *own_ops;     /* of its control registers */
     MemoryRegionOps ops;
+    Object *watcher;        /* sees what it sends */
+    bool asking;
     bool sending;
     bool blocked;           /* the netdev has queued a frame of ours */
 } PvrdmaNic;
@@ -194,9 +197,19 @@ bool pvrdma_nic_attach(PvrdmaState *s, Error **errp);
 void pvrdma_nic_detach(PvrdmaState *s);
 /* Brings the port up to date with the NIC's MAC, MTU and link. */
 void pvrdma_nic_follow(PvrdmaState *s);
+/* The same, and with its receive filter, which costs more. */
+void pvrdma_nic_follow_driver(PvrdmaState *s);
+/* Gives the NIC the MAC of a state that has been loaded. */
+void pvrdma_nic_restore_mac(PvrdmaState *s);
 void pvrdma_nic_send(PvrdmaState *s);
 /* Drops the frame that the netdev has queued, if there is one. */
 void pvrdma_nic_recall(PvrdmaState *s);
+
+/* qemu-discovery.c: as for qemu-nic.c. */
+void pvrdma_discovery_attach(PvrdmaState *s);
+void pvrdma_discovery_detach(PvrdmaState *s);
+/* Gives the NIC the link's questions.  That can unplug the device. */
+void pvrdma_discovery_ask(PvrdmaState *s);
 
 /* qemu-verbs.c: the two checks are for a device without ibdev= too. */
 bool pvrdma_host_check_properties(PvrdmaState *s, Error **errp);

@@ -40,6 +40,11 @@ static inline bool rdma_mac_equal(const RdmaMac *a, const RdmaMac *b)
     return !memcmp(a, b, sizeof(*a));
 }
 
+static inline bool rdma_mac_is_zero(const RdmaMac *mac)
+{
+    return rdma_mac_equal(mac, &(RdmaMac) { });
+}
+
 static inline bool rdma_mac_is_multicast(const RdmaMac *mac)
 {
     return mac->raw[0] & 1;
@@ -58,6 +63,11 @@ static inline bool rdma_gid_is_zero(const RdmaGid *gid)
 static inline bool rdma_gid_is_ipv4(const RdmaGid *gid)
 {
     return !rdma_get_be64(gid->raw) && rdma_get_be32(gid->raw + 8) == 0xffff;
+}
+
+static inline bool rdma_gid_is_link_local(const RdmaGid *gid)
+{
+    return rdma_get_be16(gid->raw) == 0xfe80;
 }
 
 static inline bool rdma_gid_is_multicast(const RdmaGid *gid)

@@ -12,8 +12,10 @@
 #include "hw/rdma/roce.h"
 #include "hw/rdma/source.h"
 
-/* How much of a frame rdma_link_claims() needs to see. */
-#define RDMA_LINK_CLAIM_BYTES 64
+/* How much of a frame from the NIC the link needs to see. */
+#define RDMA_LINK_HEED_BYTES 96
+/* The longest frame for the NIC. */
+#define RDMA_LINK_MAX_QUESTION 96
 
 typedef struct RdmaLink RdmaLink;
 
@@ -56,13 +58,13 @@ bool rdma_link_set_faults(RdmaLink *link, const RdmaFaults *faults,
 /* Starts a new capture, or ends it if @path is NULL. */
 bool rdma_link_set_capture(RdmaLink *link, const char *path, GError **error);
 
+/* Whether a frame from the netdev goes to the link first.  Needs no lock. */
+bool rdma_link_claims(const uint8_t *frame, size_t len);
 /*
- * Whether a frame from the netdev is for the link of the port with @mac, and
- * so not for the NIC.  Needs no lock.
+ * Takes a claimed frame, in private memory, and returns whether to pass it on
+ * to the NIC.  Run the transport afterwards.
  */
-bool rdma_link_claims(const RdmaMac *mac, const uint8_t *frame, size_t len);
-/* Takes a claimed frame, in private memory.  Run the transport afterwards. */
-void rdma_link_netdev_input(RdmaLink *link, const uint8_t *frame, size_t len);
+bool rdma_link_netdev_input(RdmaLink *link, const uint8_t *frame, size_t len);
 
 /*
  * Whether a frame is an IGMP or MLD query, which is for the link and the NIC
@@ -83,5 +85,21 @@ void rdma_link_netdev_pop(RdmaLink *link);
 void rdma_link_netdev_lost(RdmaLink *link, RdmaCounter reason);
 /* Whether a frame waits.  Any thread may ask, without the lock. */
 bool rdma_link_netdev_pending(RdmaLink *link);
+
+/*
+ * Whether the link wants to see a frame that the guest sends by its NIC.  It
+ * needs no lock, in the thread that follows the NIC.
+ */
+bool rdma_link_heeds(const RdmaLink *link, const uint8_t *frame, size_t len);
+/*
+ * Learns from such a frame, in private memory.  Returns whether it was for the
+ * link alone.  Run the transport afterwards.
+ */
+bool rdma_link_nic_output(RdmaLink *link, const uint8_t *frame, size_t len);
+
+/* The link's questions for the NIC to receive; as for the netdev's queue. */
+const uint8_t *rdma_link_nic_peek(RdmaLink *link, size_t *len);
+void rdma_link_nic_pop(RdmaLink *link);
+bool rdma_link_nic_pending(RdmaLink *link);
 
 #endif

@@ -107,6 +107,7 @@ typedef struct RocePacket {
     /* Ethernet, IP and UDP.  The GIDs' form decides the IP version. */
     RdmaMac dmac;
     RdmaMac smac;
+    uint16_t vlan;          /* not in the frame: the link handles tags */
     RdmaGid dgid;
     RdmaGid sgid;
     uint32_t flow_label;

@@ -20,6 +20,8 @@ typedef struct RoceRoute {
     uint32_t max_run;
     /* Frames can vanish, so the sender must bound what is in flight. */
     bool lossy;
+    /* The source address cannot send, so every frame is a counted drop. */
+    bool refused;
     /* For the link's own use. */
     uint32_t flags;
 } RoceRoute;
@@ -32,6 +34,7 @@ typedef struct RoceFrame {
     bool has_icrc;
     /* If set, the only source address that the frame may have. */
     const RdmaMac *sender;
+    uint16_t vlan;          /* the link has taken the tag out */
 } RoceFrame;
 
 typedef struct RoceLink RoceLink;
@@ -80,5 +83,6 @@ void roce_detach(RdmaDevice *dev);
  * counted.  Multicast is accepted even if some QPs miss it.
  */
 RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame);
+bool roce_has_qp(const RdmaDevice *dev, uint32_t qpn);
 
 #endif

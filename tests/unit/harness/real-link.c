@@ -129,7 +129,7 @@ TestFrame *test_vm_take(TestVm *vm)
 
 void test_vm_receive(TestVm *vm, const TestFrame *frame)
 {
-    if (rdma_link_claims(&vm->host->mac, frame->data, frame->len)) {
+    if (rdma_link_claims(frame->data, frame->len)) {
         rdma_link_netdev_input(vm->link, frame->data, frame->len);
     }
 }

@@ -1,0 +1,183 @@
+/*
+ * What the guest's own frames tell of the VLAN and the MAC of its GIDs.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "discovery.h"
+
+/* The smaller it is, the more leading bits two IPv4 addresses share. */
+static int distance(const RdmaGid *a, const RdmaGid *b)
+{
+    uint32_t bits = rdma_get_be32(a->raw + RDMA_GID_IPV4_OFFSET) ^
+                    rdma_get_be32(b->raw + RDMA_GID_IPV4_OFFSET);
+
+    return bits ? 32 - __builtin_clz(bits) : 0;
+}
+
+bool link_gid_is_nearest(const RdmaPort *port, const RdmaGid *gid,
+                         const RdmaGid *neighbour)
+{
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        if (rdma_gid_is_ipv4(&port->gids[i]) &&
+            distance(&port->gids[i], neighbour) < distance(gid, neighbour)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* The number of entries that have @gid, on @vlan or with -1 on any. */
+static unsigned count_entries(const RdmaPort *port, const RdmaGid *gid,
+                              int vlan)
+{
+    unsigned count = 0;
+
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        count += rdma_gid_equal(&port->gids[i], gid) &&
+                 (vlan < 0 || port->interfaces[i].vlan == vlan);
+    }
+    return count;
+}
+
+/* Nothing tells entries with one address apart, but for what is left over. */
+static bool is_last_choice(const RdmaPort *port, const NeighbourClue *clue)
+{
+    if (count_entries(port, &clue->address, RDMA_VLAN_UNKNOWN) != 1) {
+        return false;
+    }
+    for (uint16_t vlan = 0; vlan < RDMA_VLAN_UNKNOWN; vlan++) {
+        if (rdma_port_has_vlan(port, vlan) &&
+            !count_entries(port, &clue->address, vlan) !=
+            (vlan == clue->vlan)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/*
+ * Linux may use an IPv4 address on an interface that does not have it.  But
+ * then that interface has one that is nearer to the neighbour.
+ */
+static bool is_on_link(const RdmaPort *port, const NeighbourClue *clue)
+{
+    return clue->kind == NEIGHBOUR_DISCOVERY ||
+           link_gid_is_nearest(port, &clue->address, &clue->neighbour);
+}
+
+static bool proves_vlan(const RdmaPort *port, const NeighbourClue *clue)
+{
+    if (clue->vlan == RDMA_VLAN_UNKNOWN ||
+        !rdma_port_has_vlan(port, clue->vlan)) {
+        return false;
+    }
+    if (count_entries(port, &clue->address, -1) > 1) {
+        return is_last_choice(port, clue);
+    }
+    return clue->kind != NEIGHBOUR_ARP_REPLY && is_on_link(port, clue);
+}
+
+static void note_reply(const RdmaPort *port, Search *search,
+                       const NeighbourClue *clue)
+{
+    if (clue->kind == NEIGHBOUR_ARP_REPLY && is_on_link(port, clue) &&
+        count_entries(port, &clue->address, -1) == 1) {
+        search->reply_vlan = search->replied && search->reply_vlan != clue->vlan
+                             ? RDMA_VLAN_UNKNOWN : clue->vlan;
+        search->replied = true;
+    }
+}
+
+/* Whether the clue's MAC should replace the one that @interface has. */
+static bool is_better_mac(const RdmaPort *port, const RdmaInterface *interface,
+                          const Search *search, const NeighbourClue *clue)
+{
+    switch (clue->kind) {
+    case NEIGHBOUR_ARP_REPLY:
+        return !search->mac_heard && rdma_mac_is_zero(&interface->mac);
+    case NEIGHBOUR_ARP_REQUEST:
+        /* A macvlan on the NIC's subnet has its IP traffic routed past it. */
+        return !port->promiscuous || !rdma_mac_equal(&clue->mac, &port->mac);
+    default:
+        return true;
+    }
+}
+
+/*
+ * The NIC and each macvlan may all reply for one address, and a neighbour may
+ * keep any of their MACs.  Returns whether the interface has changed.
+ */
+static bool note_mac(const RdmaPort *port, RdmaInterface *interface,
+                     Search *search, const NeighbourClue *clue)
+{
+    const RdmaInterface old = *interface;
+    RdmaMac mac = clue->mac;
+
+    if (rdma_mac_equal(&mac, &port->mac)) {
+        mac = (RdmaMac) { };
+    }
+    if (is_better_mac(port, interface, search, clue)) {
+        interface->mac = mac;
+        mac = old.mac;
+    }
+    if (!rdma_mac_is_zero(&mac) && !rdma_mac_equal(&mac, &interface->mac)) {
+        interface->alias = mac;
+    }
+    search->mac_heard = true;
+    return !rdma_mac_equal(&old.mac, &interface->mac) ||
+           !rdma_mac_equal(&old.alias, &interface->alias);
+}
+
+static void weigh(RdmaLink *link, uint32_t index, const NeighbourClue *clue)
+{
+    RdmaPort *port = &link->dev->port;
+    RdmaInterface *interface = &port->interfaces[index];
+    Search *search = &link->discovery->searches[index];
+    bool open = interface->vlan == RDMA_VLAN_UNKNOWN ||
+                interface->certainty == RDMA_GUESSED;
+
+    if (open && proves_vlan(port, clue)) {
+        link_discovery_place(link->discovery, index, clue->vlan, RDMA_CERTAIN);
+    }
+    if (interface->vlan == RDMA_VLAN_UNKNOWN) {
+        note_reply(port, search, clue);
+        /* A neighbour that asks for the address is about to use it. */
+        if (clue->kind == NEIGHBOUR_ARP_REPLY) {
+            link_discovery_need(link->discovery, &clue->address);
+        }
+    } else if (interface->vlan == clue->vlan &&
+               note_mac(port, interface, search, clue)) {
+        port->gids_changed = true;
+        if (rdma_mac_is_zero(&interface->mac)) {
+            link_discovery_ask_mac(link->discovery, index);
+        }
+    }
+}
+
+bool rdma_link_heeds(const RdmaLink *link, const uint8_t *frame, size_t len)
+{
+    NeighbourClue clue = neighbour_parse(frame, len);
+
+    return clue.kind != NEIGHBOUR_OTHER || clue.for_us ||
+           !rdma_port_has_vlan(&link->dev->port, clue.vlan);
+}
+
+bool rdma_link_nic_output(RdmaLink *link, const uint8_t *frame, size_t len)
+{
+    RdmaPort *port = &link->dev->port;
+    NeighbourClue clue = neighbour_parse(frame, len);
+
+    rdma_port_saw_vlan(port, clue.vlan);
+    if (port->gids_changed) {
+        link_addresses_changed(link);
+    }
+    for (uint32_t i = 0; clue.kind && i < port->gid_end; i++) {
+        if (rdma_gid_equal(&port->gids[i], &clue.address)) {
+            weigh(link, i, &clue);
+        }
+    }
+    if (port->gids_changed) {
+        link_addresses_changed(link);
+    }
+    return clue.for_us;
+}

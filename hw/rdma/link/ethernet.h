@@ -1,0 +1,111 @@
+/*
+ * Ethernet headers and their 802.1Q tags.  Within the link, a frame has no tag
+ * and its VLAN goes beside it.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_LINK_ETHERNET_H
+#define HW_RDMA_LINK_ETHERNET_H
+
+#include "hw/rdma/packet.h"
+#include "hw/rdma/port.h"
+
+/* The shortest frame, without its checksum. */
+#define LINK_MIN_FRAME 60U
+#define LINK_TAG_SIZE 4U
+#define LINK_TYPE_AT (2 * sizeof(RdmaMac))
+#define LINK_TYPE_TAG 0x8100
+#define LINK_TYPE_SERVICE_TAG 0x88a8
+
+typedef struct LinkEthernet {
+    RdmaMac destination;
+    RdmaMac source;
+    uint8_t type[2];
+} LinkEthernet;
+
+/* What follows a frame's tags. */
+typedef struct LinkPayload {
+    uint16_t vlan;          /* RDMA_VLAN_UNKNOWN for 802.1ad, or two tags */
+    uint16_t type;          /* 0 if the frame is too short */
+    const uint8_t *data;
+    size_t len;
+} LinkPayload;
+
+static inline RdmaMac link_frame_destination(const uint8_t *frame)
+{
+    RdmaMac mac;
+
+    memcpy(&mac, frame, sizeof(mac));
+    return mac;
+}
+
+static inline RdmaMac link_frame_source(const uint8_t *frame)
+{
+    return link_frame_destination(frame + sizeof(RdmaMac));
+}
+
+/* The VLAN of a frame that was on @vlan until one more tag was found. */
+static inline uint16_t link_tag_vlan(uint16_t vlan, uint16_t type, uint16_t tci)
+{
+    return vlan || type != LINK_TYPE_TAG ? RDMA_VLAN_UNKNOWN
+                                         : tci % RDMA_VLAN_COUNT;
+}
+
+static inline LinkPayload link_frame_payload(const uint8_t *frame, size_t len)
+{
+    uint16_t vlan = 0;
+
+    for (size_t at = LINK_TYPE_AT; at + LINK_TAG_SIZE <= len;
+         at += LINK_TAG_SIZE) {
+        uint16_t type = rdma_get_be16(frame + at);
+
+        if (type != LINK_TYPE_TAG && type != LINK_TYPE_SERVICE_TAG) {
+            return (LinkPayload) { vlan, type, frame + at + 2, len - at - 2 };
+        }
+        vlan = link_tag_vlan(vlan, type, rdma_get_be16(frame + at + 2));
+    }
+    return (LinkPayload) { .data = frame };
+}
+
+static inline size_t link_tag_size(uint16_t vlan)
+{
+    return vlan ? LINK_TAG_SIZE : 0;
+}
+
+/* Tags the frame that starts link_tag_size() bytes into @room. */
+static inline void link_frame_add_tag(uint8_t *room, uint16_t vlan)
+{
+    if (G_UNLIKELY(vlan)) {
+        memmove(room, room + LINK_TAG_SIZE, LINK_TYPE_AT);
+        rdma_put_be16(room + LINK_TYPE_AT, LINK_TYPE_TAG);
+        rdma_put_be16(room + LINK_TYPE_AT + 2, vlan);
+    }
+}
+
+/* RFC 1071, over an even @len; @sum holds what a pseudo-header adds. */
+static inline void link_put_checksum(uint8_t *field, uint32_t sum,
+                                     const void *data, size_t len)
+{
+    for (size_t i = 0; i < len; i += 2) {
+        sum += rdma_get_be16((const uint8_t *)data + i);
+    }
+    while (sum >> 16) {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    rdma_put_be16(field, ~sum);
+}
+
+static inline uint32_t link_ipv6_pseudo_sum(const RdmaGid *source,
+                                            const RdmaGid *destination,
+                                            uint8_t protocol, uint16_t len)
+{
+    uint32_t sum = protocol + len;
+
+    for (size_t i = 0; i < sizeof(RdmaGid); i += 2) {
+        sum += rdma_get_be16(source->raw + i) +
+               rdma_get_be16(destination->raw + i);
+    }
+    return sum;
+}
+
+#endif

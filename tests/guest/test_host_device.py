@@ -8,12 +8,13 @@ other machine.
 import contextlib
 import functools
 import ipaddress
+import re
 import signal
 import struct
 
 import pytest
 
-from checking import LISTENING, passed
+from checking import LISTENING, passed, run_cases
 from helpers import BIN, KIB, MIB, ROOT, counter_changes
 from nesting import BOOT_TIMEOUT, launch_inside
 from pvrdma_lab import (Cluster, GuestSpec, LabError, Share, Switch,
@@ -179,6 +180,12 @@ def test_host_writes_reads_and_swaps_guest_memory(site):
                server_options=['-p', 18600, '--tcp'])
 
 
+@pytest.mark.parametrize('case', ['inline', 'most-sges', 'zero-length',
+                                  'reuse-after-reset'])
+def test_transfer_cases(site, case):
+    run_cases(site.old, f'/transfer/{case}', timeout=SLOW)
+
+
 @pytest.mark.parametrize('server, client', [
     ('old', 'auto'), ('auto', 'old'), ('peer', 'old'), ('auto', 'peer')])
 def test_rping_through_mux(site, server, client):
@@ -322,19 +329,6 @@ def test_addresses_end_with_qemu(site):
     assert not site.host_has(guest.ip)
 
 
-def test_addresses_expire_after_sigkill_but_not_in_a_pause(site):
-    paused = site.auto
-    guest = site.boot_on_rxe('killed', 103, {'gid-subnet': SUBNET})
-    paused.qmp('stop')
-    try:
-        assert site.host_has(guest.ip)
-        site.host.run('kill -KILL $(cat /tmp/killed.pid)')
-        wait_until(lambda: not site.host_has(guest.ip), 'the expiry', SLOW)
-        assert site.host_has(paused.ip)
-    finally:
-        paused.qmp('cont')
-
-
 def test_driver_reload_starts_afresh(site):
     guest = site.auto
     guest.run('rmmod vmw_pvrdma', timeout=SLOW)
@@ -343,6 +337,22 @@ def test_driver_reload_starts_afresh(site):
     guest.wait_for_port()
     site.host.gid_index(guest.ip)
     rping(guest, site.peer)
+
+
+def test_addresses_outlast_a_pause_but_not_sigkill(site):
+    guest = site.auto
+    lives = []
+
+    def renewed():
+        shown = site.host.run(f'ip address show to {guest.ip}').stdout
+        lives.append(int(re.search(r'valid_lft (\d+)sec', shown)[1]))
+        return lives[-1] > min(lives)
+
+    del site.auto
+    guest.qmp('stop')
+    wait_until(renewed, 'a renewal', SLOW)
+    site.host.run('kill -KILL $(cat /tmp/auto.pid)')
+    wait_until(lambda: not site.host_has(guest.ip), 'the expiry', SLOW)
 
 
 def test_low_memlock_limit_is_explained(site):
@@ -378,6 +388,23 @@ def test_port_follows_the_hosts_carrier(site):
         site.host.qmp('set_link', name='nic0', up=True)
     guest.wait_for_port()
     site.host.wait_for_port()
+    rping(guest, site.peer)
+
+
+def test_nothing_passes_while_the_guests_link_is_down(site):
+    guest = site.old
+    with guest.serve(['rdma-check'], output=LISTENING, timeout=SLOW), \
+            site.peer.spawn(['rdma-check', '-n', 0, guest.ip]) as client:
+        wait_until(lambda: 'RTS' in site.host.run(
+            'rdma resource show qp type RC').stdout, 'the connection', SLOW)
+        guest.qmp('set_link', name='nic0', up=False)
+        try:
+            assert 'RTS' not in site.host.run(
+                'rdma resource show qp type RC').stdout
+            assert client.wait(SLOW, check=False).status
+        finally:
+            guest.qmp('set_link', name='nic0', up=True)
+    guest.wait_for_port()
     rping(guest, site.peer)
 
 

@@ -3,7 +3,6 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <dlfcn.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -31,9 +30,6 @@ static struct ibv_device device = {
     .transport_type = IBV_TRANSPORT_IB,
 };
 
-int __real_dladdr(const void *address, Dl_info *info);
-int __wrap_dladdr(const void *address, Dl_info *info);
-
 int __wrap_dladdr(const void *address, Dl_info *info)
 {
     if (address != mock_ops.poll_cq) {
@@ -43,7 +39,7 @@ int __wrap_dladdr(const void *address, Dl_info *info)
     return 1;
 }
 
-struct ibv_device **(ibv_get_device_list)(int *count)
+struct ibv_device **(ibv_get_device_list)(int *num_devices)
 {
     static struct ibv_device *list[] = { &device, NULL };
 
@@ -88,9 +84,9 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 }
 
 int (ibv_query_port)(struct ibv_context *context, uint8_t port,
-                     struct _compat_ibv_port_attr *compat)
+                     struct _compat_ibv_port_attr *port_attr)
 {
-    struct ibv_port_attr *attr = (struct ibv_port_attr *)compat;
+    struct ibv_port_attr *attr = (struct ibv_port_attr *)port_attr;
 
     attr->state = IBV_PORT_ACTIVE;
     attr->active_mtu = IBV_MTU_4096;
@@ -172,16 +168,16 @@ struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length,
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
-int ibv_dereg_mr(struct ibv_mr *ibv)
+int ibv_dereg_mr(struct ibv_mr *mr)
 {
-    MockMr *mr = (MockMr *)ibv;
+    MockMr *region = (MockMr *)mr;
 
-    if (mr->pinned) {
-        munmap(mr->pinned, mr->pinned_size);
+    if (region->pinned) {
+        munmap(region->pinned, region->pinned_size);
     }
-    regions = g_list_remove(regions, mr);
+    regions = g_list_remove(regions, region);
     mock.regions--;
-    g_free(mr);
+    g_free(region);
     return 0;
 }
 

@@ -7,6 +7,7 @@
 #ifndef TESTS_MOCK_ADAPTER_H
 #define TESTS_MOCK_ADAPTER_H
 
+#include <dlfcn.h>
 #include <infiniband/verbs.h>
 
 #include "hw/rdma/address.h"
@@ -45,5 +46,8 @@ unsigned mock_run(void);
 uint8_t *mock_resolve(const struct ibv_pd *pd, uint32_t key, uint64_t addr,
                       uint32_t length, unsigned access);
 extern const struct ibv_context_ops mock_ops;
+/* The linker's --wrap puts the second in place of the first. */
+int __real_dladdr(const void *address, Dl_info *info);
+int __wrap_dladdr(const void *address, Dl_info *info);
 
 #endif

@@ -75,15 +75,15 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq,
     return 0;
 }
 
-void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
+void ibv_ack_cq_events(struct ibv_cq *cq, unsigned nevents)
 {
 }
 
-struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth,
-                             void *opaque, struct ibv_comp_channel *channel,
-                             int vector)
+struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe,
+                             void *cq_context,
+                             struct ibv_comp_channel *channel, int vector)
 {
-    Cq cq = { .ibv = { .context = context, .cq_context = opaque } };
+    Cq cq = { .ibv = { .context = context, .cq_context = cq_context } };
 
     return g_memdup2(&cq, sizeof(cq));
 }
@@ -149,7 +149,7 @@ static int push(Queue *queue, const struct ibv_send_wr *wr)
 
     g_assert_cmpuint(wr->num_sge, <=, queue->max_sge);
     if (queue->tail - queue->head == queue->depth) {
-        return ENOMEM;
+        return -ENOMEM;
     }
     slot->wr = *wr;
     memcpy(slot->sges, wr->sg_list, wr->num_sge * sizeof(*wr->sg_list));
@@ -200,11 +200,11 @@ const struct ibv_context_ops mock_ops = {
 };
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd,
-                               struct ibv_srq_init_attr *init)
+                               struct ibv_srq_init_attr *attr)
 {
     Srq srq = {
         .ibv = { .context = pd->context, .pd = pd },
-        .queue = queue_new(init->attr.max_wr, init->attr.max_sge),
+        .queue = queue_new(attr->attr.max_wr, attr->attr.max_sge),
     };
 
     return g_memdup2(&srq, sizeof(srq));
@@ -217,15 +217,15 @@ int ibv_destroy_srq(struct ibv_srq *srq)
     return 0;
 }
 
-struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
     static uint32_t number = 0x100;
     Qp qp = {
-        .ibv = { .context = pd->context, .pd = pd, .send_cq = init->send_cq,
-                 .srq = init->srq, .qp_num = number++,
-                 .qp_type = init->qp_type },
-        .sq = queue_new(init->cap.max_send_wr, init->cap.max_send_sge),
-        .rq = queue_new(init->cap.max_recv_wr, init->cap.max_recv_sge),
+        .ibv = { .context = pd->context, .pd = pd, .send_cq = attr->send_cq,
+                 .srq = attr->srq, .qp_num = number++,
+                 .qp_type = attr->qp_type },
+        .sq = queue_new(attr->cap.max_send_wr, attr->cap.max_send_sge),
+        .rq = queue_new(attr->cap.max_recv_wr, attr->cap.max_recv_sge),
     };
 
     qps = g_list_append(qps, g_memdup2(&qp, sizeof(qp)));

@@ -38,19 +38,22 @@ void verbs_mr_destroy(VerbsRegion *region)
     verbs_region_put(region);
 }
 
-static int register_twins(const RdmaMr *mr, VerbsRegion *region)
+static int register_twins(RdmaMr *mr, VerbsRegion *region)
 {
     uint8_t *start = region->row + (mr->start & RDMA_PAGE_MASK);
     struct ibv_pd *pd = verbs_host_pd(mr->pd);
-    bool for_peers = mr->access & RDMA_ACCESS_REMOTE;
+    struct ibv_mr *named;   /* by peers */
 
     region->local = ibv_reg_mr_iova2(pd, start, mr->length, (uintptr_t)start,
                                      mr->access & RDMA_ACCESS_LOCAL_WRITE);
-    if (region->local && for_peers) {
+    named = region->local;
+    if (named && (mr->access & RDMA_ACCESS_REMOTE)) {
         region->remote = ibv_reg_mr_iova2(pd, start, mr->length, mr->start,
                                           mr->access);
+        named = region->remote;
     }
-    if (for_peers ? region->remote : region->local) {
+    if (named) {
+        mr->rkey = named->rkey;
         return 0;
     }
     return verbs_refused(region->verbs, errno == EFAULT ?
@@ -94,6 +97,5 @@ int verbs_mr_create(RdmaMr *mr)
         verbs_row_cover(row, size, PROT_NONE);
     }
     mr->obj.transport = region;
-    mr->rkey = (region->remote ?: region->local)->rkey;
     return 0;
 }

@@ -70,8 +70,8 @@ static void test_fabric_overtakes_read(void)
     test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
 }
 
-/* After a stop, the READ's data takes the wire, just behind a probe. */
-static void test_answer_stays_behind_read_data(void)
+/* After a stop, the response takes the wire, just behind a probe. */
+static void test_answer_stays_behind(const void *opcode)
 {
     g_autoptr(TestRealPair) p = TEST_REAL_PAIR(TEST_PATH_FABRIC);
     g_autofree TestFrame *probe = NULL, *data = NULL;
@@ -80,13 +80,13 @@ static void test_answer_stays_behind_read_data(void)
     test_vm_set_running(&p->vms[1], false);
     test_real_settle(p);
     test_vm_set_running(&p->vms[1], true);
-    TEST_POST(p->a, RDMA_OP_READ, .id = 1, .length = 8);
+    TEST_POST(p->a, GPOINTER_TO_UINT(opcode), .id = 1, .length = 8);
     test_vm_step(&p->vms[0], 64);
     test_real_pass(p, 0);
     test_vm_step(&p->vms[1], 64);
     probe = test_vm_take(&p->vms[1]);
     data = test_vm_take(&p->vms[1]);
-    g_assert_cmphex(data->pkt.opcode, ==, ROCE_READ_RESPONSE_ONLY);
+    g_assert_true(roce_opcode_flags[data->pkt.opcode] & ROCE_HAS_AETH);
 
     test_vm_receive(&p->vms[0], probe);
     test_vm_step(&p->vms[1], 64);
@@ -146,8 +146,12 @@ int main(int argc, char **argv)
     add_for_paths("peer-is-not-ready", test_peer_is_not_ready);
     g_test_add_func("/routes/fabric-overtakes-read",
                     test_fabric_overtakes_read);
-    g_test_add_func("/routes/answer-stays-behind-read-data",
-                    test_answer_stays_behind_read_data);
+    g_test_add_data_func("/routes/answer-stays-behind/read-data",
+                         GUINT_TO_POINTER(RDMA_OP_READ),
+                         test_answer_stays_behind);
+    g_test_add_data_func("/routes/answer-stays-behind/ack",
+                         GUINT_TO_POINTER(RDMA_OP_WRITE),
+                         test_answer_stays_behind);
     g_test_add_func("/routes/last-message-after-a-pause",
                     test_last_message_after_a_pause);
     return g_test_run();

@@ -115,7 +115,7 @@ static void start_round(Fabric *fabric, FabricTarget *target)
     target->round_start = device_time(fabric);
     target->proven = 0;
     target->probes_sent = 0;
-    target->data_behind_probe = false;
+    target->reply_behind_probe = false;
     send_probe(fabric, target);
 }
 
@@ -222,12 +222,12 @@ FabricTarget *fabric_check_proof(Fabric *fabric, const FabricMessage *proof)
     return NULL;
 }
 
-void fabric_data_took_wire(Fabric *fabric, const FabricPath *path)
+void fabric_keep_behind(Fabric *fabric, const FabricPath *path)
 {
     FabricTarget *target = find_target(fabric, path);
 
     if (target && !target->draining) {
-        target->data_behind_probe = true;
+        target->reply_behind_probe = true;
     }
 }
 
@@ -235,8 +235,8 @@ void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane)
 {
     target->receivers |= LINK_BIT(lane);
     target->probes_allowed = PROBES_PER_ROUND;
-    /* Frames wait for one more probe, which follows that data on the wire. */
-    target->draining = target->data_behind_probe &&
+    /* Frames wait for one more probe, which follows that reply on the wire. */
+    target->draining = target->reply_behind_probe &&
                        device_time(fabric) >= target->trusted_until;
     if (target->draining) {
         start_round(fabric, target);

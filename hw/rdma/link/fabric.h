@@ -60,8 +60,8 @@ typedef struct FabricTarget {
     unsigned probes_sent;   /* with this nonce */
     unsigned probes_allowed;
     bool holding;           /* a sender waits for a proof */
-    bool data_behind_probe; /* see fabric_data_took_wire() */
-    bool draining;          /* this round only waits for that data */
+    bool reply_behind_probe;
+    bool draining;          /* this round only waits for that reply */
     /* In the poller's time. */
     int64_t retry_at;       /* RDMA_NEVER between rounds of probes */
     int64_t nonce_expiry;
@@ -156,10 +156,10 @@ bool fabric_route(Fabric *fabric, const FabricPath *path, RoceRoute *route);
 FabricTarget *fabric_check_proof(Fabric *fabric, const FabricMessage *proof);
 void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane);
 /*
- * The result of a READ or an atomic has left by the wire.  No later frame can
- * stand in for it, so the fabric must not overtake it.
+ * An ACK or read data has left by the wire.  The guest's answer to that request
+ * must not overtake it on the fabric.
  */
-void fabric_data_took_wire(Fabric *fabric, const FabricPath *path);
+void fabric_keep_behind(Fabric *fabric, const FabricPath *path);
 void fabric_target_lost(Fabric *fabric, FabricTarget *target, unsigned lane);
 /* The way back along @path is on the fabric, so a probe is worth while. */
 void fabric_target_seen(Fabric *fabric, const FabricPath *path);

@@ -211,11 +211,9 @@ void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
     RdmaLink *link = link_of(roce);
 
     if (route->lane == LINK_LANE_WIRE && link->fabric &&
-        (roce_opcode_flags[pkt->opcode] &
-         (ROCE_IS_READ_RESPONSE | ROCE_HAS_ATOMIC_ACK))) {
-        fabric_data_took_wire(link->fabric,
-                              &(FabricPath) { pkt->dmac, pkt->smac,
-                                              pkt->vlan });
+        !(roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST)) {
+        fabric_keep_behind(link->fabric,
+                           &(FabricPath) { pkt->dmac, pkt->smac, pkt->vlan });
     }
     if (G_UNLIKELY(route->lane == LINK_LANE_FAULTS)) {
         link_faults_commit(link->faults, route->flags, len);

@@ -63,7 +63,7 @@ static void take_frames(Simulation *sim, Node *node)
         }
         if (sim_chance(sim, weather.loss)) {
             trace_frame(sim, "lost", frame);
-            sim->last_loss = sim->net->now;
+            sim->last_loss = MAX(sim->last_loss, sim->net->now);
             g_free(frame);
         } else {
             launch(sim, frame, !sim_chance(sim, weather.reorder));

@@ -8,10 +8,12 @@ import re
 import pytest
 
 from helpers import BIN, TOOL_PORT, full, paths
+from pvrdma_lab import host
 
 BANDWIDTH = ['ib_send_bw', 'ib_write_bw', 'ib_read_bw', 'ib_atomic_bw']
 LATENCY = ['ib_send_lat', 'ib_write_lat', 'ib_read_lat', 'ib_atomic_lat']
 ITERATIONS = 5
+SEND_ONLY = '4'
 
 # The options that each program takes. WRITE has no events. Every CQ
 # moderation that results divides the matrix's iterations, as perftest needs.
@@ -41,10 +43,13 @@ def pairwise(options):
 
 
 def command_at(end, words):
-    # For each event, a bandwidth test polls one batch and sleeps again, even
-    # if more completions wait. So on rxe it can hang with any peer:
-    # `ib_read_bw -e -Q 2 -q 3` does between two rxe guests.
-    if end.guest.spec.kind == 'rxe' and words[0] in BANDWIDTH:
+    # With events, these hang at an rxe end whatever its peer, so it polls.
+    # - A bandwidth test polls one batch for each event, and leaves the rest.
+    #   `ib_read_bw -e -Q 2 -q 3` hangs between two rxe guests.
+    # - ib_send_lat needs its send to complete before the answer, and rxe has a
+    #   worker for each. Between two rxe guests 2 runs of 7 overflowed a CQ.
+    if (end.guest.spec.kind == 'rxe'
+            and words[0] in [*BANDWIDTH, 'ib_send_lat']):
         words = [word for word in words if word != '-e']
     if '-R' in words:
         return words
@@ -101,10 +106,37 @@ def test_matrix(path, line):
         assert perftest(path, line, iterations, timeout=20) == [(size, total)]
 
 
-@paths('wire', full('fabric'), 'to-rxe', full('from-rxe'))
+@paths('wire', full('fabric'))
 def test_send_completes_before_its_answer(path):
     """perftest takes the next event after a send to be that send's."""
     assert perftest(path, 'ib_send_lat -e', 1000) == [(2, 1000)]
+
+
+@pytest.mark.full
+@paths('to-rxe', 'from-rxe')
+def test_rxe_gets_the_ack_before_the_answer(path, tmp_path):
+    ours = (path.server if path.name == 'from-rxe' else path.client).guest
+    ours.set('pcap', tmp_path / 'capture')
+    try:
+        assert perftest(path, 'ib_send_lat -e', 1000, 30) == [(2, 1000)]
+    finally:
+        ours.set('pcap', '')
+
+    table = host.run(['tshark', '-r', tmp_path / 'capture', '-T', 'fields',
+                      '-e', 'ip.src', '-e', 'infiniband.bth.opcode',
+                      '-e', 'infiniband.bth.psn'])
+    # A dictionary keeps only the first of a packet that was sent again.
+    packets = dict.fromkeys(map(tuple, map(str.split, table.splitlines())))
+    sends, owed = 0, None
+    for source, opcode, psn in packets:
+        if source != ours.ip:
+            owed = psn if opcode == SEND_ONLY else owed
+        elif opcode == SEND_ONLY:
+            assert owed is None
+            sends += 1
+        elif psn == owed:
+            owed = None
+    assert sends == 1000
 
 
 @paths('fabric', full('wire'))

@@ -176,6 +176,24 @@ static void test_link_takes_one_frame_at_a_time(void)
     test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
 }
 
+/* A question that comes late turns the peer's last ACK into a NAK. */
+static void test_late_question(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    g_autofree TestFrame *question = NULL;
+
+    test_migrate(p->a->host);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
+    test_run(p->a->host);
+    question = test_frame_pop(p->a->host);
+    test_frame_deliver(p->net, question);
+    test_pass(p->b->host, TEST_ALL);
+    test_pass(p->a->host, TEST_ALL);
+    test_frame_deliver(p->net, question);
+    g_assert_cmpuint(test_pass(p->b->host, TEST_ALL), ==, 1);
+    test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
+}
+
 static void test_peer_is_gone(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
@@ -201,6 +219,7 @@ int main(int argc, char **argv)
     g_test_add_func("/resume/nak-is-lost", test_migration_loses_the_nak);
     g_test_add_func("/resume/one-frame-at-a-time",
                     test_link_takes_one_frame_at_a_time);
+    g_test_add_func("/resume/late-question", test_late_question);
     g_test_add_func("/resume/peer-is-gone", test_peer_is_gone);
     return g_test_run();
 }

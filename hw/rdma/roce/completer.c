@@ -329,6 +329,12 @@ RdmaCounter roce_requester_receive(RoceQp *q, RocePacket *pkt)
     if (q->unverified && !roce_resume_receive(q, pkt)) {
         return RDMA_ACCEPT;
     }
+    /* This answers a question of resume.c.  No packet is missing. */
+    if (pkt->opcode == ROCE_ACKNOWLEDGE && pkt->syndrome == ROCE_NAK_SEQUENCE &&
+        pkt->psn == r->fresh_psn) {
+        pkt->syndrome = ROCE_ACK_NO_CREDITS;
+        pkt->psn = roce_psn_add(pkt->psn, -1);
+    }
     kind = pkt->syndrome & ROCE_AETH_KIND_MASK;
     value = pkt->syndrome & ROCE_AETH_VALUE_MASK;
     if (!roce_packet_skip_to(pkt, r->unacked_psn) ||

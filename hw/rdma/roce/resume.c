@@ -117,14 +117,9 @@ bool roce_resume_receive(RoceQp *q, RocePacket *pkt)
         r->question_due = false;
         roce_requester_heard(q);
     }
-    /* No packet is missing, so this stands for the ACK of the last one. */
-    if (nak && pkt->psn == r->fresh_psn) {
-        pkt->syndrome = ROCE_ACK_NO_CREDITS;
-        pkt->psn = roce_psn_add(pkt->psn, -1);
-        if (verdict == IN_STEP) {
-            r->msn = pkt->msn;
-            r->msn_known = true;
-        }
+    if (nak && pkt->psn == r->fresh_psn && verdict == IN_STEP) {
+        r->msn = pkt->msn;
+        r->msn_known = true;
     }
     return verdict == UNCLEAR || r->unacked_psn != r->fresh_psn;
 }

@@ -267,6 +267,19 @@ static void test_full_link_at_the_end(const void *reset)
     test_expect(p->a->send_cq, 0, RDMA_WC_SUCCESS);
 }
 
+static void test_read_that_would_have_told(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 1);
+    TEST_POST(p->a, RDMA_OP_READ, .id = 2, .length = 8);
+    test_pass(p->a->host, TEST_ALL);
+    g_assert_false(test_handle_command(p->b->host, PVRDMA_CMD_DESTROY_QP,
+                                       p->b->handle));
+    test_settle(p->net);
+    test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
+}
+
 /* The snapshot undoes the message. */
 static void test_load_forgets_it(void)
 {
@@ -310,6 +323,7 @@ int main(int argc, char **argv)
                          test_duplicate_names_last_write);
     g_test_add_data_func("/acks/owed/destroy", NULL, test_full_link_at_the_end);
     g_test_add_data_func("/acks/owed/reset", "", test_full_link_at_the_end);
+    g_test_add_func("/acks/owed/read", test_read_that_would_have_told);
     g_test_add_func("/acks/owed/load", test_load_forgets_it);
     return g_test_run();
 }

@@ -40,11 +40,22 @@ static void carry_out(TestPair *p, RdmaOpcode opcode, uint32_t length)
     test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
 }
 
-/* The peer then keeps quiet about the gap, so only its ACK can tell. */
-static void lose_first_answer(TestPair *p)
+/* As rxe, the peer reports each gap once, so only its ACK can then tell. */
+static void lose_naks(TestPair *p)
 {
-    test_pass(p->a->host, TEST_ALL);
-    test_lose(p->b->host, TEST_ALL);
+    for (int i = 0; i < LONG_ENOUGH / RDMA_MS; i++) {
+        while (test_sent(p->a->host)) {
+            test_pass(p->a->host, 1);
+            while (test_sent(p->b->host)) {
+                g_autofree TestFrame *frame = test_frame_pop(p->b->host);
+
+                if (frame->pkt.syndrome != ROCE_NAK_SEQUENCE) {
+                    test_frame_deliver(p->net, frame);
+                }
+            }
+        }
+        test_wait(p->net, RDMA_MS);
+    }
 }
 
 static void go_back(RdmaOpcode undone, RdmaOpcode next, bool lose)
@@ -57,7 +68,7 @@ static void go_back(RdmaOpcode undone, RdmaOpcode next, bool lose)
     TEST_POST(p->a, next, .id = 2, .length = 8);
     TEST_POST(p->a, next, .id = 3, .length = 8);
     if (lose) {
-        lose_first_answer(p);
+        lose_naks(p);
     }
     test_settle_for(p->net, LONG_ENOUGH);
     test_expect(p->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
@@ -90,7 +101,7 @@ static void test_peer_has_part_of_a_message(void)
     test_pass(p->a->host, 2);
     restore(snapshot);
     TEST_POST(p->a, RDMA_OP_WRITE, .id = 2, .length = 4096);
-    lose_first_answer(p);
+    lose_naks(p);
     test_settle_for(p->net, LONG_ENOUGH);
     test_expect(p->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
 }
@@ -159,7 +170,7 @@ static void test_migration_loses_the_nak(void)
     carry_out(p, RDMA_OP_READ, 4096);
     test_migrate(p->a->host);
     TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
-    lose_first_answer(p);
+    lose_naks(p);
     test_settle_for(p->net, LONG_ENOUGH);
     test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
 }
@@ -171,7 +182,7 @@ static void test_link_takes_one_frame_at_a_time(void)
     test_migrate(p->a->host);
     p->a->host->capacity = 1;
     TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
-    lose_first_answer(p);
+    lose_naks(p);
     test_settle_for(p->net, LONG_ENOUGH);
     test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
 }
@@ -192,6 +203,73 @@ static void test_late_question(void)
     test_frame_deliver(p->net, question);
     g_assert_cmpuint(test_pass(p->b->host, TEST_ALL), ==, 1);
     test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
+}
+
+/* Answers both questions with an ACK, as a peer whose NAK was lost. */
+static void answer_with(TestPair *p, uint32_t psn, uint32_t msn)
+{
+    RocePacket ack = test_packet(p->a, ROCE_ACKNOWLEDGE, psn);
+
+    test_migrate(p->a->host);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
+    test_wait(p->net, 10 * RDMA_MS);
+    test_lose(p->a->host, TEST_ALL);
+    ack.msn = msn;
+    test_inject(p->a->host, &ack);
+}
+
+static void test_peer_has_wrapped(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+
+    answer_with(p, TEST_PSN - 5000000, 9500000);
+    test_expect(p->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
+}
+
+static void test_rxe_has_seen_no_write(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.psn = RDMA_PSN_MASK - 9);
+
+    answer_with(p, RDMA_PSN_MASK, 0);
+    test_expect_packet(p->a->host, ROCE_WRITE_ONLY, RDMA_PSN_MASK - 9);
+}
+
+/* A state of version 1 has no MSN, and may be loaded many times. */
+static void test_each_question_gets_a_nak(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    RocePacket pkt = test_packet(p->b, ROCE_WRITE_ONLY, TEST_PSN + (1 << 20));
+
+    for (int i = 0; i < 2; i++) {
+        test_inject(p->b->host, &pkt);
+        test_expect_ack(p->b->host, ROCE_NAK_SEQUENCE, TEST_PSN);
+    }
+}
+
+/* Since the save, the peer has sent ten million packets. */
+static void test_responder_goes_back_far(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    RocePacket write = test_packet(p->b, ROCE_WRITE_ONLY, TEST_PSN + 10000000);
+    RocePacket read = test_packet(p->b, ROCE_READ_REQUEST, write.psn + 1);
+
+    test_migrate(p->b->host);
+    g_assert_cmpint(test_inject(p->b->host, &write), ==, RDMA_DROP_STALE);
+    g_assert_cmpint(test_inject(p->b->host, &read), ==, RDMA_DROP_STALE);
+    g_assert_cmpuint(test_sent(p->b->host), ==, 0);
+}
+
+static void test_long_read_comes_again(void)
+{
+    const uint32_t length = 32 * RDMA_MIB;
+    g_autoptr(TestPair) p = TEST_PAIR(.mtu = RDMA_MTU_256, .mr_size = length,
+                                      .ram_size = length + RDMA_MIB);
+    RocePacket read = test_packet(p->b, ROCE_READ_REQUEST, TEST_PSN);
+
+    read.dma_len = length;
+    test_inject(p->b->host, &read);
+    test_migrate(p->b->host);
+    g_assert_cmpint(test_inject(p->b->host, &read), ==, RDMA_ACCEPT);
 }
 
 static void test_peer_is_gone(void)
@@ -221,5 +299,13 @@ int main(int argc, char **argv)
                     test_link_takes_one_frame_at_a_time);
     g_test_add_func("/resume/late-question", test_late_question);
     g_test_add_func("/resume/peer-is-gone", test_peer_is_gone);
+    g_test_add_func("/resume/peer-has-wrapped", test_peer_has_wrapped);
+    g_test_add_func("/resume/rxe-has-seen-no-write",
+                    test_rxe_has_seen_no_write);
+    g_test_add_func("/resume/each-question-gets-a-nak",
+                    test_each_question_gets_a_nak);
+    g_test_add_func("/resume/responder-goes-back-far",
+                    test_responder_goes_back_far);
+    g_test_add_func("/resume/long-read", test_long_read_comes_again);
     return g_test_run();
 }

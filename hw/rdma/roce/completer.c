@@ -54,6 +54,8 @@ void roce_requester_reset(RoceQp *q, uint32_t psn)
         .next_psn = psn,
         .fresh_psn = psn,
         .msn_known = true,
+        /* What Linux rxe acknowledges before there has been one. */
+        .last_write_psn = RDMA_PSN_MASK,
         .question_due = q->unverified,
         .rnr_until = RDMA_NEVER,
         .timed_at = RDMA_NEVER,

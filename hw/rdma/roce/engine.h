@@ -78,6 +78,7 @@ typedef struct RoceRequester {
     /* For resume.c.  The peer's MSN, once it has all before fresh_psn. */
     uint32_t msn;
     bool msn_known;
+    uint32_t last_write_psn;    /* of any request but a READ */
     bool question_due;
     bool asked_ahead;       /* and the question behind has yet to follow */
     uint8_t questions;      /* how often we have asked, up to 2 */
@@ -128,6 +129,7 @@ typedef struct RoceResponder {
     uint8_t nak_due;        /* a syndrome, or 0 */
     uint32_t nak_psn;
     bool ack_due;
+    bool ack_implied;       /* a reply is to go in its place */
     /*
      * What an ACK names: the last packet of a SEND or WRITE.  Linux rxe would
      * take the PSN of a READ or an atomic for its completion.
@@ -138,6 +140,9 @@ typedef struct RoceResponder {
     unsigned ack_lane;      /* by which the last response left */
     /* The requester has been told to send expected_psn again. */
     bool gap_reported;
+    /* For resume.c.  No new request has come since the state was loaded. */
+    bool restored;
+    uint32_t longest_read;  /* in packets */
 
     /* How many messages in a row the guest has answered, each in good time. */
     uint8_t exchanges;
@@ -323,7 +328,12 @@ RdmaCounter roce_requester_receive(RoceQp *q, RocePacket *pkt);
 /* Copies request @n from the guest again, and checks it against its record. */
 RdmaStatus roce_work_reload(RoceQp *q, uint32_t n, RdmaSendWr *wr);
 
-/* resume.c, for a QP that is unverified. */
+/* resume.c */
+/* Whether @pkt is a peer's question, which gets a NAK each time. */
+bool roce_resume_is_question(const RoceQp *q, const RocePacket *pkt);
+/* Whether the duplicate @pkt must be a new request, from after the save. */
+bool roce_resume_is_wrapped(const RoceQp *q, const RocePacket *pkt);
+/* The next two are for a QP that is unverified. */
 /* Returns false if the task now waits for room. */
 bool roce_resume_ask(RoceQp *q, RoceTx *tx);
 /* Sees a response first.  Returns whether the completer should see it too. */
@@ -358,6 +368,14 @@ void roce_acks_run(RoceEngine *e);
 static inline bool roce_reply_due(const RoceQp *q)
 {
     return q->resp.replies.count || q->resp.nak_due || q->resp.ack_due;
+}
+
+/* Linux rxe and mlx5 round a requester's depth up to a power of two. */
+static inline uint32_t roce_reply_depth(const RoceQp *q)
+{
+    uint32_t depth = q->qp->attr.max_dest_rd_atomic;
+
+    return depth > 1 ? 1U << g_bit_storage(depth - 1) : depth;
 }
 
 int roce_reply_run(RoceQp *q, int budget);

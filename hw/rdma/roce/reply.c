@@ -55,6 +55,7 @@ static int send_reply(RoceQp *q, RoceTx *tx)
         abandon_read(q, reply, pkt->psn);
         return 1;
     }
+    q->resp.ack_implied &= roce_psn_diff(pkt->psn, q->resp.ack_psn) <= 0;
     reply->sent += packets;
     if (last) {
         roce_fifo_pop(&q->resp.replies);
@@ -78,6 +79,7 @@ static int send_ack(RoceQp *q, RoceTx *tx)
     }
     r->nak_due = 0;
     r->ack_due = false;
+    r->ack_implied = false;
     return roce_tx_commit(tx);
 }
 
@@ -91,6 +93,8 @@ void roce_reply_abandon_reads(RoceQp *q)
 
         if (reply->atomic) {
             *(RoceReply *)roce_fifo_at(replies, kept++) = *reply;
+        } else if (q->resp.ack_implied && !q->resp.ack_psn_lost) {
+            q->resp.ack_due = true;
         }
     }
     replies->count = kept;

@@ -285,6 +285,9 @@ static bool send_next(Turn *t)
         if (roce_opcode_flags[t->tx.pkt.opcode] & ROCE_IS_LAST) {
             r->msn = roce_psn_add(r->msn, 1);
         }
+        if (work->opcode != RDMA_OP_READ) {
+            r->last_write_psn = roce_psn_add(r->fresh_psn, -1);
+        }
     }
     roce_requester_sent(q);
     return true;

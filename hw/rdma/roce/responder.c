@@ -194,19 +194,11 @@ static void queue_reply(RoceQp *q, const RoceReply *reply)
     roce_reply_wake(q);
 }
 
-/* Linux rxe and mlx5 round a requester's depth up to a power of two. */
-static uint32_t reply_depth(const RoceQp *q)
-{
-    uint32_t depth = q->qp->attr.max_dest_rd_atomic;
-
-    return depth > 1 ? 1U << g_bit_storage(depth - 1) : depth;
-}
-
 /* Duplicates do not count: the requester may be done with them. */
 static bool has_reply_room(const RoceQp *q)
 {
     const RoceFifo *replies = &q->resp.replies;
-    uint32_t limit = reply_depth(q);
+    uint32_t limit = roce_reply_depth(q);
     uint32_t used = replies->count;
 
     for (uint32_t i = 0; used >= limit && i < replies->count; i++) {
@@ -250,7 +242,7 @@ static uint8_t execute_atomic(RoceQp *q, const RocePacket *pkt,
         return ROCE_NAK_ACCESS;
     }
     reply->atomic = true;
-    while (atomics->count >= reply_depth(q)) {
+    while (atomics->count >= roce_reply_depth(q)) {
         roce_fifo_pop(atomics);
     }
     *(RoceReply *)roce_fifo_push(atomics) = *reply;
@@ -268,6 +260,8 @@ static uint8_t execute_fetch(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     result = flags & ROCE_IS_READ ? describe_read(q, pkt, &reply)
                                   : execute_atomic(q, pkt, &reply);
     if (result == SUCCEEDED) {
+        q->resp.longest_read = MAX(q->resp.longest_read,
+                                   roce_qp_packets(q, reply.length));
         queue_reply(q, &reply);
     }
     return result;
@@ -301,6 +295,7 @@ static void step_past(RoceQp *q, const RocePacket *pkt, uint16_t flags)
                                              roce_qp_packets(q, pkt->dma_len) :
                                              roce_packet_count(pkt));
     r->gap_reported = false;
+    r->restored = false;
     if (flags & ROCE_IS_LAST) {
         r->msn = roce_psn_add(r->msn, 1);
         r->message = 0;
@@ -312,6 +307,7 @@ static void step_past(RoceQp *q, const RocePacket *pkt, uint16_t flags)
 
     /* A NAK that has not left yet acknowledged the packets before this one. */
     if (flags & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
+        r->ack_implied |= r->ack_due;
         r->ack_due = false;
         r->ack_psn_lost |= roce_psn_diff(r->expected_psn, r->ack_psn) < 0;
     } else {
@@ -368,6 +364,9 @@ RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
         rdma_qp_event(q->qp, RDMA_EVENT_COMM_EST);
     }
     if (!roce_packet_skip_to(pkt, r->expected_psn)) {
+        if (roce_resume_is_wrapped(q, pkt)) {
+            return RDMA_DROP_STALE;
+        }
         roce_count(q, RDMA_DUPLICATE_REQUESTS);
         if (roce_opcode_flags[pkt->opcode] & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
             return repeat_fetch(q, pkt);
@@ -376,7 +375,8 @@ RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
         return RDMA_ACCEPT;
     }
     if (pkt->psn != r->expected_psn) {
-        if (!r->gap_reported) {
+        if (!r->gap_reported ||
+            (!r->nak_due && roce_resume_is_question(q, pkt))) {
             roce_count(q, RDMA_SEQUENCE_NAKS_SENT);
             nak(q, ROCE_NAK_SEQUENCE, r->expected_psn);
         }

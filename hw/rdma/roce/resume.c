@@ -12,14 +12,16 @@
  * (9.7.4.1.2).  One far behind always draws an ACK; that may leave out READs,
  * which its MSN then shows.
  *
+ * A responder that went back needs no question: it reports a gap that the peer
+ * cannot fill.  Only once the peer has used half of all PSNs do its requests
+ * look like duplicates, and then like ones that are too old to be true.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "hw/rdma/trace.h"
 #include "engine.h"
 
 #define QUESTION_DISTANCE (1U << 20)
-/* What Linux rxe acknowledges until it has executed a SEND or a WRITE. */
-#define RXE_NO_PSN RDMA_PSN_MASK
 
 typedef enum Verdict {
     UNCLEAR,
@@ -62,6 +64,21 @@ bool roce_resume_ask(RoceQp *q, RoceTx *tx)
     return true;
 }
 
+bool roce_resume_is_question(const RoceQp *q, const RocePacket *pkt)
+{
+    return pkt->opcode == ROCE_WRITE_ONLY && !pkt->dma_len &&
+           roce_psn_diff(pkt->psn, q->resp.expected_psn) > ROCE_MAX_IN_FLIGHT;
+}
+
+bool roce_resume_is_wrapped(const RoceQp *q, const RocePacket *pkt)
+{
+    const RoceResponder *r = &q->resp;
+    int64_t reads = (int64_t)r->longest_read * roce_reply_depth(q);
+
+    return r->restored && -roce_psn_diff(pkt->psn, r->expected_psn) >
+                          ROCE_MAX_IN_FLIGHT + reads;
+}
+
 static Verdict judge_nak(const RoceRequester *r, uint32_t expected)
 {
     int32_t behind = roce_psn_diff(r->unacked_psn, expected);
@@ -74,25 +91,20 @@ static Verdict judge_nak(const RoceRequester *r, uint32_t expected)
     return behind <= 0 && r->questions ? IN_STEP : UNCLEAR;
 }
 
-static Verdict judge_ack(const RoceQp *q, const RocePacket *pkt)
+static Verdict judge_ack(const RoceRequester *r, const RocePacket *pkt)
 {
-    const RoceRequester *r = &q->req;
     int32_t beyond = roce_psn_diff(pkt->psn, r->fresh_psn);
+    int32_t messages = roce_psn_diff(pkt->msn, r->msn);
 
     /* Until then, it may be one that waited in the netdev since the save. */
     if (r->questions < 2) {
         return UNCLEAR;
     }
-    if (r->msn_known && roce_psn_diff(pkt->msn, r->msn) > 0) {
+    if (r->msn_known && (messages > 0 || messages < -ROCE_MAX_IN_FLIGHT)) {
         return DIVERGED;
     }
-    /* It has a part of a message.  Any more is an old PSN that has wrapped. */
-    if (beyond >= 0 && pkt->psn != RXE_NO_PSN &&
-        (!r->msn_known ||
-         beyond < (int32_t)roce_qp_packets(q, RDMA_MAX_MESSAGE))) {
-        return DIVERGED;
-    }
-    return IN_STEP;
+    /* It may have a part of a message; or READs have made that PSN wrap. */
+    return beyond >= 0 && pkt->psn != r->last_write_psn ? DIVERGED : IN_STEP;
 }
 
 bool roce_resume_receive(RoceQp *q, RocePacket *pkt)
@@ -105,7 +117,7 @@ bool roce_resume_receive(RoceQp *q, RocePacket *pkt)
         (!nak && (pkt->syndrome & ROCE_AETH_KIND_MASK) != ROCE_AETH_ACK)) {
         return true;
     }
-    verdict = nak ? judge_nak(r, pkt->psn) : judge_ack(q, pkt);
+    verdict = nak ? judge_nak(r, pkt->psn) : judge_ack(r, pkt);
     if (verdict == DIVERGED) {
         rdma_trace_retransmit(q->qp->qpn, r->fresh_psn,
                               "the peer has gone on since the save");

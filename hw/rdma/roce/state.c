@@ -151,6 +151,18 @@ static bool nak_valid(uint8_t syndrome)
            (syndrome >= ROCE_NAK_SEQUENCE && syndrome <= ROCE_NAK_OPERATION);
 }
 
+static uint32_t longest_reply(const RoceQp *q)
+{
+    uint32_t length = 0;
+
+    for (uint32_t i = 0; i < q->resp.replies.count; i++) {
+        const RoceReply *reply = roce_fifo_at(&q->resp.replies, i);
+
+        length = MAX(length, reply->length);
+    }
+    return roce_qp_packets(q, length);
+}
+
 static void stream_responder(RdmaStream *s, RoceQp *q)
 {
     RoceResponder *r = &q->resp;
@@ -170,8 +182,12 @@ static void stream_responder(RdmaStream *s, RoceQp *q)
     stream_replies(s, q, &r->atomics, RDMA_MAX_RD_ATOMIC);
     if (rdma_stream_check(s, message_valid(r) && nak_valid(r->nak_due),
                           "message in progress") && s->loading) {
-        r->ack_psn = roce_psn_add(r->expected_psn, -1);
+        /* Version 1 does not say what it names, so wait for a duplicate. */
+        r->ack_due &= s->version > 1;
         r->ack_psn_lost = true;
+        r->ack_implied = r->replies.count;
+        r->restored = true;
+        r->longest_read = longest_reply(q);
         /* The guest's next request may be the answer to that message. */
         r->unanswered = r->ack_due;
         roce_task_wake(&q->reply_task);
@@ -223,8 +239,10 @@ static void stream_connection(RdmaStream *s, RdmaQp *qp)
 
     stream_psn(s, &q->req.msn);
     rdma_stream_bool(s, &q->req.msn_known);
+    stream_psn(s, &q->req.last_write_psn);
     stream_psn(s, &q->resp.ack_psn);
     rdma_stream_bool(s, &q->resp.ack_psn_lost);
+    RDMA_STREAM(s, q->resp.longest_read);
 }
 
 void roce_stream(RdmaStream *s, RdmaDevice *dev)

@@ -5,8 +5,8 @@
  */
 #include "frontend.h"
 
-/* More than any one object takes in the stream, its page lists apart. */
-#define MAX_QP_STATE (192 * RDMA_KIB)
+/* More than any one object takes in the stream, its lists apart. */
+#define MAX_QP_STATE (32 * RDMA_KIB)
 #define MAX_OBJECT_STATE 256
 #define MAX_OTHER_STATE (64 * RDMA_MIB)
 
@@ -107,6 +107,8 @@ uint64_t pvrdma_state_max_size(const PvrdmaDevice *dev)
     uint64_t size = MAX_OTHER_STATE + RDMA_MAX_INLINE_TOTAL +
                     limits->max_pages * sizeof(uint64_t);
 
+    /* Each pending request may have a length of inline data. */
+    size += sizeof(uint16_t) * limits->max_wr * limits->handles[RDMA_KIND_QP];
     for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
         size += (uint64_t)limits->handles[kind] *
                 (kind == RDMA_KIND_QP ? MAX_QP_STATE : MAX_OBJECT_STATE);

@@ -135,11 +135,9 @@ static void test_answer_waits_for_room(void)
 static void test_answer_by_a_faster_route(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
-    g_autofree TestFrame *slow = NULL;
 
     write_across(p->a, false);
-    test_run(p->b->host);
-    slow = test_frame_pop(p->b->host);
+    test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS, TEST_PSN);
     p->b->host->route = test_fabric;
     TEST_POST(p->b, RDMA_OP_WRITE, .length = 8);
     test_expect_ack(p->b->host, ROCE_ACK_NO_CREDITS, TEST_PSN);

@@ -130,9 +130,10 @@ static uint8_t store(ModelQp *q, const RocePacket *pkt, uint16_t flags)
 {
     ModelResponder *r = &q->resp;
     const PvrdmaRecvWqe *wqe = model_ring_peek(&q->qp->rq, 0);
+    bool is_send = flags & ROCE_IS_SEND;
     uint64_t offset;
 
-    if (!wqe && (flags & (ROCE_IS_SEND | ROCE_HAS_IMM))) {
+    if (!wqe && (is_send || (flags & ROCE_HAS_IMM))) {
         return ROCE_AETH_RNR | q->options.min_rnr_timer;
     }
     if (flags & ROCE_HAS_RETH) {
@@ -141,15 +142,15 @@ static uint8_t store(ModelQp *q, const RocePacket *pkt, uint16_t flags)
         }
         r->write_addr = pkt->addr;
         r->room = pkt->dma_len;
-    } else if (flags & ROCE_IS_FIRST) {
+    } else if (is_send) {
         r->room = model_sges_length(wqe + 1, wqe->num_sge);
     }
     if (r->received + pkt->payload_len > r->room || pkt->payload_len > q->mtu ||
         (!(flags & ROCE_IS_LAST) && pkt->payload_len != q->mtu)) {
         return ROCE_NAK_INVALID;
     }
-    offset = flags & ROCE_IS_SEND ? model_sges_offset(q, wqe + 1)
-                                  : r->write_addr - q->qp->mr->start;
+    offset = is_send ? model_sges_offset(q, wqe + 1)
+                     : r->write_addr - q->qp->mr->start;
     test_mr_put(q->qp->mr, offset + r->received, pkt->payload,
                 pkt->payload_len);
     r->received += pkt->payload_len;

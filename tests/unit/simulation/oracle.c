@@ -186,7 +186,7 @@ static bool poll_cq(End *end, TestCq *cq)
     const PvrdmaCqe *cqe;
 
     while ((cqe = test_ring_pop(&cq->ring))) {
-        sim_trace(sim, "qpn %u polls id %#" PRIx64 ": status %u", end->qp->qpn,
+        sim_trace(sim, "qpn %u polls id 0x%" PRIx64 ": status %u", end->qp->qpn,
                   cqe->wr_id, cqe->status);
         sim_note_activity(sim, sim->net->now);
         if (cqe->wr_id >= SIM_RECEIVE_ID) {

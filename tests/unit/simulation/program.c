@@ -149,7 +149,7 @@ static void post_send(End *end, uint32_t n)
     wr.flags = choose_flags(end, n);
     wr.imm = m->seed;
     wr.num_sge = scatter(end, m->offset, m->length, sges);
-    sim_trace(sim, "qpn %u posts %u: opcode %u length %u flags %#x%s",
+    sim_trace(sim, "qpn %u posts %u: opcode %u length %u flags 0x%x%s",
               end->qp->qpn, n, m->opcode, m->length, wr.flags,
               m->signaled ? "" : " unsignalled");
 

@@ -60,7 +60,7 @@ def test_source_carries_on_after_a_refusal(guests):
 @pytest.mark.full
 @pytest.mark.parametrize('role, peer', [('host', 'rxe'), ('target', 'wire0')])
 def test_nvme(guests, role, peer):
-    """rxe is never the host: on a resend it repeats fast registrations."""
+    """rxe is never the host: loss fails that with an rxe target too."""
     peer, = guests.get(peer)
     guest, = guests.boot(migratable(*nvme.PROGRAMS, modules=nvme.MODULES,
                                     memory=1024))

@@ -47,7 +47,7 @@ static void test_most_sges(void)
 {
     g_autoptr(Pair) p = pair_new((PairOptions) { 0 });
     struct ibv_sge from[MAX_SGES], to[MAX_SGES];
-    struct ibv_recv_wr receive = { .sg_list = to, .num_sge = MAX_SGES };
+    struct ibv_recv_wr receive = { .sg_list = to, .num_sge = p->max_sges };
     struct ibv_recv_wr *refused;
     Request r = request_new(p, IBV_WR_SEND, 0);
     const uint32_t piece = 333;
@@ -55,11 +55,11 @@ static void test_most_sges(void)
     scatter(&p->a, from, piece);
     scatter(&p->b, to, piece);
     r.wr.sg_list = from;
-    r.wr.num_sge = MAX_SGES;
+    r.wr.num_sge = p->max_sges;
     assert_ok(ibv_post_recv(p->b.qp, &receive, &refused));
-    g_assert_cmpuint(deliver(p, r).byte_len, ==, (size_t)MAX_SGES * piece);
+    g_assert_cmpuint(deliver(p, r).byte_len, ==, (size_t)p->max_sges * piece);
 
-    for (size_t i = 0; i < MAX_SGES; i++) {
+    for (int i = 0; i < p->max_sges; i++) {
         size_t at = to[i].addr - (uintptr_t)p->b.buffer;
 
         g_assert_cmpmem(p->b.buffer + at, piece, p->a.buffer + at, piece);

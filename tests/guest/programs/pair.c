@@ -43,7 +43,7 @@ static void end_open(End *end, Pair *p, const PairOptions *options)
         .qp_type = options->datagram ? IBV_QPT_UD : IBV_QPT_RC,
         .srq = is_b ? p->srq : NULL,
         .sq_sig_all = options->signal_all,
-        .cap = { QUEUE_DEPTH, QUEUE_DEPTH, MAX_SGES, MAX_SGES },
+        .cap = { QUEUE_DEPTH, QUEUE_DEPTH, p->max_sges, p->max_sges },
     };
 
     end->buffer = mmap(NULL, size, PROT_READ | PROT_WRITE,
@@ -99,11 +99,14 @@ Pair *pair_new(PairOptions options)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
     Pair *p = g_new0(Pair, 1);
+    struct ibv_device_attr device;
 
     g_assert_true(devices && devices[0]);
     p->context = ibv_open_device(devices[0]);
     g_assert_nonnull(p->context);
     ibv_free_device_list(devices);
+    assert_ok(ibv_query_device(p->context, &device));
+    p->max_sges = MIN(device.max_sge, MAX_SGES);
     p->pd = ibv_alloc_pd(p->context);
     g_assert_nonnull(p->pd);
     if (options.srq) {

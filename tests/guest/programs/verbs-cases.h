@@ -47,6 +47,7 @@ typedef struct Pair {
     struct ibv_context *context;
     struct ibv_pd *pd;
     struct ibv_srq *srq;
+    int max_sges;               /* MAX_SGES, unless a host device has fewer */
     End a;
     End b;
 } Pair;

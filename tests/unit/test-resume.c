@@ -272,6 +272,22 @@ static void test_long_read_comes_again(void)
     g_assert_cmpint(test_inject(p->b->host, &read), ==, RDMA_ACCEPT);
 }
 
+/* Linux rxe names that PSN until it has executed a SEND or a WRITE. */
+static void test_ack_of_the_highest_psn(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.psn = RDMA_PSN_MASK);
+
+    test_migrate(p->a->host);
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
+    test_wait(p->net, 10 * RDMA_MS);
+    test_inject_ack(p->a, ROCE_NAK_SEQUENCE, RDMA_PSN_MASK);
+    test_lose(p->a->host, TEST_ALL);
+    test_inject_ack(p->a, ROCE_ACK_NO_CREDITS, RDMA_PSN_MASK);
+    g_assert_cmpuint(test_completions(p->a->send_cq), ==, 0);
+    test_settle_for(p->net, LONG_ENOUGH);
+    test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
+}
+
 static void test_peer_is_gone(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
@@ -298,6 +314,8 @@ int main(int argc, char **argv)
     g_test_add_func("/resume/one-frame-at-a-time",
                     test_link_takes_one_frame_at_a_time);
     g_test_add_func("/resume/late-question", test_late_question);
+    g_test_add_func("/resume/ack-of-the-highest-psn",
+                    test_ack_of_the_highest_psn);
     g_test_add_func("/resume/peer-is-gone", test_peer_is_gone);
     g_test_add_func("/resume/peer-has-wrapped", test_peer_has_wrapped);
     g_test_add_func("/resume/rxe-has-seen-no-write",

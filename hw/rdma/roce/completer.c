@@ -331,6 +331,9 @@ RdmaCounter roce_requester_receive(RoceQp *q, RocePacket *pkt)
     if (q->unverified && !roce_resume_receive(q, pkt)) {
         return RDMA_ACCEPT;
     }
+    if (roce_resume_is_false_ack(q, pkt)) {
+        return RDMA_DROP_STALE;
+    }
     /* This answers a question of resume.c.  No packet is missing. */
     if (pkt->opcode == ROCE_ACKNOWLEDGE && pkt->syndrome == ROCE_NAK_SEQUENCE &&
         pkt->psn == r->fresh_psn) {

@@ -336,6 +336,8 @@ bool roce_resume_is_wrapped(const RoceQp *q, const RocePacket *pkt);
 /* The next two are for a QP that is unverified. */
 /* Returns false if the task now waits for room. */
 bool roce_resume_ask(RoceQp *q, RoceTx *tx);
+/* Whether a question drew @pkt, and it names a PSN that has not arrived. */
+bool roce_resume_is_false_ack(const RoceQp *q, const RocePacket *pkt);
 /* Sees a response first.  Returns whether the completer should see it too. */
 bool roce_resume_receive(RoceQp *q, RocePacket *pkt);
 

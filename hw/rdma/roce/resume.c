@@ -107,6 +107,42 @@ static Verdict judge_ack(const RoceRequester *r, const RocePacket *pkt)
     return beyond >= 0 && pkt->psn != r->last_write_psn ? DIVERGED : IN_STEP;
 }
 
+/* How many messages we have sent past @psn.  Each part of a READ is one. */
+static uint32_t messages_after(const RoceQp *q, uint32_t psn)
+{
+    uint32_t count = 0;
+
+    for (uint32_t n = 0; n < q->req.work.count; n++) {
+        const RoceWork *work = roce_work(q, n);
+        bool fetches = rdma_op_fetches(work->opcode);
+
+        for (uint32_t i = fetches ? 0 : work->packets - 1; i < work->packets;
+             i += fetches ? work->part : 1) {
+            uint32_t last = roce_psn_add(work->first_psn, i);
+
+            if (roce_psn_diff(last, q->req.fresh_psn) >= 0) {
+                return count;
+            }
+            count += roce_psn_diff(last, psn) > 0;
+        }
+    }
+    return count;
+}
+
+/*
+ * Until Linux rxe has executed a SEND or a WRITE, it answers the question
+ * behind with the highest PSN.  If we have sent that one, only the MSN tells.
+ */
+bool roce_resume_is_false_ack(const RoceQp *q, const RocePacket *pkt)
+{
+    const RoceRequester *r = &q->req;
+
+    return pkt->psn == RDMA_PSN_MASK && r->questions == 2 && r->msn_known &&
+           pkt->opcode == ROCE_ACKNOWLEDGE &&
+           (pkt->syndrome & ROCE_AETH_KIND_MASK) == ROCE_AETH_ACK &&
+           roce_psn_diff(pkt->msn, r->msn - messages_after(q, pkt->psn)) < 0;
+}
+
 bool roce_resume_receive(RoceQp *q, RocePacket *pkt)
 {
     RoceRequester *r = &q->req;

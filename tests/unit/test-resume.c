@@ -288,6 +288,19 @@ static void test_ack_of_the_highest_psn(void)
     test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
 }
 
+static void test_first_write_is_lost(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR(.psn = RDMA_PSN_MASK - 10);
+
+    TEST_POST(p->a, RDMA_OP_WRITE, .id = 2);
+    test_lose(p->a->host, TEST_ALL);
+    test_migrate(p->a->host);
+    test_wait(p->net, 30 * RDMA_MS);
+    test_inject_ack(p->a, ROCE_ACK_NO_CREDITS, RDMA_PSN_MASK);
+    test_settle_for(p->net, LONG_ENOUGH);
+    test_expect(p->a->send_cq, 2, RDMA_WC_SUCCESS);
+}
+
 static void test_peer_is_gone(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
@@ -316,6 +329,7 @@ int main(int argc, char **argv)
     g_test_add_func("/resume/late-question", test_late_question);
     g_test_add_func("/resume/ack-of-the-highest-psn",
                     test_ack_of_the_highest_psn);
+    g_test_add_func("/resume/first-write-is-lost", test_first_write_is_lost);
     g_test_add_func("/resume/peer-is-gone", test_peer_is_gone);
     g_test_add_func("/resume/peer-has-wrapped", test_peer_has_wrapped);
     g_test_add_func("/resume/rxe-has-seen-no-write",

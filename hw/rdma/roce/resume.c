@@ -104,7 +104,13 @@ static Verdict judge_ack(const RoceRequester *r, const RocePacket *pkt)
         return DIVERGED;
     }
     /* It may have a part of a message; or READs have made that PSN wrap. */
-    return beyond >= 0 && pkt->psn != r->last_write_psn ? DIVERGED : IN_STEP;
+    if (beyond < 0 || pkt->psn == r->last_write_psn) {
+        return IN_STEP;
+    }
+    /* Or it is rxe, and our first SEND or WRITE had not reached it yet. */
+    return pkt->psn == RDMA_PSN_MASK &&
+           (r->unacked_psn != r->fresh_psn || (r->msn_known && messages < 0)) ?
+           UNCLEAR : DIVERGED;
 }
 
 /* How many messages we have sent past @psn.  Each part of a READ is one. */

@@ -21,7 +21,7 @@ ibumad = dependency('libibumad')
 
 subdir('hw/rdma')
 rdma_includes = include_directories('include', '.')
-rdma_library_sources = [rdma_sources, files('hw/rdma/core/trace-stderr.c')]
+rdma_library_sources = [rdma_sources, files('hw/rdma/base/trace-stderr.c')]
 rdma_library = static_library('rdma', rdma_library_sources,
                               include_directories: rdma_includes,
                               dependencies: [glib, rdma_libraries],

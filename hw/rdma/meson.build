@@ -5,11 +5,13 @@
 
 rdma_sources = []
 rdma_glue_sources = []
+subdir('base')
 subdir('core')
 subdir('roce')
 subdir('link')
-subdir('verbs')
+subdir('ibdev')
 subdir('vmw')
+subdir('qemu')
 
 rdma_libraries = [dependency('libisal'), dependency('libibverbs')]
 

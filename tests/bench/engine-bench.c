@@ -24,7 +24,7 @@
 typedef struct Bench {
     TestHost *host;
     TestContext *context;
-    RdmaSource *source;
+    RdmaBackend *backend;
     TestOptions options;
 } Bench;
 
@@ -47,8 +47,8 @@ static void bench_open(Bench *b)
     g_assert_nonnull(link);
     roce_detach(rdma);
     roce_attach(rdma, rdma_link_roce(link));
-    b->source = rdma_link_source(link);
-    b->source->set_running(b->source, true);
+    b->backend = rdma_link_backend(link);
+    b->backend->set_running(b->backend, true);
 
     test_probe(b->host);
     b->context = test_context_new(b->host, false);
@@ -72,7 +72,7 @@ static TestQp *connect_pair(Bench *b)
 static void finish(Bench *b, unsigned requests)
 {
     while (pvrdma_device_run(&b->host->dev, BUDGET) ||
-           b->source->has_work(b->source)) {
+           b->backend->has_work(b->backend)) {
         /* Poll again. */
     }
     for (unsigned i = 0; i < requests; i++) {

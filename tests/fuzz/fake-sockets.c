@@ -205,7 +205,7 @@ ssize_t fake_getrandom(void *buffer, size_t len, unsigned flags)
 
 bool fake_fabric_dir_join(Fabric *fabric, const char *dir, GError **error)
 {
-    return link_watch_open(&fabric->link->poller, &fabric->listener,
+    return rdma_watch_open(&fabric->link->poller, &fabric->listener,
                            open_file((File) { .listener = fabric }));
 }
 

@@ -178,14 +178,14 @@ static void receive(const Step *step)
 {
     Node *node = step->inward & 1 ? victim : peer;
 
-    node->source->dispatch(node->source);
+    node->backend->dispatch(node->backend);
     node->roce->receive(node->roce, step->where + 1);
     node_flush(node);
 }
 
 static void ask_for_wakeups(const Step *step)
 {
-    victim->source->want_wakeups(victim->source, step->value & 1);
+    victim->backend->want_wakeups(victim->backend, step->value & 1);
 }
 
 static void pause_victim(const Step *step)
@@ -238,11 +238,11 @@ static void reset(void)
 
         node_set_running(node, false);
         node_set_running(node, true);
-        node->source->want_wakeups(node->source, false);
+        node->backend->want_wakeups(node->backend, false);
         g_array_set_size(node->psns, 0);
     }
     assert_counter(victim, RDMA_FABRIC_PEERS, 0);
-    net_advance(net, LINK_SECOND);
+    net_advance(net, RDMA_SECOND);
     connect_fabric(victim, peer);
     connect_fabric(peer, victim);
 }

@@ -572,7 +572,7 @@ static uint32_t create_huge_mr(Endpoint *e)
     return le32_to_cpu(driver_run(e->d, &cmd).create_mr.lkey);
 }
 
-/* Whoever needs the engine's lock holds the BQL, and must not be starved. */
+/* Whoever needs the device's lock holds the BQL, and must not be starved. */
 static void test_busy_engine_yields(const void *properties)
 {
     g_autoptr(Driver) d = driver_start(&(Options) { .properties = properties });

@@ -76,7 +76,7 @@ Net *net_new(void)
 
     net->dir = g_dir_make_tmp("pvrdma-link-XXXXXX", NULL);
     g_assert_nonnull(net->dir);
-    net->now = LINK_SECOND;
+    net->now = RDMA_SECOND;
     net->nodes = g_ptr_array_new_with_free_func(node_free);
     return net;
 }
@@ -110,7 +110,7 @@ Node *net_add_with(Net *net, uint8_t host, const RdmaLinkConfig *config)
     g_assert_no_error(error);
     node->link->poller.clock = &net->now;
     node->roce = rdma_link_roce(node->link);
-    node->source = rdma_link_source(node->link);
+    node->backend = rdma_link_backend(node->link);
     node_set_running(node, true);
     g_ptr_array_add(net->nodes, node);
     return node;
@@ -149,7 +149,7 @@ static void broadcast(const Node *from, const uint8_t *frame, size_t len)
 
 bool node_is_woken(const Node *node, int timeout_ms)
 {
-    struct pollfd fd = { .fd = node->source->fd, .events = POLLIN };
+    struct pollfd fd = { .fd = node->backend->fd, .events = POLLIN };
 
     return poll(&fd, 1, timeout_ms) == 1;
 }
@@ -166,9 +166,9 @@ static bool node_step(Node *node)
     bool busy = node_is_woken(node, 0) || node->net->now >= link->poller.armed;
 
     if (busy) {
-        node->source->dispatch(node->source);
+        node->backend->dispatch(node->backend);
     }
-    busy |= link->unpublished || node->source->has_work(node->source);
+    busy |= link->unpublished || node->backend->has_work(node->backend);
     if (link->running) {
         node->roce->receive(node->roce, BUDGET);
         node_flush(node);
@@ -222,7 +222,7 @@ void net_advance(Net *net, int64_t time)
 
 void node_set_running(Node *node, bool running)
 {
-    node->source->set_running(node->source, running);
+    node->backend->set_running(node->backend, running);
 }
 
 void node_set_up(Node *node, bool up)

@@ -16,7 +16,7 @@ typedef struct Node {
     Net *net;
     RdmaLink *link;
     RoceLink *roce;
-    RdmaSource *source;
+    RdmaBackend *backend;
     RdmaGid gid;
 
     unsigned segment;       /* only nodes on the same one share a wire */

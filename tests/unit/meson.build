@@ -55,18 +55,18 @@ foreach name : ['test-link-discovery', 'test-link-vlan']
 endforeach
 
 # These have a mock in place of libibverbs.
-verbs_tests = [
-  'test-verbs-addresses',
-  'test-verbs-inline',
-  'test-verbs-memory',
-  'test-verbs-port',
+ibdev_tests = [
+  'test-ibdev-addresses',
+  'test-ibdev-inline',
+  'test-ibdev-memory',
+  'test-ibdev-port',
 ]
-verbs_fixture = static_library(
-  'verbs-fixture', 'mock-adapter.c', 'mock-queues.c', 'verbs-fixture.c',
+ibdev_fixture = static_library(
+  'ibdev-fixture', 'mock-adapter.c', 'mock-queues.c', 'ibdev-fixture.c',
   dependencies: rdma_dep)
 
-foreach name : verbs_tests
-  test(name, executable(name, name + '.c', link_whole: verbs_fixture,
+foreach name : ibdev_tests
+  test(name, executable(name, name + '.c', link_whole: ibdev_fixture,
                         link_args: '-Wl,--wrap=dladdr',
                         dependencies: harness_dep),
        protocol: 'tap', suite: 'unit', timeout: 120)

@@ -142,7 +142,7 @@ static void test_stop_drops_delayed_frames(Path *p, const void *data)
     send_many(p, 3);
     node_set_running(p->from, false);
     node_set_running(p->from, true);
-    net_advance(p->net, LINK_SECOND);
+    net_advance(p->net, RDMA_SECOND);
     assert_received(p->to, 0);
     assert_counter(p->from, RDMA_DROP_STOPPED, 3);
 }
@@ -156,8 +156,8 @@ static void test_timer_wakes_the_loop(void)
     node_set_faults(a, (RdmaFaults) { .delay_us = 2000 });
     g_assert_true(node_queue(a, packet_between(a, a, 8)));
     node_flush(a);
-    g_assert_true(a->source->has_work(a->source) || node_is_woken(a, 60000));
-    a->source->dispatch(a->source);
+    g_assert_true(a->backend->has_work(a->backend) || node_is_woken(a, 60000));
+    a->backend->dispatch(a->backend);
     a->roce->receive(a->roce, 1);
     assert_received(a, 1);
     g_assert_false(node_is_woken(a, 0));

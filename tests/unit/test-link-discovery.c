@@ -66,7 +66,7 @@ static void test_silent_address_fails(const void *type)
     bool rc = p->a->type == RDMA_QP_RC;
 
     TEST_POST(p->a, RDMA_OP_SEND);
-    wait_unheard(p, SEARCH_TIME + LINK_SECOND);
+    wait_unheard(p, SEARCH_TIME + RDMA_SECOND);
     g_assert_null(take_frame(&p->vms[0]));
     test_expect(p->a->send_cq, 0, rc ? RDMA_WC_RETRY_EXC_ERR
                                      : RDMA_WC_LOC_QP_OP_ERR);

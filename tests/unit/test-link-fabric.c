@@ -68,7 +68,7 @@ static void test_all_sizes_arrive_in_order(Pair *p, const void *data)
 static void test_data_wakes_only_on_request(Pair *p, const void *data)
 {
     RocePacket pkt = packet_between(p->a, p->b, 8);
-    RdmaSource *b = p->b->source;
+    RdmaBackend *b = p->b->backend;
 
     for (int want = 0; want < 2; want++) {
         b->want_wakeups(b, want);
@@ -83,7 +83,7 @@ static void test_data_wakes_only_on_request(Pair *p, const void *data)
 
 static void test_room_wakes_only_on_request(Pair *p, const void *data)
 {
-    RdmaSource *a = p->a->source;
+    RdmaBackend *a = p->a->backend;
 
     for (int want = 0; want < 2; want++) {
         node_fill_lane(p->a, packet_between(p->a, p->b, ROCE_MAX_RUN));
@@ -100,7 +100,7 @@ static void test_room_wakes_only_on_request(Pair *p, const void *data)
 static void test_idle_link_has_no_timer(Pair *p, const void *data)
 {
     node_fill_lane(p->a, packet_between(p->a, p->b, 4096));
-    net_advance(p->net, LINK_SECOND);
+    net_advance(p->net, RDMA_SECOND);
     g_assert_cmpint(p->a->link->poller.armed, ==, RDMA_NEVER);
     g_assert_cmpint(p->b->link->poller.armed, ==, RDMA_NEVER);
     assert_counter(p->a, RDMA_FABRIC_PROBES, 1);
@@ -240,14 +240,14 @@ static void test_senders_take_turns(Pair *p, const void *data)
 /* Sleeps as an event loop does; a lost wake-up fails the test. */
 static void sleep_until_work(Node *node)
 {
-    RdmaSource *source = node->source;
+    RdmaBackend *backend = node->backend;
 
-    source->want_wakeups(source, true);
-    if (!source->has_work(source)) {
+    backend->want_wakeups(backend, true);
+    if (!backend->has_work(backend)) {
         g_assert_true(node_is_woken(node, THREAD_PATIENCE_MS));
-        source->dispatch(source);
+        backend->dispatch(backend);
     }
-    source->want_wakeups(source, false);
+    backend->want_wakeups(backend, false);
 }
 
 static void *receive_in_thread(void *opaque)
@@ -283,11 +283,11 @@ static bool polling;
 
 static void *poll_in_thread(void *opaque)
 {
-    RdmaSource *source = opaque;
+    RdmaBackend *backend = opaque;
 
     for (bool want = false; rdma_load_relaxed(&polling); want = !want) {
-        source->want_wakeups(source, want);
-        source->has_work(source);
+        backend->want_wakeups(backend, want);
+        backend->has_work(backend);
     }
     return NULL;
 }
@@ -297,7 +297,7 @@ static void test_polling_while_peers_change(Pair *p, const void *data)
     GThread *thread;
 
     polling = true;
-    thread = g_thread_new("vcpu", poll_in_thread, p->b->source);
+    thread = g_thread_new("vcpu", poll_in_thread, p->b->backend);
     for (int i = 0; i < 100; i++) {
         net_remove(p->a);
         net_advance(p->net, 10 * RDMA_MS);
@@ -318,7 +318,7 @@ static void test_other_hosts_get_few_probes(void)
     const uint64_t *probes = &a->dev.counters[RDMA_FABRIC_PROBES];
 
     node_send(a, packet_between(a, b, 8));
-    net_advance(net, 100 * LINK_SECOND);
+    net_advance(net, 100 * RDMA_SECOND);
     g_assert_cmpuint(*probes, ==, 5);
     for (int i = 0; i < 100; i++) {
         node_send(a, packet_between(a, b, 8));

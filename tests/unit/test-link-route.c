@@ -46,15 +46,15 @@ static void test_loopback_is_queued(void)
     g_autoptr(Net) net = net_new();
     Node *a = net_add_wire(net, 1);
 
-    a->source->want_wakeups(a->source, true);
+    a->backend->want_wakeups(a->backend, true);
     g_assert_true(node_queue(a, packet_between(a, a, 8)));
     node_flush(a);
     assert_received(a, 0);
-    g_assert_true(a->source->has_work(a->source));
+    g_assert_true(a->backend->has_work(a->backend));
     g_assert_true(node_is_woken(a, 0));
     g_assert_false(a->roce->receive(a->roce, 2));
     assert_received(a, 1);
-    g_assert_false(a->source->has_work(a->source));
+    g_assert_false(a->backend->has_work(a->backend));
 }
 
 static void test_run_counts_as_its_packets(void)
@@ -197,7 +197,7 @@ static void test_full_netdev_holds_the_sender_back(void)
     count = node_fill_lane(a, packet_between(a, b, 4096));
     net_advance(net, LINK_STALL_TIME - 1);
     g_assert_cmphex(a->resumed, ==, 0);
-    g_assert_false(a->source->has_work(a->source));
+    g_assert_false(a->backend->has_work(a->backend));
 
     a->clogged = false;
     net_settle(net);
@@ -210,9 +210,9 @@ static void test_netdev_room_wakes_the_sender(void)
     g_autoptr(Net) net = net_new();
     Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
 
-    a->source->want_wakeups(a->source, true);
+    a->backend->want_wakeups(a->backend, true);
     node_fill_lane(a, packet_between(a, b, 4096));
-    while (!a->source->has_work(a->source)) {
+    while (!a->backend->has_work(a->backend)) {
         g_assert_true(rdma_link_netdev_pending(a->link));
         rdma_link_netdev_pop(a->link);
     }

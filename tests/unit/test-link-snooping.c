@@ -42,7 +42,7 @@ static Node *quiet_member(Net *net)
 
     node->roce->listen(node->roce, &group4, true);
     node->roce->listen(node->roce, &group6, true);
-    net_advance(net, 10 * LINK_SECOND);
+    net_advance(net, 10 * RDMA_SECOND);
     return node;
 }
 
@@ -53,7 +53,7 @@ static void test_join_is_reported_twice(void)
 
     a->roce->listen(a->roce, &group4, true);
     g_assert_cmpuint(reports_within(a, 0), ==, 1);
-    g_assert_cmpuint(reports_within(a, 1000 * LINK_SECOND), ==, 1);
+    g_assert_cmpuint(reports_within(a, 1000 * RDMA_SECOND), ==, 1);
     g_assert_cmpint(a->link->poller.armed, ==, RDMA_NEVER);
 }
 
@@ -64,13 +64,13 @@ static void test_query_is_answered_until_the_leave(void)
 
     for (unsigned left = 0; left < 2; left++) {
         rdma_link_group_query(a->link, igmp_general, sizeof(igmp_general));
-        g_assert_cmpuint(reports_within(a, LINK_SECOND), ==, 2 - left);
+        g_assert_cmpuint(reports_within(a, RDMA_SECOND), ==, 2 - left);
         rdma_link_group_query(a->link, igmp_specific, sizeof(igmp_specific));
         g_assert_cmpuint(reports_within(a, 0), ==, 1 - left);
         rdma_link_group_query(a->link, mld_specific, sizeof(mld_specific));
         g_assert_cmpuint(reports_within(a, 0), ==, 1);
         a->roce->listen(a->roce, &group4, false);
-        g_assert_cmpuint(reports_within(a, LINK_SECOND), ==, 0);
+        g_assert_cmpuint(reports_within(a, RDMA_SECOND), ==, 0);
     }
 }
 
@@ -84,10 +84,10 @@ static void test_return_is_reported(void)
         setters[i](a, false);
         a->roce->listen(a->roce, &group4, true);
         rdma_link_group_query(a->link, igmp_general, sizeof(igmp_general));
-        g_assert_cmpuint(reports_within(a, 10 * LINK_SECOND), ==, 0);
+        g_assert_cmpuint(reports_within(a, 10 * RDMA_SECOND), ==, 0);
         setters[i](a, true);
         g_assert_cmpuint(reports_within(a, 0), ==, 2);
-        g_assert_cmpuint(reports_within(a, 10 * LINK_SECOND), ==, 2);
+        g_assert_cmpuint(reports_within(a, 10 * RDMA_SECOND), ==, 2);
     }
 }
 
@@ -104,7 +104,7 @@ static void test_all_nodes_are_not_reported(void)
     for (size_t i = 0; i < G_N_ELEMENTS(groups); i++) {
         a->roce->listen(a->roce, &groups[i], true);
     }
-    g_assert_cmpuint(reports_within(a, 10 * LINK_SECOND), ==, 0);
+    g_assert_cmpuint(reports_within(a, 10 * RDMA_SECOND), ==, 0);
 }
 
 static void test_query_flood_is_not_amplified(void)
@@ -119,7 +119,7 @@ static void test_query_flood_is_not_amplified(void)
         a->roce->listen(a->roce, &mgid, true);
     }
     g_assert_cmpuint(reports_within(a, 0), ==, 64);
-    net_advance(net, 10 * LINK_SECOND);
+    net_advance(net, 10 * RDMA_SECOND);
     for (int i = 0; i < 90; i++) {
         rdma_link_group_query(a->link, igmp_general, sizeof(igmp_general));
         reports += reports_within(a, 10 * RDMA_MS);

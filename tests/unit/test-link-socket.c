@@ -156,7 +156,7 @@ static void test_kernel_filters_other_traffic(Cable *c, const void *data)
     /* The first frame in the ring must be the one that is sent now. */
     g_assert_true(node_queue(c->a, pkt));
     node_flush(c->a);
-    while (!c->b->source->has_work(c->b->source)) {
+    while (!c->b->backend->has_work(c->b->backend)) {
         g_assert_true(node_is_woken(c->b, PATIENCE_MS));
     }
     c->b->roce->receive(c->b->roce, 1);

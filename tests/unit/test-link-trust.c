@@ -17,7 +17,7 @@ static void test_directory_does_not_join_networks(void)
 
     stranger->segment = 1;
     node_send(a, packet_between(a, stranger, 8));
-    net_advance(net, 10 * LINK_SECOND);
+    net_advance(net, 10 * RDMA_SECOND);
     g_assert_false(takes_fabric(a, stranger));
 
     /* Nor does the same MAC on another network keep the right peer out. */
@@ -46,7 +46,7 @@ static void test_taking_a_mac_gains_nothing(void)
     connect_fabric(a, thief);
     thief->deaf = true;
     node_set_mac(thief, &b->dev.port.mac);
-    send_for(a, b, 5 * LINK_SECOND);
+    send_for(a, b, 5 * RDMA_SECOND);
     assert_counter(b, RDMA_RX_FABRIC_PACKETS, 50);
     assert_counter(thief, RDMA_RX_FABRIC_PACKETS, 0);
 }
@@ -57,11 +57,11 @@ static void test_wire_decides_between_rivals(void)
     Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
     Node *rival = net_add_fabric(net, 2);
 
-    send_for(a, b, 5 * LINK_SECOND);
+    send_for(a, b, 5 * RDMA_SECOND);
     assert_counter(a, RDMA_TX_FABRIC_PACKETS, 0);
 
     rival->deaf = true;
-    send_for(a, b, 5 * LINK_SECOND);
+    send_for(a, b, 5 * RDMA_SECOND);
     g_assert_true(takes_fabric(a, b));
     assert_counter(rival, RDMA_RX_FABRIC_PACKETS, 0);
     assert_received(b, 100);
@@ -252,7 +252,7 @@ static void test_connection_flood_is_paced(void)
     }
     node_send(a, packet_between(a, b, 8));
     g_assert_false(takes_fabric(a, b));
-    net_advance(net, LINK_SECOND);
+    net_advance(net, RDMA_SECOND);
     g_assert_true(takes_fabric(a, b));
 }
 
@@ -336,7 +336,7 @@ static Node *flood(FabricChannel *channel, Node *victim)
 {
     for (int i = 0; i <= FABRIC_IDLE_MESSAGE_RATE; i++) {
         fabric_channel_wake(channel);
-        victim->source->dispatch(victim->source);
+        victim->backend->dispatch(victim->backend);
     }
     return victim;
 }
@@ -381,7 +381,7 @@ static void test_unread_wakeups_never_block(void)
 
     connect_fabric(a, b);
     while (a->next_psn < 4000) {
-        b->source->want_wakeups(b->source, true);
+        b->backend->want_wakeups(b->backend, true);
         g_assert_true(node_queue(a, packet_between(a, b, 0)));
         node_flush(a);
     }
@@ -415,7 +415,7 @@ int main(int argc, char **argv)
                     test_directory_does_not_join_networks);
     g_test_add_func("/link/trust/mac/taken", test_taking_a_mac_gains_nothing);
     g_test_add_func("/link/trust/mac/rivals", test_wire_decides_between_rivals);
-    g_test_add_func("/link/trust/mac/source", test_source_mac_is_the_probes);
+    g_test_add_func("/link/trust/mac/backend", test_source_mac_is_the_probes);
     g_test_add_func("/link/trust/expiry/busy", test_proof_expires_under_load);
     g_test_add_func("/link/trust/expiry/idle", test_proof_expires_while_idle);
     g_test_add_func("/link/trust/probe/hidden", test_guests_never_see_probes);

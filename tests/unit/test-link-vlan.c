@@ -22,7 +22,7 @@ static void write_and_expect(TestRealPair *p, RdmaStatus status)
     test_mr_fill(p->a->mr, 0, LENGTH, 1);
     test_mr_fill(p->b->mr, 0, LENGTH, 0);
     TEST_POST(p->a, RDMA_OP_WRITE, .length = LENGTH);
-    test_real_settle_for(p, LINK_SECOND);
+    test_real_settle_for(p, RDMA_SECOND);
     test_expect(p->a->send_cq, 0, status);
     g_assert_true(test_mr_holds(p->b->mr, 0, LENGTH, !status));
 }
@@ -122,7 +122,7 @@ static void test_connection_follows_its_address(void)
 
     guest_bind(vm, 2, test_gid(vm->host, TEST_GID_IPV4));
     guest_arp(vm, ARP_REQUEST, 7, NULL);
-    test_real_settle_for(p, LINK_SECOND);
+    test_real_settle_for(p, RDMA_SECOND);
     test_expect(p->a->send_cq, 0, RDMA_WC_SUCCESS);
 }
 

@@ -29,7 +29,7 @@ int rdma_cq_create(RdmaDevice *dev, uint32_t handle, uint32_t context,
     return ret;
 }
 
-/* A poll doorbell looks at cq->arm without the engine's lock. */
+/* A poll doorbell looks at cq->arm without the device's lock. */
 static void set_arm(RdmaCq *cq, RdmaArm arm)
 {
     rdma_store_relaxed(&cq->arm, arm);

@@ -343,3 +343,43 @@ void rdma_device_stream(RdmaStream *s, RdmaDevice *dev)
     rdma_stream_qps(s, dev, &rdma_inline_section);
     dev->transport_ops->stream(s, dev);
 }
+
+static RdmaQp *next_user(RdmaDevice *dev, const RdmaQpSection *section,
+                         uint32_t *handle)
+{
+    RdmaQp *qp;
+
+    do {
+        qp = rdma_object_next(dev, RDMA_KIND_QP, handle);
+    } while (qp && !section->in_use(qp));
+    return qp;
+}
+
+void rdma_stream_qps(RdmaStream *s, RdmaDevice *dev,
+                     const RdmaQpSection *section)
+{
+    uint32_t count = 0, handle = 0, last = 0;
+
+    while (!s->loading && next_user(dev, section, &handle)) {
+        count++;
+    }
+    if (!rdma_stream_enter(s, section->name, count)) {
+        return;
+    }
+    count = rdma_stream_count(s, count, dev->tables[RDMA_KIND_QP].count,
+                              "number of QPs");
+    for (handle = 0; count--; last = handle) {
+        RdmaQp *qp;
+
+        if (!s->loading) {
+            next_user(dev, section, &handle);
+        }
+        RDMA_STREAM(s, handle);
+        qp = rdma_object_find(dev, RDMA_KIND_QP, handle);
+        if (!rdma_stream_check(s, qp && handle > last, "reference to a QP")) {
+            break;
+        }
+        section->stream(s, qp);
+    }
+    rdma_stream_leave(s);
+}

@@ -41,14 +41,14 @@ static void send_round(void *opaque)
         }
     }
     if (any && ++link->announcements < ROUNDS) {
-        link_timer_advance(&link->poller, &link->announce_timer,
-                           link_poller_now(&link->poller) + GAP);
+        rdma_timer_advance(&link->poller, &link->announce_timer,
+                           rdma_poller_now(&link->poller) + GAP);
     }
 }
 
 void link_announce_init(RdmaLink *link)
 {
-    link_timer_init(&link->poller, &link->announce_timer, send_round, link);
+    rdma_timer_init(&link->poller, &link->announce_timer, send_round, link);
 }
 
 void link_announce(RdmaLink *link)

@@ -88,15 +88,15 @@ static void send_questions(LinkDiscovery *discovery, const RdmaGid *gid,
 
 static void try_next(LinkDiscovery *discovery, Search *search)
 {
-    LinkPoller *poller = &discovery->link->poller;
+    RdmaPoller *poller = &discovery->link->poller;
     int64_t wait = QUEUE_FULL_WAIT;
 
     if (link_ring_has_room(&discovery->questions)) {
         send_questions(discovery, &search->gid, search->tries);
         wait = tries[search->tries++].wait;
     }
-    search->next_try = link_poller_now(poller) + wait;
-    link_timer_advance(poller, &discovery->timer, search->next_try);
+    search->next_try = rdma_poller_now(poller) + wait;
+    rdma_timer_advance(poller, &discovery->timer, search->next_try);
 }
 
 static void start_round(LinkDiscovery *discovery, Search *search)
@@ -162,8 +162,8 @@ static void give_up(LinkDiscovery *discovery, uint32_t index, int64_t now)
 static void continue_rounds(void *opaque)
 {
     LinkDiscovery *discovery = opaque;
-    LinkPoller *poller = &discovery->link->poller;
-    int64_t now = link_poller_now(poller);
+    RdmaPoller *poller = &discovery->link->poller;
+    int64_t now = rdma_poller_now(poller);
     unsigned limit = port_of(discovery)->has_vlans ? G_N_ELEMENTS(tries)
                                                    : TRIES_WITHOUT_VLANS;
 
@@ -171,7 +171,7 @@ static void continue_rounds(void *opaque)
         Search *search = &discovery->searches[i];
 
         if (now < search->next_try) {
-            link_timer_advance(poller, &discovery->timer, search->next_try);
+            rdma_timer_advance(poller, &discovery->timer, search->next_try);
         } else if (search->tries < limit) {
             try_next(discovery, search);
         } else {
@@ -196,7 +196,7 @@ bool link_discovery_need(LinkDiscovery *discovery, const RdmaGid *gid)
 
         if (!is_unknown(port, i) ||
             (gid && !rdma_gid_equal(gid, &search->gid)) ||
-            link_poller_now(&discovery->link->poller) < search->rests_until) {
+            rdma_poller_now(&discovery->link->poller) < search->rests_until) {
             continue;
         }
         /* An earlier round may have come before the interface was up. */
@@ -263,7 +263,7 @@ bool link_discovery_open(RdmaLink *link, GError **error)
 
     link->discovery = discovery;
     discovery->link = link;
-    link_timer_init(&link->poller, &discovery->timer, continue_rounds,
+    rdma_timer_init(&link->poller, &discovery->timer, continue_rounds,
                     discovery);
     if (!link_ring_map(&discovery->questions, QUEUE_SIZE, -1)) {
         return link_fail(error, "cannot map a queue for frames");

@@ -10,7 +10,7 @@
 #include "neighbour.h"
 
 /* An address that was not found is refused for this long. */
-#define DISCOVERY_REST LINK_SECOND
+#define DISCOVERY_REST RDMA_SECOND
 /* On the others, the guest is heard but not asked. */
 #define DISCOVERY_MAX_VLANS 64
 
@@ -33,7 +33,7 @@ typedef struct Search {
 struct LinkDiscovery {
     RdmaLink *link;
     Search searches[RDMA_MAX_GIDS];
-    LinkTimer timer;
+    RdmaTimer timer;
     /* The two ends of the queue of frames for the NIC. */
     LinkRing questions;
     LinkRing reader;

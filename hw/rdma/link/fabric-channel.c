@@ -18,29 +18,29 @@ typedef union FdControl {
     uint8_t space[CMSG_SPACE(sizeof(int))];
 } FdControl;
 
-static LinkPoller *poller_of(const FabricChannel *channel)
+static RdmaPoller *poller_of(const FabricChannel *channel)
 {
     return &channel->fabric->link->poller;
 }
 
 void fabric_channel_init(FabricChannel *channel, Fabric *fabric, LinkRing *ring,
-                         LinkCallback *ready, void *opaque)
+                         RdmaCallback *ready, void *opaque)
 {
     channel->fabric = fabric;
     channel->ring = ring;
-    link_watch_init(&channel->watch, ready, opaque);
+    rdma_watch_init(&channel->watch, ready, opaque);
 }
 
 bool fabric_channel_open(FabricChannel *channel, int fd)
 {
     channel->frames_spent = 0;
-    channel->idle_messages = (LinkRate) { 0 };
-    return link_watch_open(poller_of(channel), &channel->watch, fd);
+    channel->idle_messages = (RdmaRate) { 0 };
+    return rdma_watch_open(poller_of(channel), &channel->watch, fd);
 }
 
 void fabric_channel_close(FabricChannel *channel)
 {
-    link_watch_close(poller_of(channel), &channel->watch);
+    rdma_watch_close(poller_of(channel), &channel->watch);
 }
 
 bool fabric_channel_send(FabricChannel *channel, FabricMessage *msg, int fd)
@@ -80,7 +80,7 @@ static bool message_is_allowed(FabricChannel *channel)
         channel->frames_spent += credit - MIN(credit, MAX_CREDIT) + 1;
         return true;
     }
-    return link_rate_allows(&channel->idle_messages, poller_of(channel),
+    return rdma_rate_allows(&channel->idle_messages, poller_of(channel),
                             FABRIC_IDLE_MESSAGE_RATE);
 }
 

@@ -99,10 +99,10 @@ static bool start_listening(Fabric *fabric, const char *dir, mode_t mode,
     g_autofree char *draft = name_of(&fabric->id, ".new");
     g_autofree char *name = name_of(&fabric->id, SOCKET_SUFFIX);
     struct sockaddr_un addr = address_of(fabric, draft);
-    LinkWatch *listener = &fabric->listener;
+    RdmaWatch *listener = &fabric->listener;
 
     /* It gets its name last, or another device might take it for stale. */
-    if (!link_watch_open(&fabric->link->poller, listener,
+    if (!rdma_watch_open(&fabric->link->poller, listener,
                          new_socket(SOCK_SEQPACKET)) ||
         bind(listener->fd, (struct sockaddr *)&addr, sizeof(addr)) ||
         listen(listener->fd, FABRIC_MAX_PEERS) ||
@@ -165,7 +165,7 @@ void fabric_dir_leave(Fabric *fabric)
 {
     g_autofree char *name = name_of(&fabric->id, SOCKET_SUFFIX);
 
-    link_watch_close(&fabric->link->poller, &fabric->listener);
+    rdma_watch_close(&fabric->link->poller, &fabric->listener);
     if (fabric->dir_fd >= 0) {
         unlinkat(fabric->dir_fd, name, 0);
         close(fabric->dir_fd);

@@ -135,14 +135,14 @@ static FabricReceiver *free_receiver(Fabric *fabric)
 static void accept_caller(void *opaque)
 {
     Fabric *fabric = opaque;
-    LinkPoller *poller = &fabric->link->poller;
+    RdmaPoller *poller = &fabric->link->poller;
     FabricReceiver *receiver = free_receiver(fabric);
     int fd;
 
     /* This also keeps us from spinning while we are out of descriptors. */
-    if (!link_rate_allows(&fabric->accepts, poller, FABRIC_CONNECTION_RATE)) {
-        link_watch_set_events(poller, &fabric->listener, 0);
-        link_timer_advance(poller, &fabric->accept_timer,
+    if (!rdma_rate_allows(&fabric->accepts, poller, FABRIC_CONNECTION_RATE)) {
+        rdma_watch_set_events(poller, &fabric->listener, 0);
+        rdma_timer_advance(poller, &fabric->accept_timer,
                            fabric->accepts.window_end);
         return;
     }
@@ -154,10 +154,10 @@ static void accept_caller(void *opaque)
         rdma_trace_link("fabric caller refused", "all lanes are in use");
         close(fd);
     } else if (fabric_channel_open(&receiver->channel, fd)) {
-        receiver->hello_deadline = link_poller_now(poller) + FABRIC_HELLO_TIME;
+        receiver->hello_deadline = rdma_poller_now(poller) + FABRIC_HELLO_TIME;
         receiver_ready(receiver);
         if (!receiver->target && receiver->channel.watch.fd >= 0) {
-            link_timer_advance(poller, &fabric->accept_timer,
+            rdma_timer_advance(poller, &fabric->accept_timer,
                                receiver->hello_deadline);
         }
     }
@@ -166,10 +166,10 @@ static void accept_caller(void *opaque)
 static void check_callers(void *opaque)
 {
     Fabric *fabric = opaque;
-    LinkPoller *poller = &fabric->link->poller;
-    int64_t now = link_poller_now(poller);
+    RdmaPoller *poller = &fabric->link->poller;
+    int64_t now = rdma_poller_now(poller);
 
-    link_watch_set_events(poller, &fabric->listener, EPOLLIN);
+    rdma_watch_set_events(poller, &fabric->listener, EPOLLIN);
     for (unsigned i = 0; i < FABRIC_MAX_PEERS; i++) {
         const FabricReceiver *receiver = &fabric->receivers[i];
 
@@ -179,7 +179,7 @@ static void check_callers(void *opaque)
         if (now >= receiver->hello_deadline) {
             fabric_expel(fabric, lane_of(receiver), "it does not say hello");
         } else {
-            link_timer_advance(poller, &fabric->accept_timer,
+            rdma_timer_advance(poller, &fabric->accept_timer,
                                receiver->hello_deadline);
         }
     }
@@ -189,8 +189,8 @@ void fabric_receivers_init(Fabric *fabric)
 {
     RdmaLink *link = fabric->link;
 
-    link_watch_init(&fabric->listener, accept_caller, fabric);
-    link_timer_init(&link->poller, &fabric->accept_timer, check_callers,
+    rdma_watch_init(&fabric->listener, accept_caller, fabric);
+    rdma_timer_init(&link->poller, &fabric->accept_timer, check_callers,
                     fabric);
     for (unsigned i = 0; i < FABRIC_MAX_PEERS; i++) {
         FabricReceiver *receiver = &fabric->receivers[i];

@@ -94,13 +94,13 @@ static void send_probe(Fabric *fabric, FabricTarget *target)
     rdma_put_be16(probe.ethertype, FABRIC_ETHERTYPE);
     rdma_put_be32(probe.magic, FABRIC_MAGIC);
     rdma_put_be16(probe.version, FABRIC_VERSION);
-    if (link_rate_allows(&fabric->probes, &link->poller, FABRIC_PROBE_RATE) &&
+    if (rdma_rate_allows(&fabric->probes, &link->poller, FABRIC_PROBE_RATE) &&
         link_send_control(link, &probe, sizeof(probe), target->path.vlan)) {
         link->dev->counters[RDMA_FABRIC_PROBES]++;
     }
-    target->retry_at = link_poller_now(&link->poller) +
+    target->retry_at = rdma_poller_now(&link->poller) +
                        probe_wait[target->probes_sent++];
-    link_timer_advance(&link->poller, &fabric->probe_timer, target->retry_at);
+    rdma_timer_advance(&link->poller, &fabric->probe_timer, target->retry_at);
 }
 
 static void start_round(Fabric *fabric, FabricTarget *target)
@@ -110,7 +110,7 @@ static void start_round(Fabric *fabric, FabricTarget *target)
         sizeof(target->nonce)) {
         return;
     }
-    target->nonce_expiry = link_poller_now(&fabric->link->poller) +
+    target->nonce_expiry = rdma_poller_now(&fabric->link->poller) +
                            FABRIC_PROOF_LIFE;
     target->round_start = device_time(fabric);
     target->proven = 0;
@@ -135,14 +135,14 @@ static void give_up_round(Fabric *fabric, FabricTarget *target)
 static void retry_probes(void *opaque)
 {
     Fabric *fabric = opaque;
-    LinkPoller *poller = &fabric->link->poller;
-    int64_t now = link_poller_now(poller);
+    RdmaPoller *poller = &fabric->link->poller;
+    int64_t now = rdma_poller_now(poller);
 
     for (unsigned i = 0; i < fabric->target_count; i++) {
         FabricTarget *target = &fabric->targets[i];
 
         if (now < target->retry_at) {
-            link_timer_advance(poller, &fabric->probe_timer, target->retry_at);
+            rdma_timer_advance(poller, &fabric->probe_timer, target->retry_at);
         } else if (target->probes_sent >= target->probes_allowed) {
             give_up_round(fabric, target);
         } else {
@@ -156,7 +156,7 @@ static void retry_probes(void *opaque)
 
 void fabric_targets_init(Fabric *fabric)
 {
-    link_timer_init(&fabric->link->poller, &fabric->probe_timer, retry_probes,
+    rdma_timer_init(&fabric->link->poller, &fabric->probe_timer, retry_probes,
                     fabric);
 }
 
@@ -206,7 +206,7 @@ static bool nonce_equal(const FabricNonce *a, const FabricNonce *b)
 
 FabricTarget *fabric_check_proof(Fabric *fabric, const FabricMessage *proof)
 {
-    int64_t now = link_poller_now(&fabric->link->poller);
+    int64_t now = rdma_poller_now(&fabric->link->poller);
 
     /* Of the VLANs between two MACs, the nonce tells which. */
     for (unsigned i = 0; i < fabric->target_count; i++) {

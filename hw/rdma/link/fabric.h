@@ -15,10 +15,10 @@
 #define FABRIC_MAX_TARGETS 128
 
 /* While frames flow, their destination is probed this often. */
-#define FABRIC_PROBE_INTERVAL LINK_SECOND
+#define FABRIC_PROBE_INTERVAL RDMA_SECOND
 /* A proof is good for this long. */
-#define FABRIC_PROOF_LIFE (3 * LINK_SECOND)
-#define FABRIC_HELLO_TIME LINK_SECOND
+#define FABRIC_PROOF_LIFE (3 * RDMA_SECOND)
+#define FABRIC_HELLO_TIME RDMA_SECOND
 
 /* Limits on what others can make us do, for each second. */
 #define FABRIC_CONNECTION_RATE 256
@@ -32,11 +32,11 @@ G_STATIC_ASSERT(FABRIC_MAX_TARGETS > FABRIC_MAX_PEERS);
 /* One end of a connection. */
 typedef struct FabricChannel {
     Fabric *fabric;
-    LinkWatch watch;
+    RdmaWatch watch;
     LinkRing *ring;
     /* Each frame pays for one message; the rest are limited. */
     uint32_t frames_spent;
-    LinkRate idle_messages;
+    RdmaRate idle_messages;
 } FabricChannel;
 
 /* What a probe proves, and so what one connection may carry. */
@@ -84,7 +84,7 @@ typedef struct FabricSender {
     LinkRing ring;
     FabricId id;
     FabricPath path;
-    LinkRate answers;
+    RdmaRate answers;
 } FabricSender;
 
 struct Fabric {
@@ -93,21 +93,21 @@ struct Fabric {
     int dir_fd;
     RdmaMac mac;
 
-    LinkWatch listener;
-    LinkRate accepts;
-    LinkTimer accept_timer;
+    RdmaWatch listener;
+    RdmaRate accepts;
+    RdmaTimer accept_timer;
     FabricReceiver receivers[FABRIC_MAX_PEERS];
 
     FabricTarget targets[FABRIC_MAX_TARGETS];
     unsigned target_count;
     unsigned last_target;
-    LinkRate probes;
-    LinkTimer probe_timer;
+    RdmaRate probes;
+    RdmaTimer probe_timer;
 
     FabricSender senders[FABRIC_MAX_PEERS];
     uint64_t live_senders;  /* also read without the lock */
     unsigned next_sender;
-    LinkRate connects;
+    RdmaRate connects;
 };
 
 /* fabric.c */
@@ -136,7 +136,7 @@ typedef enum FabricRead {
 } FabricRead;
 
 void fabric_channel_init(FabricChannel *channel, Fabric *fabric, LinkRing *ring,
-                         LinkCallback *ready, void *opaque);
+                         RdmaCallback *ready, void *opaque);
 /* Takes @fd, which may be -1. */
 bool fabric_channel_open(FabricChannel *channel, int fd);
 void fabric_channel_close(FabricChannel *channel);

@@ -28,7 +28,7 @@ struct LinkFaults {
     RdmaFaults config;
     GRand *random;
     LinkRing queue;
-    LinkTimer timer;
+    RdmaTimer timer;
     /* The frame that waits to be overtaken; its length is 0 if none does. */
     Parcel held;
 };
@@ -45,7 +45,7 @@ static LinkRing *lane_of(const LinkFaults *faults)
 
 static void wake_at(LinkFaults *faults, int64_t when)
 {
-    link_timer_advance(&faults->link->poller, &faults->timer, when);
+    rdma_timer_advance(&faults->link->poller, &faults->timer, when);
 }
 
 static bool strikes(LinkFaults *faults, uint32_t rate, RdmaCounter counter)
@@ -112,7 +112,7 @@ void link_faults_commit(LinkFaults *faults, uint32_t route_flags, size_t len)
     if (strikes(faults, config->loss, RDMA_FAULT_LOST)) {
         return;
     }
-    parcel->due = link_poller_now(&link->poller) + config->delay_us * RDMA_US;
+    parcel->due = rdma_poller_now(&link->poller) + config->delay_us * RDMA_US;
     parcel->route_flags = route_flags;
     parcel->len = len;
     parcel->has_icrc = false;
@@ -159,7 +159,7 @@ void link_faults_transmit(LinkFaults *faults)
     if (!faults->held.len && !link_ring_has_data(&faults->queue)) {
         return;
     }
-    now = link_poller_now(&faults->link->poller);
+    now = rdma_poller_now(&faults->link->poller);
     if (faults->held.len && now >= faults->held.due + PATIENCE) {
         release_held(faults);
         link_ring_publish(lane_of(faults));
@@ -196,7 +196,7 @@ static LinkFaults *faults_new(RdmaLink *link, GError **error)
     }
     faults->link = link;
     faults->random = g_rand_new_with_seed(0);
-    link_timer_init(&link->poller, &faults->timer, timer_expired, faults);
+    rdma_timer_init(&link->poller, &faults->timer, timer_expired, faults);
     return faults;
 }
 

@@ -9,7 +9,7 @@
 #include "hw/rdma/link.h"
 #include "hw/rdma/trace.h"
 #include "ethernet.h"
-#include "poller.h"
+#include "hw/rdma/poller.h"
 #include "ring.h"
 
 /* A lane that stays full for this long no longer holds up its senders. */
@@ -45,12 +45,12 @@ typedef struct LinkSocket LinkSocket;
 
 struct RdmaLink {
     RoceLink roce;
-    RdmaSource source;
+    RdmaBackend backend;
     RdmaDevice *dev;
-    LinkPoller poller;
+    RdmaPoller poller;
     LinkSnooping *snooping;
     LinkDiscovery *discovery;
-    LinkTimer announce_timer;
+    RdmaTimer announce_timer;
     unsigned announcements;
 
     /* Each is NULL unless it is in use. */
@@ -69,7 +69,7 @@ struct RdmaLink {
     uint64_t unpublished;
     uint64_t stalled;       /* lanes that drop what does not fit */
     int64_t stall_at[ROCE_MAX_LANES];
-    LinkTimer stall_timer;
+    RdmaTimer stall_timer;
     /* The writing ends of all lanes, and the reading ends of two. */
     LinkRing lanes[ROCE_MAX_LANES];
     LinkRing loopback;

@@ -25,7 +25,7 @@ void link_lane_resume(RdmaLink *link, unsigned lane)
     /* Pairs with the fence in link_lanes_want_wakeups(). */
     rdma_fence();
     if (rdma_load_relaxed(&link->wants_wakeups)) {
-        link_poller_kick(&link->poller);
+        rdma_poller_kick(&link->poller);
     }
 }
 
@@ -34,8 +34,8 @@ static void block(RdmaLink *link, unsigned lane)
     if (link->blocked & LINK_BIT(lane)) {
         return;
     }
-    link->stall_at[lane] = link_poller_now(&link->poller) + LINK_STALL_TIME;
-    link_timer_advance(&link->poller, &link->stall_timer, link->stall_at[lane]);
+    link->stall_at[lane] = rdma_poller_now(&link->poller) + LINK_STALL_TIME;
+    rdma_timer_advance(&link->poller, &link->stall_timer, link->stall_at[lane]);
 
     /* Either we see a request for wake-ups, or its maker sees this lane. */
     set_blocked(link, link->blocked | LINK_BIT(lane));
@@ -49,13 +49,13 @@ static void block(RdmaLink *link, unsigned lane)
 static void check_stalls(void *opaque)
 {
     RdmaLink *link = opaque;
-    int64_t now = link_poller_now(&link->poller);
+    int64_t now = rdma_poller_now(&link->poller);
 
     for (uint64_t lanes = link->blocked; lanes;) {
         unsigned lane = link_take_bit(&lanes);
 
         if (now < link->stall_at[lane]) {
-            link_timer_advance(&link->poller, &link->stall_timer,
+            rdma_timer_advance(&link->poller, &link->stall_timer,
                                link->stall_at[lane]);
         } else if (link_ring_has_room(&link->lanes[lane])) {
             link_lane_resume(link, lane);
@@ -71,7 +71,7 @@ static void check_stalls(void *opaque)
 
 void link_lanes_init(RdmaLink *link)
 {
-    link_timer_init(&link->poller, &link->stall_timer, check_stalls, link);
+    rdma_timer_init(&link->poller, &link->stall_timer, check_stalls, link);
 }
 
 bool link_lane_map(RdmaLink *link, unsigned lane, uint32_t size,
@@ -116,7 +116,7 @@ static void publish(RdmaLink *link, unsigned lane)
     if (lane >= LINK_LANE_FABRIC) {
         fabric_wake_receiver(link->fabric, lane);
     } else {
-        link_poller_kick(&link->poller);
+        rdma_poller_kick(&link->poller);
     }
 }
 

@@ -25,22 +25,22 @@ bool link_fail(GError **error, const char *format, ...)
     return false;
 }
 
-static RdmaLink *link_of(RdmaSource *source)
+static RdmaLink *link_of(RdmaBackend *backend)
 {
-    return rdma_container_of(source, RdmaLink, source);
+    return rdma_container_of(backend, RdmaLink, backend);
 }
 
-static void link_dispatch(RdmaSource *source)
+static void link_dispatch(RdmaBackend *backend)
 {
-    RdmaLink *link = link_of(source);
+    RdmaLink *link = link_of(backend);
 
-    link_poller_dispatch(&link->poller);
+    rdma_poller_dispatch(&link->poller);
     link_transmit(link);
 }
 
-static void link_set_running(RdmaSource *source, bool running)
+static void link_set_running(RdmaBackend *backend, bool running)
 {
-    RdmaLink *link = link_of(source);
+    RdmaLink *link = link_of(backend);
 
     rdma_store_relaxed(&link->running, running);
     if (!running) {
@@ -57,9 +57,9 @@ static void link_set_running(RdmaSource *source, bool running)
     }
 }
 
-static bool link_has_work(RdmaSource *source)
+static bool link_has_work(RdmaBackend *backend)
 {
-    RdmaLink *link = link_of(source);
+    RdmaLink *link = link_of(backend);
 
     return rdma_load_relaxed(&link->running) &&
            ((link->fabric && fabric_has_data(link->fabric)) ||
@@ -68,9 +68,9 @@ static bool link_has_work(RdmaSource *source)
             link_lanes_have_work(link));
 }
 
-static void link_want_wakeups(RdmaSource *source, bool want)
+static void link_want_wakeups(RdmaBackend *backend, bool want)
 {
-    RdmaLink *link = link_of(source);
+    RdmaLink *link = link_of(backend);
 
     link_ring_ask(&link->loopback.header->wake_reader, want);
     if (link->fabric) {
@@ -82,10 +82,10 @@ static void link_want_wakeups(RdmaSource *source, bool want)
 static bool link_open(RdmaLink *link, const RdmaLinkConfig *config,
                       GError **error)
 {
-    if (!link_poller_init(&link->poller)) {
+    if (!rdma_poller_init(&link->poller)) {
         return link_fail(error, "cannot make the link's descriptors");
     }
-    link->source.fd = link->poller.fd;
+    link->backend.fd = link->poller.fd;
     link_lanes_init(link);
     link_announce_init(link);
     link->snooping = link_snooping_new(link);
@@ -118,7 +118,7 @@ RdmaLink *rdma_link_new(RdmaDevice *dev, const RdmaLinkConfig *config,
         .receive = link_receive,
         .listen = link_listen,
     };
-    link->source = (RdmaSource) {
+    link->backend = (RdmaBackend) {
         .dispatch = link_dispatch,
         .set_running = link_set_running,
         .has_work = link_has_work,
@@ -146,7 +146,7 @@ void rdma_link_free(RdmaLink *link)
     for (unsigned lane = 0; lane < ROCE_MAX_LANES; lane++) {
         link_ring_unmap(&link->lanes[lane]);
     }
-    link_poller_cleanup(&link->poller);
+    rdma_poller_cleanup(&link->poller);
     g_free(link);
 }
 
@@ -155,9 +155,9 @@ RoceLink *rdma_link_roce(RdmaLink *link)
     return &link->roce;
 }
 
-RdmaSource *rdma_link_source(RdmaLink *link)
+RdmaBackend *rdma_link_backend(RdmaLink *link)
 {
-    return &link->source;
+    return &link->backend;
 }
 
 void link_addresses_changed(RdmaLink *link)

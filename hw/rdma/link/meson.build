@@ -1,6 +1,3 @@
-# SPDX-License-Identifier: GPL-2.0-or-later
-# Where frames go: loopback, the fabric, the netdev and a raw socket.
-
 rdma_sources += files(
   'announce.c',
   'capture.c',
@@ -17,7 +14,6 @@ rdma_sources += files(
   'link.c',
   'neighbour.c',
   'netdev.c',
-  'poller.c',
   'receive.c',
   'ring.c',
   'send.c',

@@ -24,7 +24,7 @@ void rdma_link_netdev_pop(RdmaLink *link)
     if (link_ring_peek(&link->wire, &slot)) {
         link_ring_consume(&link->wire, &slot);
         if (link_ring_release(&link->wire)) {
-            link_poller_kick(&link->poller);
+            rdma_poller_kick(&link->poller);
         }
     }
 }

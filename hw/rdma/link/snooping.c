@@ -25,7 +25,7 @@
 #define REPORTS_PER_TICK 64
 #define TICK RDMA_MS
 /* A report of all groups follows the last one no sooner than this. */
-#define SWEEP_GAP LINK_SECOND
+#define SWEEP_GAP RDMA_SECOND
 #define GROUP_QUERY_RATE 1024
 
 typedef struct IgmpMessage {
@@ -74,8 +74,8 @@ struct LinkSnooping {
     RdmaMac mac;
     unsigned sweeps_owed;
     int64_t next_sweep;
-    LinkRate group_queries;
-    LinkTimer timer;
+    RdmaRate group_queries;
+    RdmaTimer timer;
 };
 
 /* Where a report comes from. */
@@ -183,17 +183,17 @@ static int report(RdmaLink *link, const RdmaGid *mgid)
 
 static void schedule(LinkSnooping *snooping, int64_t wait)
 {
-    LinkPoller *poller = &snooping->link->poller;
+    RdmaPoller *poller = &snooping->link->poller;
 
     if (!snooping->active || !g_hash_table_size(snooping->groups)) {
         g_hash_table_remove_all(snooping->due);
         snooping->sweeps_owed = 0;
     } else if (g_hash_table_size(snooping->due)) {
-        link_timer_advance(poller, &snooping->timer,
-                           link_poller_now(poller) + wait);
+        rdma_timer_advance(poller, &snooping->timer,
+                           rdma_poller_now(poller) + wait);
     } else if (snooping->sweeps_owed) {
-        link_timer_advance(poller, &snooping->timer,
-                           MAX(snooping->next_sweep, link_poller_now(poller)));
+        rdma_timer_advance(poller, &snooping->timer,
+                           MAX(snooping->next_sweep, rdma_poller_now(poller)));
     }
 }
 
@@ -206,7 +206,7 @@ static void send_reports(void *opaque)
 {
     LinkSnooping *snooping = opaque;
     RdmaLink *link = snooping->link;
-    int64_t now = link_poller_now(&link->poller);
+    int64_t now = rdma_poller_now(&link->poller);
     GHashTableIter iter;
     void *mgid;
 
@@ -253,7 +253,7 @@ void link_listen(RoceLink *roce, const RdmaGid *mgid, bool listening)
         /* A sweep repeats the report, in case it is lost. */
         if (!snooping->sweeps_owed) {
             snooping->sweeps_owed = 1;
-            snooping->next_sweep = link_poller_now(&link->poller) + SWEEP_GAP;
+            snooping->next_sweep = rdma_poller_now(&link->poller) + SWEEP_GAP;
         }
     }
     schedule(snooping, 0);
@@ -314,7 +314,7 @@ void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len)
         return;
     }
     group = g_hash_table_lookup(snooping->groups, &mgid);
-    if (group && link_rate_allows(&snooping->group_queries, &link->poller,
+    if (group && rdma_rate_allows(&snooping->group_queries, &link->poller,
                                   GROUP_QUERY_RATE)) {
         g_hash_table_add(snooping->due, group);
     } else if (group || rdma_gid_is_zero(&mgid)) {
@@ -367,7 +367,7 @@ LinkSnooping *link_snooping_new(RdmaLink *link)
     snooping->groups = g_hash_table_new_full(hash_gid, gids_equal, g_free,
                                              NULL);
     snooping->due = g_hash_table_new(NULL, NULL);
-    link_timer_init(&link->poller, &snooping->timer, send_reports, snooping);
+    rdma_timer_init(&link->poller, &snooping->timer, send_reports, snooping);
     return snooping;
 }
 

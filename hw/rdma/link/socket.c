@@ -43,8 +43,8 @@ struct LinkSocket {
     char *interface;        /* NULL if only a bound descriptor was given */
     int ifindex;
     GArray *macs;           /* of RdmaMac: all that the guest goes by */
-    LinkWatch watch;
-    LinkWatch interfaces;   /* tells when one is made anew */
+    RdmaWatch watch;
+    RdmaWatch interfaces;   /* tells when one is made anew */
     bool congested;
     uint8_t *cells;
     uint32_t next_cell;     /* also read without the lock */
@@ -103,7 +103,7 @@ void link_socket_receive(LinkSocket *sock, int *budget)
 static void set_congested(LinkSocket *sock, bool congested)
 {
     sock->congested = congested;
-    link_watch_set_events(&sock->link->poller, &sock->watch,
+    rdma_watch_set_events(&sock->link->poller, &sock->watch,
                           congested ? EPOLLIN | EPOLLOUT : EPOLLIN);
 }
 
@@ -252,7 +252,7 @@ static bool watch_interfaces(LinkSocket *sock)
         .nl_groups = RTMGRP_LINK,
     };
 
-    return link_watch_open(&sock->link->poller, &sock->interfaces,
+    return rdma_watch_open(&sock->link->poller, &sock->interfaces,
                            socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC,
                                   NETLINK_ROUTE)) &&
            !bind(sock->interfaces.fd, (struct sockaddr *)&addr, sizeof(addr));
@@ -306,7 +306,7 @@ static bool take_socket(LinkSocket *sock, int fd, GError **error)
                     "socket of family AF_PACKET and type SOCK_RAW");
         return false;
     }
-    return link_watch_open(&sock->link->poller, &sock->watch, fd) ||
+    return rdma_watch_open(&sock->link->poller, &sock->watch, fd) ||
            link_fail(error, "cannot watch the raw socket");
 }
 
@@ -320,8 +320,8 @@ bool link_socket_open(RdmaLink *link, const char *interface, int fd,
     sock->link = link;
     sock->interface = g_strdup(interface);
     sock->macs = link_socket_list_macs(&link->dev->port);
-    link_watch_init(&sock->watch, socket_ready, sock);
-    link_watch_init(&sock->interfaces, interfaces_changed, sock);
+    rdma_watch_init(&sock->watch, socket_ready, sock);
+    rdma_watch_init(&sock->interfaces, interfaces_changed, sock);
 
     if ((ifindex || fd >= 0) && !take_socket(sock, fd, error)) {
         return false;
@@ -357,8 +357,8 @@ void link_socket_free(LinkSocket *sock)
     if (sock->cells) {
         munmap(sock->cells, CELLS_SIZE);
     }
-    link_watch_close(&sock->link->poller, &sock->watch);
-    link_watch_close(&sock->link->poller, &sock->interfaces);
+    rdma_watch_close(&sock->link->poller, &sock->watch);
+    rdma_watch_close(&sock->link->poller, &sock->interfaces);
     g_array_unref(sock->macs);
     g_free(sock->interface);
     g_free(sock);

@@ -11,17 +11,3 @@ rdma_sources += files(
   'state.c',
   'wqe.c',
 )
-
-rdma_glue_sources += files(
-  'qemu-discovery.c',
-  'qemu-engine.c',
-  'qemu-lease.c',
-  'qemu-listing.c',
-  'qemu-memory.c',
-  'qemu-migration.c',
-  'qemu-monitor.c',
-  'qemu-nic.c',
-  'qemu-pci.c',
-  'qemu-trace.c',
-  'qemu-verbs.c',
-)

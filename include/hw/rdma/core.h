@@ -30,9 +30,6 @@
 /* Asks for any free handle.  No object has it. */
 #define RDMA_HANDLE_ANY 0
 
-/* The domain of the GErrors that set-up reports.  Their code is an errno. */
-#define RDMA_ERROR g_quark_from_static_string("rdma-error")
-
 typedef struct RdmaDevice RdmaDevice;
 /* A work queue or a completion queue, as the front end defines it. */
 typedef struct RdmaQueue RdmaQueue;

@@ -2,7 +2,7 @@
  * The links of a RoCE device, and the choice among them: loopback, the
  * shared-memory fabric, and a wire, which is the NIC's netdev or a raw socket.
  *
- * Calls need the engine's lock unless their comment says otherwise.
+ * Calls need the device's lock unless their comment says otherwise.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -10,7 +10,7 @@
 #define HW_RDMA_LINK_H
 
 #include "hw/rdma/roce.h"
-#include "hw/rdma/source.h"
+#include "hw/rdma/backend.h"
 
 /* How much of a frame from the NIC the link needs to see. */
 #define RDMA_LINK_HEED_BYTES 96
@@ -45,7 +45,7 @@ RdmaLink *rdma_link_new(RdmaDevice *dev, const RdmaLinkConfig *config,
 void rdma_link_free(RdmaLink *link);
 
 RoceLink *rdma_link_roce(RdmaLink *link);
-RdmaSource *rdma_link_source(RdmaLink *link);
+RdmaBackend *rdma_link_backend(RdmaLink *link);
 
 /*
  * The MAC, MTU or state in dev->port has changed.  This, and stopping the
@@ -76,7 +76,7 @@ void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len);
 /*
  * The oldest frame that waits for the netdev, or NULL; and its removal.
  * Sending can re-enter the device, so these need no lock, only one caller at
- * a time.  Once frames are removed, the source's has_work() tells whether a
+ * a time.  Once frames are removed, the backend's has_work() tells whether a
  * sender was waiting for the room.
  */
 const uint8_t *rdma_link_netdev_peek(RdmaLink *link, size_t *len);

@@ -25,7 +25,7 @@ typedef struct RdmaRam {
 } RdmaRam;
 
 typedef struct RdmaMemory {
-    /* Sorted by address.  The owner replaces them under the engine's lock. */
+    /* Sorted by address.  The owner replaces them under the device's lock. */
     const RdmaRam *ranges;
     unsigned count;
     /* Optional.  Called after each write, to mark pages dirty. */

@@ -39,7 +39,7 @@ typedef struct RoceFrame {
 
 typedef struct RoceLink RoceLink;
 
-/* All of these run under the engine's lock, inside the transport's run(). */
+/* All of these run under the device's lock, inside the transport's run(). */
 struct RoceLink {
     /*
      * The route for packets with the addresses of @pkt.  It holds until

@@ -21,7 +21,11 @@
 /* Time is counted in nanoseconds. */
 #define RDMA_US INT64_C(1000)
 #define RDMA_MS (1000 * RDMA_US)
+#define RDMA_SECOND (1000 * RDMA_MS)
 #define RDMA_NEVER INT64_MAX
+
+/* The domain of the GErrors that set-up reports.  Their code is an errno. */
+#define RDMA_ERROR g_quark_from_static_string("rdma-error")
 
 /* For large locals on the data path, which QEMU's build would clear. */
 #if G_GNUC_CHECK_VERSION(12, 0)

@@ -40,10 +40,10 @@ void test_vm_close(TestVm *vm)
 
 void test_vm_set_running(TestVm *vm, bool running)
 {
-    RdmaSource *source = rdma_link_source(vm->link);
+    RdmaBackend *backend = rdma_link_backend(vm->link);
 
     vm->running = running;
-    source->set_running(source, running);
+    backend->set_running(backend, running);
     if (running) {
         pvrdma_doorbell_rescan(&vm->host->dev);
     }
@@ -63,32 +63,32 @@ void test_vm_pass_time(TestVm *vm, int64_t elapsed)
 
 static bool is_signalled(const TestVm *vm)
 {
-    struct pollfd fd = { .fd = vm->link->source.fd, .events = POLLIN };
+    struct pollfd fd = { .fd = vm->link->backend.fd, .events = POLLIN };
 
     return vm->link->poller.armed <= vm->host->net->now || poll(&fd, 1, 0) == 1;
 }
 
 bool test_vm_step(TestVm *vm, int budget)
 {
-    RdmaSource *source = rdma_link_source(vm->link);
+    RdmaBackend *backend = rdma_link_backend(vm->link);
     bool busy = is_signalled(vm);
 
     if (busy) {
-        source->dispatch(source);
+        backend->dispatch(backend);
     }
     if (vm->running) {
-        busy |= source->has_work(source);
+        busy |= backend->has_work(backend);
         busy |= pvrdma_device_run(&vm->host->dev, budget);
-        busy |= source->has_work(source);
+        busy |= backend->has_work(backend);
     }
     return busy;
 }
 
 bool test_vm_has_work(TestVm *vm)
 {
-    RdmaSource *source = rdma_link_source(vm->link);
+    RdmaBackend *backend = rdma_link_backend(vm->link);
 
-    return source->has_work(source) || rdma_link_netdev_pending(vm->link) ||
+    return backend->has_work(backend) || rdma_link_netdev_pending(vm->link) ||
            is_signalled(vm);
 }
 

@@ -1,0 +1,11 @@
+rdma_sources += files(
+  'counters.c',
+  'icrc.c',
+  'interface.c',
+  'opcode.c',
+  'packet.c',
+  'poller.c',
+  'port.c',
+  'section.c',
+  'stream.c',
+)

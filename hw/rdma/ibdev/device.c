@@ -1,0 +1,318 @@
+/*
+ * The host-device transport as a whole: set-up, limits and its operations.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <sys/auxv.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+/* The most work that one QP does before the next has its turn. */
+#define TURN 64
+
+int ibdev_refused(const Ibdev *ibdev, const char *action, int err)
+{
+    g_autofree char *hint = NULL;
+    struct rlimit limit;
+
+    if (err == ENOMEM && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
+        limit.rlim_cur != RLIM_INFINITY) {
+        hint = g_strdup_printf("; this process may lock only %" PRIu64 " KiB: "
+                               "raise that with `ulimit -l`, LimitMEMLOCK= or "
+                               "libvirt's <hard_limit>",
+                               (uint64_t)limit.rlim_cur / RDMA_KIB);
+    }
+    rdma_host_warning("%s cannot %s: %s%s", ibdev->port.device, action,
+                      g_strerror(err), hint ?: "");
+    return err ? -err : -EIO;
+}
+
+void ibdev_warn_missing_gid(const Ibdev *ibdev, const RdmaGid *gid)
+{
+    g_autofree char *text = rdma_host_port_explain_missing(&ibdev->port, gid);
+
+    rdma_host_warning("%s", text);
+}
+
+static int pd_create(RdmaPd *pd)
+{
+    Ibdev *ibdev = ibdev_of(&pd->obj);
+    IbdevPd twin = { .host = ibv_alloc_pd(ibdev->port.context) };
+
+    if (!twin.host) {
+        return ibdev_refused(ibdev, "make a PD", errno);
+    }
+    twin.paths = ibdev_path_cache_new();
+    pd->obj.transport = g_memdup2(&twin, sizeof(twin));
+    return 0;
+}
+
+static void pd_destroy(IbdevPd *twin)
+{
+    g_tree_unref(twin->paths);
+    ibv_dealloc_pd(twin->host);
+    g_free(twin);
+}
+
+static int create(RdmaObject *obj)
+{
+    switch (obj->kind) {
+    case RDMA_KIND_PD:
+        return pd_create((RdmaPd *)obj);
+    case RDMA_KIND_MR:
+        return ibdev_mr_create((RdmaMr *)obj);
+    case RDMA_KIND_SRQ:
+        return ibdev_srq_create((RdmaSrq *)obj);
+    case RDMA_KIND_QP:
+        return ibdev_qp_create((RdmaQp *)obj);
+    default:
+        return 0;
+    }
+}
+
+static void destroy(RdmaObject *obj)
+{
+    if (!obj->transport) {
+        return;
+    }
+    switch (obj->kind) {
+    case RDMA_KIND_PD:
+        pd_destroy(obj->transport);
+        break;
+    case RDMA_KIND_MR:
+        ibdev_mr_destroy(obj->transport);
+        break;
+    case RDMA_KIND_SRQ:
+        ibdev_srq_destroy(obj->transport);
+        break;
+    case RDMA_KIND_QP:
+        ibdev_qp_destroy((RdmaQp *)obj);
+        break;
+    default:
+        break;
+    }
+}
+
+static bool gid_is_elsewhere(const RdmaPort *port, uint32_t index)
+{
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        if (i != index && rdma_gid_equal(&port->gids[i], &port->gids[index])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/*
+ * A guest has addresses that it never uses for RDMA, and the host's may come
+ * later.  So every GID is accepted, and is checked when it is used.
+ */
+static int set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
+{
+    Ibdev *ibdev = dev->transport;
+    const RdmaGid *old = rdma_port_gid(&dev->port, index);
+
+    if (old && gid && rdma_gid_equal(old, gid)) {
+        return 0;
+    }
+    if (old && ibdev_subnets_contain(&ibdev->subnets, old) &&
+        !gid_is_elsewhere(&dev->port, index)) {
+        ibdev_mux_announce(ibdev, RDMA_MUX_RELEASE, old);
+        if (ibdev->addresses) {
+            ibdev_addresses_remove(ibdev->addresses, old);
+        }
+    }
+    if (gid && ibdev_subnets_contain(&ibdev->subnets, gid) &&
+        !rdma_port_has_gid(&dev->port, gid)) {
+        ibdev_mux_announce(ibdev, RDMA_MUX_CLAIM, gid);
+        if (ibdev->addresses) {
+            ibdev_addresses_add(ibdev->addresses, gid);
+        }
+    }
+    return 0;
+}
+
+void ibdev_schedule(RdmaQp *qp)
+{
+    IbdevQp *vqp = qp->obj.transport;
+
+    if (!vqp->link.data) {
+        vqp->link.data = vqp;
+        g_queue_push_tail_link(&ibdev_of(&qp->obj)->turns, &vqp->link);
+    }
+}
+
+static bool run(RdmaDevice *dev, int budget)
+{
+    Ibdev *ibdev = dev->transport;
+
+    while (budget > 0 && ibdev->turns.length) {
+        GList *link = g_queue_pop_head_link(&ibdev->turns);
+        IbdevQp *vqp = g_steal_pointer(&link->data);
+        int share = MIN(budget, TURN);
+        int done = vqp->host ? ibdev_qp_run(vqp, share)
+                             : ibdev_gsi_run(vqp->guest, share);
+
+        if (done >= share) {
+            ibdev_schedule(vqp->guest);
+        }
+        budget -= MAX(done, 1);
+    }
+    return ibdev->turns.length;
+}
+
+static int64_t deadline(RdmaDevice *dev)
+{
+    return RDMA_NEVER;
+}
+
+static const RdmaTransportOps ibdev_ops = {
+    .create = create,
+    .destroy = destroy,
+    .modify_qp = ibdev_qp_modify,
+    .qp_changed = ibdev_qp_changed,
+    .query_qp = ibdev_qp_query,
+    .modify_srq = ibdev_srq_modify,
+    .set_gid = set_gid,
+    .attach = ibdev_qp_attach,
+    .post_send = ibdev_schedule,
+    .post_recv = ibdev_post_recv,
+    .post_srq = ibdev_post_srq,
+    .run = run,
+    .deadline = deadline,
+};
+
+static bool make_sink(Ibdev *ibdev)
+{
+    ibdev->sink_pd = ibv_alloc_pd(ibdev->port.context);
+    if (ibdev->sink_pd) {
+        ibdev->sink = ibdev_buffer_new(ibdev->sink_pd, RDMA_PAGE_SIZE);
+    }
+    return ibdev->sink;
+}
+
+static bool open_host(Ibdev *ibdev, const IbdevConfig *config, GError **error)
+{
+    if (getauxval(AT_PAGESZ) != RDMA_PAGE_SIZE) {
+        g_set_error(error, RDMA_ERROR, ENOTSUP,
+                    "a host device needs a host with 4 KiB pages");
+        return false;
+    }
+    if (!rdma_host_port_open(&ibdev->port, config->device, config->port,
+                             config->interface, error)) {
+        return false;
+    }
+    ibdev->provider = ibdev_provider_find(&ibdev->port, error);
+    if (!ibdev->provider) {
+        return false;
+    }
+    ibdev->channel = ibv_create_comp_channel(ibdev->port.context);
+    if (!ibdev->channel || !make_sink(ibdev) ||
+        ibv_query_device(ibdev->port.context, &ibdev->caps)) {
+        g_set_error(error, RDMA_ERROR, errno, "cannot use RDMA device '%s': %s",
+                    config->device, g_strerror(errno));
+        return false;
+    }
+    ibdev_refresh_port(ibdev);
+    if (!ibdev_subnets_parse(&ibdev->subnets, config->subnets, error)) {
+        return false;
+    }
+    ibdev->addresses = ibdev_addresses_new(ibdev->port.ifindex);
+    if (ibdev->addresses && !ibdev->port.ifindex) {
+        g_set_error(error, RDMA_ERROR, ENODEV,
+                    "the host port has no GID that shows its interface; name "
+                    "that with netdev=");
+        return false;
+    }
+    return true;
+}
+
+Ibdev *ibdev_open(const IbdevConfig *config, GError **error)
+{
+    Ibdev *ibdev = g_new0(Ibdev, 1);
+
+    ibdev->backend.fd = -1;
+    ibdev->port_changed = config->port_changed;
+    ibdev->opaque = config->opaque;
+    if (!open_host(ibdev, config, error) || !ibdev_backend_init(ibdev, error)) {
+        ibdev_close(ibdev);
+        return NULL;
+    }
+    if (ibdev->addresses) {
+        ibdev_watch(ibdev, ibdev_addresses_fd(ibdev->addresses), EPOLLIN);
+    }
+    return ibdev;
+}
+
+void ibdev_close(Ibdev *ibdev)
+{
+    g_clear_pointer(&ibdev->mux, rdma_mux_stream_free);
+    g_clear_pointer(&ibdev->addresses, ibdev_addresses_free);
+    g_clear_pointer(&ibdev->channel, ibv_destroy_comp_channel);
+    g_clear_pointer(&ibdev->sink, ibdev_buffer_free);
+    g_clear_pointer(&ibdev->sink_pd, ibv_dealloc_pd);
+    rdma_host_port_close(&ibdev->port);
+    if (ibdev->backend.fd >= 0) {
+        close(ibdev->backend.fd);
+    }
+    g_free(ibdev);
+}
+
+static void lower(uint32_t *limit, int64_t host)
+{
+    *limit = MIN(*limit, MAX(host, 0));
+}
+
+/* Guests round sizes up to a power of two after they have checked them. */
+static void lower_pow2(uint32_t *limit, int host)
+{
+    lower(limit, 1U << (g_bit_storage(MAX(host, 1)) - 1));
+}
+
+void ibdev_restrict(const Ibdev *ibdev, RdmaLimits *limits)
+{
+    const struct ibv_device_attr *caps = &ibdev->caps;
+    int sink = ibdev->provider->scatters;
+
+    /* Handle 0 is not used. */
+    lower(&limits->handles[RDMA_KIND_QP], MIN(caps->max_qp, caps->max_cq) + 1L);
+    lower(&limits->handles[RDMA_KIND_SRQ], caps->max_srq + 1L);
+    /* A region has two twins, and the sink takes a region and a PD. */
+    lower(&limits->handles[RDMA_KIND_MR], (caps->max_mr + 1L) / 2);
+    lower(&limits->handles[RDMA_KIND_PD], caps->max_pd);
+
+    /* One host CQ serves both queues of a QP. */
+    lower_pow2(&limits->max_wr, MIN(caps->max_qp_wr, caps->max_cqe / 2));
+    lower_pow2(&limits->max_sge, caps->max_sge - sink);
+    if (caps->max_srq) {
+        lower_pow2(&limits->max_wr, caps->max_srq_wr);
+        lower_pow2(&limits->max_sge, caps->max_srq_sge - sink);
+    }
+    lower(&limits->max_rd_atomic, caps->max_qp_init_rd_atom);
+    lower(&limits->max_dest_rd_atomic, caps->max_qp_rd_atom);
+    limits->max_mr_size = MIN(limits->max_mr_size, caps->max_mr_size);
+    limits->atomics = limits->atomics && caps->atomic_cap != IBV_ATOMIC_NONE;
+    limits->fast_reg = false;
+}
+
+void ibdev_attach(Ibdev *ibdev, RdmaDevice *dev)
+{
+    ibdev->dev = dev;
+    dev->transport = ibdev;
+    dev->transport_ops = &ibdev_ops;
+}
+
+RdmaBackend *ibdev_backend(Ibdev *ibdev)
+{
+    return &ibdev->backend;
+}
+
+void ibdev_withdraw_addresses(Ibdev *ibdev)
+{
+    if (ibdev->addresses) {
+        ibdev_addresses_remove_all(ibdev->addresses);
+    }
+}

@@ -1,0 +1,274 @@
+/*
+ * What the files of the host-device transport share.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_IBDEV_INTERNAL_H
+#define HW_RDMA_IBDEV_INTERNAL_H
+
+#include <infiniband/verbs.h>
+
+#include "host-addresses.h"
+#include "hw/rdma/host-port.h"
+#include "hw/rdma/mux.h"
+#include "hw/rdma/trace.h"
+#include "hw/rdma/ibdev.h"
+#include "subnets.h"
+
+/* The host's wr_id of every send.  Those of receives count from 1. */
+#define IBDEV_SEND_ID 0
+
+/* An address handle, counted by g_rc_box. */
+typedef struct IbdevAh IbdevAh;
+typedef struct IbdevAnswer IbdevAnswer;
+typedef struct IbdevGroup IbdevGroup;
+
+typedef struct IbdevProvider {
+    const char *name;
+    /* Its ibv_poll_cq() copies small payloads to the addresses of a request. */
+    bool scatters;
+} IbdevProvider;
+
+/* Counted by g_rc_box: it lingers while a request may write to it. */
+typedef struct IbdevRegion {
+    Ibdev *ibdev;
+    uint8_t *row;
+    size_t size;
+    bool scattered_to;      /* the provider may write to the row */
+    struct ibv_mr *local;   /* NULL once the guest has destroyed it */
+    struct ibv_mr *remote;  /* NULL without remote access */
+} IbdevRegion;
+
+typedef struct IbdevSgl {
+    int count;
+    uint64_t length;
+    GSList *regions;        /* those that it may write; a reference to each */
+    struct ibv_sge sge[RDMA_MAX_SGE + 1];
+} IbdevSgl;
+
+typedef struct IbdevSrq {
+    struct ibv_srq *host;
+    GHashTable *recvs;      /* what the host has, by its wr_id */
+} IbdevSrq;
+
+typedef struct IbdevPd {
+    struct ibv_pd *host;
+    GTree *paths;           /* the cache of address handles */
+} IbdevPd;
+
+/* What is kept of a send request while the host has it. */
+typedef struct IbdevSend {
+    uint64_t wr_id;
+    IbdevAh *ah;
+    GSList *regions;
+    uint32_t stage_end;
+    uint32_t length;
+    uint8_t opcode;
+    bool signaled;
+} IbdevSend;
+
+typedef struct IbdevQp {
+    RdmaQp *guest;
+    GList link;             /* its data is set while it waits for a turn */
+
+    /* The rest is unused for QP 1, which has no twin. */
+    struct ibv_qp *host;
+    RdmaQpState host_state;
+    /*
+     * The host reports every request, also those that the guest does not
+     * signal.  Only a CQ for each QP can be sized to hold them all.
+     */
+    struct ibv_cq *cq;
+    bool armed;
+    /* The oldest requests of the guest's send queue, as a ring. */
+    IbdevSend *sends;
+    uint32_t first_send;
+    uint32_t send_count;
+    /* Their inline data, as a ring of bytes; NULL until there is some. */
+    struct ibv_mr *stage;
+    uint32_t stage_head;
+    uint32_t stage_tail;
+    GHashTable *recvs;      /* what the host has, by its wr_id */
+    /* The host may still complete receives of the SRQ. */
+    bool uses_srq;
+    /* NULL until the QP sends an attach message. */
+    IbdevAnswer *answer;
+    uint32_t answers_due;
+} IbdevQp;
+
+struct Ibdev {
+    RdmaDevice *dev;
+    RdmaBackend backend;
+    bool running;
+
+    RdmaHostPort port;
+    /* What the port last reported.  These two are atomic. */
+    bool port_up;
+    uint32_t port_mtu;      /* RdmaMtu */
+    bool nic_unplugged;     /* atomic */
+    void (*port_changed)(void *opaque);
+    void *opaque;
+    struct ibv_device_attr caps;
+    struct ibv_comp_channel *channel;
+    const IbdevProvider *provider;
+    /* Ends receives that must go no further.  No QP is in its PD. */
+    struct ibv_mr *sink;
+    struct ibv_pd *sink_pd;
+    uint64_t last_recv_id;
+    /* Regions that the guest has destroyed, and that requests still name. */
+    uint32_t lingering_regions;
+    uint64_t lingering_bytes;
+    uint64_t uncounted_mappings;
+    GQueue turns;
+    GQueue groups;          /* of IbdevGroup */
+    IbdevSubnets subnets;
+    IbdevAddresses *addresses;  /* NULL if the operator must add them */
+
+    RdmaQp *gsi;
+    RdmaMuxStream *mux;     /* NULL while there is no daemon */
+    int mux_fd;
+    bool mux_blocked;
+};
+
+static inline Ibdev *ibdev_of(const RdmaObject *obj)
+{
+    return obj->dev->transport;
+}
+
+static inline struct ibv_pd *ibdev_host_pd(const RdmaPd *pd)
+{
+    return ((IbdevPd *)pd->obj.transport)->host;
+}
+
+/* device.c */
+
+/* Tells the operator that the host refused to @action; returns -@err. */
+int ibdev_refused(const Ibdev *ibdev, const char *action, int err);
+void ibdev_warn_missing_gid(const Ibdev *ibdev, const RdmaGid *gid);
+void ibdev_schedule(RdmaQp *qp);
+
+/* events.c */
+
+void ibdev_refresh_port(Ibdev *ibdev);
+bool ibdev_backend_init(Ibdev *ibdev, GError **error);
+/* Makes the source wake for @events on @fd; 0 for none. */
+void ibdev_watch(Ibdev *ibdev, int fd, uint32_t events);
+
+/* nic.c */
+
+bool ibdev_nic_is_down(const Ibdev *ibdev);
+
+/* provider.c */
+
+const IbdevProvider *ibdev_provider_find(const RdmaHostPort *port,
+                                         GError **error);
+
+/* buffer.c */
+
+/* Sets errno if it fails. */
+struct ibv_mr *ibdev_buffer_new(struct ibv_pd *pd, size_t size);
+void ibdev_buffer_free(struct ibv_mr *buffer);
+
+/* row.c */
+
+/* NULL, with a warning, if it fails. */
+uint8_t *ibdev_row_map(const RdmaMr *mr, size_t size);
+/* Puts empty pages in place of the guest's, so the addresses stay ours. */
+void ibdev_row_cover(uint8_t *row, size_t size, int protection);
+
+/* mr.c */
+
+int ibdev_mr_create(RdmaMr *mr);
+void ibdev_mr_destroy(IbdevRegion *region);
+void ibdev_region_put(void *region);
+
+/* sgl.c */
+
+/* If an entry lacks @access, it returns false with those before it. */
+bool ibdev_sgl_translate(const RdmaPd *pd, const RdmaSgl *sgl, uint32_t access,
+                         IbdevSgl *host);
+/* Whether the provider may have copied to a region that was gone. */
+bool ibdev_regions_lost(const GSList *regions);
+void ibdev_regions_release(GSList *regions);
+
+/* path.c */
+
+/* Warns if the operator has not given @gid to the guest. */
+bool ibdev_may_use(const Ibdev *ibdev, const RdmaGid *gid);
+/* Fails, with a warning, unless @sgid is the guest's and the port has it. */
+bool ibdev_path(const Ibdev *ibdev, const RdmaGid *sgid, const RdmaAv *av,
+                struct ibv_ah_attr *attr);
+/* For messages that never leave the port; NULL if the host refuses. */
+struct ibv_ah *ibdev_path_to_self(const RdmaPd *pd);
+GTree *ibdev_path_cache_new(void);
+/* Valid until the next call; NULL if the source address is not usable. */
+IbdevAh *ibdev_ah_find(const RdmaPd *pd, const RdmaAv *av);
+void ibdev_ah_put(IbdevAh *ah);
+/* NULL if the host cannot reach the destination. */
+struct ibv_ah *ibdev_ah_host(const IbdevAh *ah);
+
+/* qp.c */
+
+int ibdev_qp_create(RdmaQp *qp);
+void ibdev_qp_destroy(RdmaQp *qp);
+int ibdev_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask);
+void ibdev_qp_changed(RdmaQp *qp, uint32_t mask);
+void ibdev_qp_query(RdmaQp *qp, RdmaQpAttr *attr);
+/* After a failed completion: the guest's QP takes its twin's state. */
+void ibdev_qp_follow(IbdevQp *vqp);
+int ibdev_srq_create(RdmaSrq *srq);
+void ibdev_srq_destroy(IbdevSrq *vsrq);
+int ibdev_srq_modify(RdmaSrq *srq, uint32_t limit);
+
+/* recv.c */
+
+GHashTable *ibdev_recvs_new(void);
+void ibdev_post_recv(RdmaQp *qp);
+void ibdev_post_srq(RdmaSrq *srq);
+void ibdev_complete_recv(IbdevQp *vqp, const struct ibv_wc *host);
+void ibdev_forget_recv(IbdevQp *vqp, uint64_t host_id);
+
+/* send.c */
+
+/* Returns the work done. */
+int ibdev_post_sends(IbdevQp *vqp, int budget);
+/* These two are for the oldest request that the host has. */
+void ibdev_complete_send(IbdevQp *vqp, const struct ibv_wc *host);
+void ibdev_forget_send(IbdevQp *vqp);
+/* Retires the oldest send request, which the host never saw. */
+void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status);
+
+/* work.c */
+
+/* Returns the work done.  If that is less than @budget, no more is left. */
+int ibdev_qp_run(IbdevQp *vqp, int budget);
+/* Forgets all work of a twin that is reset or destroyed. */
+void ibdev_qp_forget_work(IbdevQp *vqp);
+
+/* multicast.c */
+
+int ibdev_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached);
+/*
+ * If @wr is an attach message, serves it and makes @host and @sgl carry the
+ * answer.  The QP must have no send in progress.
+ */
+bool ibdev_answer(IbdevQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
+                  IbdevSgl *sgl);
+void ibdev_answer_free(IbdevAnswer *answer);
+
+/* gsi.c */
+
+/* Like ibdev_qp_run(). */
+int ibdev_gsi_run(RdmaQp *qp, int budget);
+void ibdev_gsi_receive(Ibdev *ibdev, const RdmaMuxMessage *msg);
+
+/* mux-client.c */
+
+/* Returns false if the message is lost. */
+bool ibdev_mux_send(Ibdev *ibdev, const RdmaMuxMessage *msg);
+/* Claims or releases a GID. */
+void ibdev_mux_announce(Ibdev *ibdev, RdmaMuxType type, const RdmaGid *gid);
+void ibdev_mux_watch(Ibdev *ibdev);
+void ibdev_mux_dispatch(Ibdev *ibdev);
+
+#endif

@@ -1,0 +1,235 @@
+/*
+ * Passes send requests to a QP's twin, and their results back.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "hw/rdma/multicast.h"
+#include "internal.h"
+
+/* A power of two. */
+#define STAGE_SIZE (4 * RDMA_MAX_INLINE)
+
+/*
+ * Copies inline data to where the host can read it.  A provider's own inline
+ * data would do for only a few hundred bytes.  A full stage fails the request,
+ * which is then tried again after those that fill it.
+ */
+static RdmaStatus stage(IbdevQp *vqp, const RdmaSendWr *wr, IbdevSgl *sgl)
+{
+    uint32_t rest = STAGE_SIZE - vqp->stage_tail % STAGE_SIZE;
+    uint32_t length = wr->sgl.length;
+    uint32_t start = vqp->stage_tail + (length > rest ? rest : 0);
+    uint8_t *bytes;
+
+    sgl->regions = NULL;
+    if (start + length - vqp->stage_head > STAGE_SIZE) {
+        return RDMA_WC_GENERAL_ERR;
+    }
+    vqp->stage = vqp->stage ?: ibdev_buffer_new(vqp->host->pd, STAGE_SIZE);
+    if (!vqp->stage) {
+        ibdev_refused(ibdev_of(&vqp->guest->obj), "hold inline data", errno);
+        return RDMA_WC_GENERAL_ERR;
+    }
+    bytes = (uint8_t *)vqp->stage->addr + start % STAGE_SIZE;
+    memcpy(bytes, wr->inline_data, length);
+    sgl->count = 1;
+    sgl->sge[0] = (struct ibv_sge) {
+        .addr = (uintptr_t)bytes, .length = length, .lkey = vqp->stage->lkey,
+    };
+    vqp->stage_tail = start + length;
+    return RDMA_WC_SUCCESS;
+}
+
+/* What the host is to send from, or fetch to. */
+static RdmaStatus find_payload(IbdevQp *vqp, const RdmaSendWr *wr,
+                               IbdevSgl *sgl)
+{
+    uint32_t access = rdma_op_fetches(wr->opcode) ? RDMA_ACCESS_LOCAL_WRITE : 0;
+
+    if (wr->inline_data) {
+        return stage(vqp, wr, sgl);
+    }
+    if (!ibdev_sgl_translate(vqp->guest->init.pd, &wr->sgl, access, sgl)) {
+        return RDMA_WC_LOC_PROT_ERR;
+    }
+    /* Providers put all eight bytes at the first entry, however short it is. */
+    if (rdma_op_is_atomic(wr->opcode) && sgl->count != 1) {
+        return RDMA_WC_LOC_LEN_ERR;
+    }
+    return RDMA_WC_SUCCESS;
+}
+
+static void translate_send(const RdmaQp *qp, const RdmaSendWr *wr,
+                           const IbdevAh *ah, struct ibv_send_wr *host)
+{
+    host->opcode = (enum ibv_wr_opcode)wr->opcode;
+    host->send_flags = wr->flags & (RDMA_SEND_FENCE | RDMA_SEND_SOLICITED);
+    host->imm_data = GUINT32_TO_BE(wr->imm);
+    if (ah) {
+        host->wr.ud.ah = ibdev_ah_host(ah);
+        host->wr.ud.remote_qpn = wr->ud.qpn & RDMA_QPN_MASK;
+        /* The top bit asks for the QP's own key; rxe does not know that. */
+        host->wr.ud.remote_qkey = wr->ud.qkey >> 31 ? qp->attr.qkey
+                                                    : wr->ud.qkey;
+    } else if (rdma_op_is_atomic(wr->opcode)) {
+        host->wr.atomic.remote_addr = wr->remote.addr;
+        host->wr.atomic.compare_add = wr->remote.compare_add;
+        host->wr.atomic.swap = wr->remote.swap;
+        host->wr.atomic.rkey = wr->remote.rkey;
+    } else if (wr->opcode == RDMA_OP_SEND_INV) {
+        host->opcode = IBV_WR_SEND_WITH_INV;
+        host->invalidate_rkey = wr->imm;
+    } else if (wr->opcode != RDMA_OP_SEND && wr->opcode != RDMA_OP_SEND_IMM) {
+        host->wr.rdma.remote_addr = wr->remote.addr;
+        host->wr.rdma.rkey = wr->remote.rkey;
+    }
+}
+
+/* If the host takes the request, its record takes the regions of @sgl. */
+static bool submit(IbdevQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
+                   IbdevSgl *sgl, IbdevAh *ah)
+{
+    uint32_t slot = (vqp->first_send + vqp->send_count) %
+                    vqp->guest->init.send_size.depth;
+    struct ibv_send_wr *bad;
+
+    host->wr_id = IBDEV_SEND_ID;
+    host->sg_list = sgl->sge;
+    host->num_sge = sgl->count;
+    if (ibv_post_send(vqp->host, host, &bad)) {
+        return false;
+    }
+    vqp->send_count++;
+    vqp->sends[slot] = (IbdevSend) {
+        .wr_id = wr->wr_id,
+        .ah = ah ? g_rc_box_acquire(ah) : NULL,
+        .regions = g_steal_pointer(&sgl->regions),
+        .stage_end = vqp->stage_tail,
+        .length = wr->sgl.length,
+        .opcode = wr->opcode,
+        .signaled = wr->flags & RDMA_SEND_SIGNALED,
+    };
+    return true;
+}
+
+/*
+ * Returns whether the host took @wr.  If not, *@status is its result: success
+ * for a datagram that is lost.  Behind other sends, the result is not final.
+ */
+static bool post_payload(IbdevQp *vqp, const RdmaSendWr *wr, IbdevSgl *sgl,
+                         RdmaStatus *status)
+{
+    RdmaQp *qp = vqp->guest;
+    struct ibv_send_wr host = { 0 };
+    IbdevAh *ah = NULL;
+
+    *status = RDMA_WC_LOC_QP_OP_ERR;
+    if (qp->init.type == RDMA_QP_UD) {
+        if (rdma_membership_may_answer(qp, wr)) {
+            if (vqp->send_count) {
+                return false;
+            }
+            if (ibdev_answer(vqp, wr, &host, sgl)) {
+                vqp->answers_due++;
+                return submit(vqp, wr, &host, sgl, NULL);
+            }
+        }
+        ah = ibdev_ah_find(qp->init.pd, &wr->ud.av);
+        if (!ah || !ibdev_ah_host(ah)) {
+            *status = ah ? RDMA_WC_SUCCESS : RDMA_WC_LOC_QP_OP_ERR;
+            return false;
+        }
+    }
+    translate_send(qp, wr, ah, &host);
+    return submit(vqp, wr, &host, sgl, ah);
+}
+
+/* Like post_payload(). */
+static bool post_send(IbdevQp *vqp, const RdmaSendWr *wr, RdmaStatus *status)
+{
+    uint32_t stage_tail = vqp->stage_tail;
+    IbdevSgl sgl;
+    bool taken;
+
+    *status = find_payload(vqp, wr, &sgl);
+    taken = *status == RDMA_WC_SUCCESS && post_payload(vqp, wr, &sgl, status);
+    ibdev_regions_release(sgl.regions);
+    if (!taken) {
+        vqp->stage_tail = stage_tail;
+    }
+    return taken;
+}
+
+void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status)
+{
+    RdmaWc wc = { .wr_id = wr->wr_id, .opcode = wr->opcode, .status = status };
+
+    if (status != RDMA_WC_SUCCESS) {
+        rdma_qp_enter(qp, qp->init.type == RDMA_QP_RC ? RDMA_QPS_ERR
+                                                      : RDMA_QPS_SQE);
+    }
+    rdma_sq_complete(qp, &wc, wr->flags & RDMA_SEND_SIGNALED);
+}
+
+int ibdev_post_sends(IbdevQp *vqp, int budget)
+{
+    RdmaQp *qp = vqp->guest;
+    RdmaSendWr wr;
+    int done;
+
+    for (done = 0; done < budget && qp->attr.state == RDMA_QPS_RTS &&
+                   vqp->send_count < MIN(rdma_sq_pending(qp),
+                                         qp->init.send_size.depth); done++) {
+        RdmaStatus status = rdma_sq_read(qp, vqp->send_count, &wr);
+
+        if (status == RDMA_WC_SUCCESS && post_send(vqp, &wr, &status)) {
+            continue;
+        }
+        /* Results come in order, so try again after those before it. */
+        if (vqp->send_count) {
+            break;
+        }
+        ibdev_finish_send(qp, &wr, status);
+        if (status == RDMA_WC_SUCCESS) {
+            /* The host may have waited long for ARP, so let others run. */
+            qp->obj.dev->counters[RDMA_DROP_LINK_DOWN]++;
+            return budget;
+        }
+    }
+    return done;
+}
+
+void ibdev_forget_send(IbdevQp *vqp)
+{
+    IbdevSend *send = &vqp->sends[vqp->first_send];
+
+    g_clear_pointer(&send->ah, ibdev_ah_put);
+    ibdev_regions_release(send->regions);
+    vqp->stage_head = send->stage_end;
+    vqp->first_send = (vqp->first_send + 1) % vqp->guest->init.send_size.depth;
+    vqp->send_count--;
+}
+
+void ibdev_complete_send(IbdevQp *vqp, const struct ibv_wc *host)
+{
+    uint64_t *counters = vqp->guest->obj.dev->counters;
+    const IbdevSend *send = &vqp->sends[vqp->first_send];
+    bool signaled = send->signaled;
+    RdmaWc wc = {
+        .wr_id = send->wr_id,
+        .opcode = send->opcode,
+        .status = (RdmaStatus)host->status,
+        .byte_len = send->length,
+    };
+
+    if (wc.status == RDMA_WC_SUCCESS && ibdev_regions_lost(send->regions)) {
+        wc.status = RDMA_WC_LOC_PROT_ERR;
+        rdma_qp_enter(vqp->guest, RDMA_QPS_ERR);
+    }
+    if (wc.status == RDMA_WC_SUCCESS) {
+        counters[RDMA_TX_HOST_MESSAGES]++;
+        counters[RDMA_TX_HOST_BYTES] += send->length;
+    }
+    ibdev_forget_send(vqp);
+    rdma_sq_complete(vqp->guest, &wc, signaled);
+}

@@ -1,0 +1,38 @@
+/*
+ * What differs among the QEMU releases that the device builds with.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_QEMU_COMPAT_H
+#define HW_RDMA_QEMU_COMPAT_H
+
+#define PVRDMA_QEMU_AT_LEAST(major, minor) \
+    (QEMU_VERSION_MAJOR * 100 + QEMU_VERSION_MINOR >= (major) * 100 + (minor))
+
+#if PVRDMA_QEMU_AT_LEAST(10, 1)
+#include "system/address-spaces.h"
+#include "system/memory.h"
+typedef const void *PvrdmaClassData;
+#else
+#include "exec/address-spaces.h"
+#include "exec/memory.h"
+typedef void *PvrdmaClassData;
+#endif
+
+#if PVRDMA_QEMU_AT_LEAST(11, 0)
+#include "hw/core/qdev-properties.h"
+#include "hw/core/qdev-properties-system.h"
+#include "system/memory_cached.h"
+#else
+#include "hw/qdev-properties.h"
+#include "hw/qdev-properties-system.h"
+#endif
+
+#include "chardev/char-fe.h"
+#if PVRDMA_QEMU_AT_LEAST(10, 2)
+typedef CharFrontend PvrdmaCharFrontend;
+#else
+typedef CharBackend PvrdmaCharFrontend;
+#endif
+
+#endif

@@ -1,0 +1,133 @@
+/*
+ * A device whose transport is the mock adapter.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "ibdev-fixture.h"
+
+#define RAM_SIZE (8 * RDMA_MIB)
+#define ETHERNET_MTU 9000
+#define LOOPBACK_IFINDEX 1
+
+static const RdmaMac guest_mac = { { 0x52, 0x54, 0, 0, 0, 1 } };
+
+static void enter_new_network(void)
+{
+    g_autofree char *map = g_strdup_printf("0 %u 1", geteuid());
+    int fd;
+
+    if (!unshare(CLONE_NEWNET)) {
+        return;
+    }
+    g_assert_no_errno(unshare(CLONE_NEWUSER | CLONE_NEWNET));
+    fd = open("/proc/self/uid_map", O_WRONLY);
+    g_assert_no_errno(write(fd, map, strlen(map)));
+    close(fd);
+}
+
+void rig_reset_adapter(const char *library)
+{
+    enter_new_network();
+    mock = (MockAdapter) {
+        .library = library,
+        .scatters = !g_str_equal(library, RIG_RXE),
+    };
+    for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
+        mock.gids[i].gid = test_gid(&(TestHost) { .mac = guest_mac }, i);
+        mock.gids[i].ifindex = LOOPBACK_IFINDEX;
+    }
+}
+
+IbdevConfig rig_config(void)
+{
+    return (IbdevConfig) {
+        .device = MOCK_DEVICE, .port = 1, .subnets = "192.0.2.1+fe80::1",
+    };
+}
+
+Rig *rig_open(const IbdevConfig *config)
+{
+    Rig *rig = g_new0(Rig, 1);
+    TestHost *host = &rig->host;
+    GError *error = NULL;
+    RdmaBackend *backend;
+
+    rig->ibdev = ibdev_open(config, &error);
+    g_assert_no_error(error);
+    host->config = test_config();
+    host->mac = guest_mac;
+    host->owned = g_ptr_array_new_with_free_func(g_free);
+    host->ram = (RdmaRam) {
+        TEST_RAM_BASE, RAM_SIZE,
+        mmap(NULL, RAM_SIZE, PROT_READ | PROT_WRITE,
+             MAP_SHARED | MAP_ANONYMOUS, -1, 0),
+    };
+    ibdev_restrict(rig->ibdev, &host->config.limits);
+    pvrdma_device_init(&host->dev, &host->config, &error);
+    g_assert_no_error(error);
+    host->dev.rdma.memory = (RdmaMemory) { &host->ram, 1 };
+    ibdev_attach(rig->ibdev, &host->dev.rdma);
+    rdma_device_set_ethernet(&host->dev.rdma, &host->mac, ETHERNET_MTU, true);
+    backend = ibdev_backend(rig->ibdev);
+    backend->set_running(backend, true);
+    test_probe(host);
+    rig->context = test_context_new(host, false);
+    return rig;
+}
+
+void rig_connect(Rig *rig, const TestOptions *options)
+{
+    rig->a = test_qp_new(rig->context, options);
+    rig->b = test_qp_new(rig->context, options);
+    test_qp_connect(rig->a, rig->b, options);
+    test_qp_connect(rig->b, rig->a, options);
+    rig_settle(rig);
+}
+
+Rig *rig_new(const char *library, const TestOptions *options)
+{
+    IbdevConfig config = rig_config();
+    Rig *rig;
+
+    rig_reset_adapter(library);
+    rig = rig_open(&config);
+    rig_connect(rig, options);
+    return rig;
+}
+
+void rig_free(Rig *rig)
+{
+    pvrdma_device_cleanup(&rig->host.dev);
+    ibdev_close(rig->ibdev);
+    g_assert_cmpuint(mock.regions, ==, 0);
+    munmap(rig->host.ram.host, RAM_SIZE);
+    g_ptr_array_free(rig->host.owned, true);
+    g_free(rig);
+}
+
+void rig_settle(Rig *rig)
+{
+    RdmaBackend *backend = ibdev_backend(rig->ibdev);
+
+    test_run(&rig->host);
+    mock_run();
+    do {
+        backend->dispatch(backend);
+        test_run(&rig->host);
+    } while (mock_run());
+}
+
+TestMr rig_remote(Rig *rig, const TestMr *mr)
+{
+    const RdmaMr *region = rdma_object_find(&rig->host.dev.rdma, RDMA_KIND_MR,
+                                            mr->handle);
+    TestMr named = *mr;
+
+    named.key = region->rkey;
+    return named;
+}

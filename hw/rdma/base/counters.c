@@ -76,6 +76,7 @@ static const char *const names[RDMA_COUNTER_COUNT] = {
     [RDMA_RNR_NAKS_SENT] = "rnr-naks-sent",
     [RDMA_RNR_NAKS_RECEIVED] = "rnr-naks-received",
     [RDMA_CNPS_RECEIVED] = "cnps-received",
+    [RDMA_DOORBELL_TRAPS] = "doorbell-traps",
     [RDMA_BAD_COMMANDS] = "bad-commands",
     [RDMA_BAD_DOORBELLS] = "bad-doorbells",
     [RDMA_BAD_RINGS] = "bad-rings",

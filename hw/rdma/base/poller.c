@@ -164,18 +164,3 @@ void rdma_timer_advance(RdmaPoller *poller, RdmaTimer *timer, int64_t deadline)
     timer->deadline = MIN(timer->deadline, deadline);
     arm(poller, deadline);
 }
-
-bool rdma_rate_allows(RdmaRate *rate, const RdmaPoller *poller,
-                      uint32_t per_second)
-{
-    int64_t now = rdma_poller_now(poller);
-
-    if (now >= rate->window_end) {
-        *rate = (RdmaRate) { .window_end = now + RDMA_SECOND };
-    }
-    if (rate->used == per_second) {
-        return false;
-    }
-    rate->used++;
-    return true;
-}

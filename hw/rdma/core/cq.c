@@ -29,10 +29,10 @@ int rdma_cq_create(RdmaDevice *dev, uint32_t handle, uint32_t context,
     return ret;
 }
 
-/* A poll doorbell looks at cq->arm without the device's lock. */
 static void set_arm(RdmaCq *cq, RdmaArm arm)
 {
-    rdma_store_relaxed(&cq->arm, arm);
+    cq->arm = arm;
+    rdma_object_mark(&cq->obj, arm ? RDMA_MARK_ALERT : RDMA_MARK_QUIET);
 }
 
 void rdma_cq_arm(RdmaCq *cq, RdmaArm arm)

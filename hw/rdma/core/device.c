@@ -49,6 +49,7 @@ void rdma_device_init(RdmaDevice *dev, const RdmaLimits *limits,
     };
     for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
         dev->tables[kind].slots = g_new0(RdmaObject *, limits->handles[kind]);
+        dev->tables[kind].marks = g_new0(uint32_t, limits->handles[kind]);
     }
     rdma_groups_init(dev);
     if (getentropy(dev->secret, sizeof(dev->secret))) {
@@ -85,6 +86,7 @@ void rdma_device_cleanup(RdmaDevice *dev)
     rdma_device_reset(dev);
     for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
         g_clear_pointer(&dev->tables[kind].slots, g_free);
+        g_clear_pointer(&dev->tables[kind].marks, g_free);
     }
     g_clear_pointer(&dev->key_buckets, g_free);
     g_clear_pointer(&dev->groups, g_tree_destroy);

@@ -50,6 +50,21 @@ int rdma_object_init(RdmaObject *obj, RdmaDevice *dev, RdmaKind kind,
     return 0;
 }
 
+void rdma_object_mark(RdmaObject *obj, RdmaMark mark)
+{
+    rdma_store_relaxed(&obj->dev->tables[obj->kind].marks[obj->handle],
+                       obj->context << 2 | mark);
+}
+
+void rdma_qp_mark(RdmaQp *qp)
+{
+    rdma_object_mark(&qp->obj, qp->attr.state == RDMA_QPS_ERR ?
+                               RDMA_MARK_ALERT : RDMA_MARK_QUIET);
+    qp->obj.dev->generation++;
+    /* A receive is either in the ring for the flush, or finds the mark. */
+    rdma_fence();
+}
+
 int rdma_object_publish(RdmaObject *obj)
 {
     RdmaTable *table = &obj->dev->tables[obj->kind];
@@ -64,6 +79,8 @@ int rdma_object_publish(RdmaObject *obj)
         }
     }
     table->slots[obj->handle] = obj;
+    rdma_object_mark(obj, RDMA_MARK_QUIET);
+    obj->dev->generation++;
     table->count++;
     table->next = obj->handle + 1;
     return 0;
@@ -153,6 +170,8 @@ void rdma_object_destroy(RdmaObject *obj)
         }
     }
     table->slots[obj->handle] = NULL;
+    rdma_object_mark(obj, RDMA_MARK_FOREIGN);
+    dev->generation++;
     table->count--;
     free_members(obj);
     g_free(obj);

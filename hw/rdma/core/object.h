@@ -13,6 +13,9 @@ int rdma_object_init(RdmaObject *obj, RdmaDevice *dev, RdmaKind kind,
                      uint32_t handle, uint32_t context);
 /* Offers @obj to the transport, then takes its handle and its parents. */
 int rdma_object_publish(RdmaObject *obj);
+void rdma_object_mark(RdmaObject *obj, RdmaMark mark);
+/* Call it when the state has changed, before the transport hears of it. */
+void rdma_qp_mark(RdmaQp *qp);
 
 bool rdma_queue_size_valid(const RdmaDevice *dev, const RdmaQueueSize *size);
 /* Accepts NULL. */

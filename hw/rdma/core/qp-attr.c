@@ -6,6 +6,7 @@
  */
 #include "hw/rdma/trace.h"
 #include "inline.h"
+#include "object.h"
 
 #define MAX_TIMER_CODE 31
 #define MAX_RETRY_COUNT 7
@@ -194,6 +195,7 @@ int rdma_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
     if (to == RDMA_QPS_RESET) {
         reset(qp);
     }
+    rdma_qp_mark(qp);
     ops->qp_changed(qp, mask | RDMA_ATTR_STATE);
     return 0;
 }

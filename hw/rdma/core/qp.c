@@ -93,6 +93,7 @@ void rdma_qp_enter(RdmaQp *qp, RdmaQpState state)
                         rdma_qp_state_name(state));
     qp->attr.state = state;
     qp->draining = false;
+    rdma_qp_mark(qp);
     qp->obj.dev->transport_ops->qp_changed(qp, RDMA_ATTR_STATE);
 }
 

@@ -135,7 +135,7 @@ static void call_sender(Fabric *fabric, const FabricProbe *probe,
     FabricSender *sender;
 
     if (index >= FABRIC_MAX_PEERS ||
-        !rdma_rate_allows(&fabric->connects, &fabric->link->poller,
+        !link_rate_allows(&fabric->connects, &fabric->link->poller,
                           FABRIC_CONNECTION_RATE)) {
         return;
     }
@@ -182,7 +182,7 @@ void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len,
     sender = find_sender(fabric, &probe.id, &path);
     if (!sender) {
         call_sender(fabric, &probe, &path);
-    } else if (rdma_rate_allows(&sender->answers, &fabric->link->poller,
+    } else if (link_rate_allows(&sender->answers, &fabric->link->poller,
                                 FABRIC_ANSWER_RATE)) {
         send_proof(sender, &probe, -1);
     }

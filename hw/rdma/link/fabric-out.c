@@ -140,10 +140,10 @@ static void accept_caller(void *opaque)
     int fd;
 
     /* This also keeps us from spinning while we are out of descriptors. */
-    if (!rdma_rate_allows(&fabric->accepts, poller, FABRIC_CONNECTION_RATE)) {
+    if (!link_rate_allows(&fabric->accepts, poller, FABRIC_CONNECTION_RATE)) {
         rdma_watch_set_events(poller, &fabric->listener, 0);
         rdma_timer_advance(poller, &fabric->accept_timer,
-                           fabric->accepts.window_end);
+                           fabric->accepts.paid_until);
         return;
     }
     fd = accept4(fabric->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

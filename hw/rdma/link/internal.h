@@ -214,4 +214,11 @@ void link_capture_frame(RdmaLink *link, const uint8_t *frame,
                         const LinkSlot *slot, uint16_t vlan);
 void link_capture_flush(RdmaLink *link);
 
+static inline bool link_rate_allows(RdmaRate *rate, const RdmaPoller *poller,
+                                    int per_second)
+{
+    return rdma_rate_allows(rate, rdma_poller_now(poller), per_second,
+                            RDMA_SECOND / per_second);
+}
+
 #endif

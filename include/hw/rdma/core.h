@@ -286,7 +286,10 @@ typedef struct RdmaTransportOps {
     /* Optional.  The port began or ceased to want a group's packets. */
     void (*listen)(RdmaDevice *dev, const RdmaGid *mgid, bool listening);
 
-    /* The guest has posted requests.  post_srq is optional. */
+    /*
+     * The guest has posted requests.  A transport without post_srq reads each
+     * receive when it needs one, so post_recv may come only for a QP in error.
+     */
     void (*post_send)(RdmaQp *qp);
     void (*post_recv)(RdmaQp *qp);
     void (*post_srq)(RdmaSrq *srq);
@@ -306,6 +309,7 @@ typedef struct RdmaTransportOps {
 
 typedef struct RdmaTable {
     RdmaObject **slots;
+    uint32_t *marks;        /* see rdma_object_peek() */
     uint32_t count;
     uint32_t next;
 } RdmaTable;
@@ -323,6 +327,8 @@ struct RdmaDevice {
     void *transport;
 
     RdmaTable tables[RDMA_KIND_COUNT];
+    /* It changes when an object comes or goes, or a QP's mark changes. */
+    uint32_t generation;
     GTree *groups;          /* see multicast.h */
     uint32_t pages_in_use;
     uint64_t inline_bytes;
@@ -394,6 +400,22 @@ static inline void *rdma_object_find(const RdmaDevice *dev, RdmaKind kind,
 {
     return handle < dev->limits.handles[kind] ? dev->tables[kind].slots[handle]
                                               : NULL;
+}
+
+typedef enum RdmaMark {
+    RDMA_MARK_FOREIGN,      /* no object, or another context's */
+    RDMA_MARK_QUIET,
+    RDMA_MARK_ALERT,        /* an armed CQ, or a QP in error */
+} RdmaMark;
+
+/* Any thread may ask this at any time, without the device's lock. */
+static inline RdmaMark rdma_object_peek(const RdmaDevice *dev, RdmaKind kind,
+                                        uint32_t handle, uint32_t context)
+{
+    uint32_t word = handle < dev->limits.handles[kind] ?
+                    rdma_load_relaxed(&dev->tables[kind].marks[handle]) : 0;
+
+    return word >> 2 == context ? word & 3 : RDMA_MARK_FOREIGN;
 }
 
 /* The object with the lowest handle above *@handle, which it updates. */

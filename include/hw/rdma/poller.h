@@ -36,12 +36,6 @@ typedef struct RdmaPoller {
     const int64_t *clock;
 } RdmaPoller;
 
-/* Counts events in windows of a second. */
-typedef struct RdmaRate {
-    int64_t window_end;
-    uint32_t used;
-} RdmaRate;
-
 /* Sets errno on failure.  Either way, rdma_poller_cleanup() must follow. */
 bool rdma_poller_init(RdmaPoller *poller);
 void rdma_poller_cleanup(RdmaPoller *poller);
@@ -66,9 +60,5 @@ void rdma_timer_init(RdmaPoller *poller, RdmaTimer *timer,
  * which would cost a system call: a callback checks what is really due.
  */
 void rdma_timer_advance(RdmaPoller *poller, RdmaTimer *timer, int64_t deadline);
-
-/* Whether one more event stays within @per_second. */
-bool rdma_rate_allows(RdmaRate *rate, const RdmaPoller *poller,
-                      uint32_t per_second);
 
 #endif

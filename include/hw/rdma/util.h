@@ -55,6 +55,21 @@ static inline void rdma_snapshot(void *dst, const void *src, size_t len)
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
+typedef struct RdmaRate {
+    int64_t paid_until;
+} RdmaRate;
+
+/* Lets a @burst of events through, and then one in each @interval. */
+static inline bool rdma_rate_allows(RdmaRate *rate, int64_t now, int burst,
+                                    int64_t interval)
+{
+    if (rate->paid_until - now > (burst - 1) * interval) {
+        return false;
+    }
+    rate->paid_until = MAX(rate->paid_until, now) + interval;
+    return true;
+}
+
 static inline bool rdma_is_pow2(uint64_t n)
 {
     return n && !(n & (n - 1));

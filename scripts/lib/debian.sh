@@ -19,7 +19,7 @@ install_packages() {
     local missing sudo=()
     command -v dpkg-query >/dev/null ||
         die 'this script needs Debian; elsewhere, use scripts/graft' \
-            '(see docs/building.md)'
+            '(see docs/installing.md)'
     mapfile -t missing < <(missing_packages "$@")
     if [ ${#missing[@]} = 0 ]; then
         return

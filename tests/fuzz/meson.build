@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 #
-# libFuzzer targets; see docs/fuzzing.md.
+# libFuzzer targets; see docs/devel/fuzzing.md.
 
 # A second copy of the device, which tells the fuzzer what it has reached.
 fuzz_headers = rdma_dep.partial_dependency(compile_args: true, includes: true)

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Fixtures of the guest tests; docs/testing.md describes them."""
+"""Fixtures of the guest tests; docs/devel/testing.md describes them."""
 
 import pathlib
 import sys

@@ -1,5 +1,5 @@
 /*
- * What fabric peers say to each other.  docs/links.md tells the story.
+ * What fabric peers say to each other.  See docs/devel/formats.md.
  *
  * A sender puts a probe on the wire.  Whoever receives it connects to the
  * sender's socket, and hands over a ring along with the probe's nonce.  So a

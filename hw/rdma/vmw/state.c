@@ -1,5 +1,5 @@
 /*
- * Saving and restoring the whole device.  docs/migration.md has the format.
+ * Saving and restoring the whole device.  See docs/devel/formats.md.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -11,6 +11,7 @@ subdir('roce')
 subdir('link')
 subdir('ibdev')
 subdir('vmw')
+subdir('runtime')
 subdir('qemu')
 
 rdma_libraries = [dependency('libisal'), dependency('libibverbs')]

@@ -6,6 +6,7 @@ rdma_sources += files(
   'packet.c',
   'poller.c',
   'port.c',
+  'report.c',
   'section.c',
   'stream.c',
 )

@@ -1,10 +1,9 @@
 /*
  * The reports of trace.h, for programs other than QEMU.  RDMA_TRACE=1 in the
- * environment prints them.
+ * environment prints more than the warnings.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <stdarg.h>
 #include "hw/rdma/trace.h"
 
 static bool is_enabled(void)
@@ -17,28 +16,21 @@ static bool is_enabled(void)
     return rdma_load_relaxed(&enabled);
 }
 
-static G_GNUC_PRINTF(1, 0) void vreport(const char *format, va_list args)
-{
-    if (is_enabled()) {
-        g_autofree char *line = g_strdup_vprintf(format, args);
+#define report(format, ...) do { \
+    if (is_enabled()) { \
+        g_printerr(format "\n", __VA_ARGS__); \
+    } \
+} while (0)
 
-        g_printerr("%s\n", line);
-    }
+void rdma_report(RdmaReport kind, const char *text)
+{
+    g_printerr("pvrdma: %s\n", text);
 }
 
-void rdma_guest_error(const char *format, ...)
+bool rdma_guest_errors_enabled(void)
 {
-    va_list args;
-
-    va_start(args, format);
-    vreport(format, args);
-    va_end(args);
+    return is_enabled();
 }
-
-void rdma_host_warning(const char *format, ...)
-    __attribute__((alias("rdma_guest_error")));
-static void report(const char *format, ...) G_GNUC_PRINTF(1, 2)
-    __attribute__((alias("rdma_guest_error")));
 
 void rdma_trace_command(const char *name, int result)
 {

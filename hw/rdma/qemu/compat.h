@@ -33,6 +33,16 @@ typedef void *PvrdmaClassData;
 typedef CharFrontend PvrdmaCharFrontend;
 #else
 typedef CharBackend PvrdmaCharFrontend;
+#define memory_region_enable_lockless_io(region)
+#endif
+
+#include "system/kvm.h"
+#if PVRDMA_QEMU_AT_LEAST(11, 1)
+#include "system/accel-irq.h"
+#else
+typedef KVMRouteChange AccelRouteChange;
+#define accel_irqchip_begin_route_changes() \
+    kvm_irqchip_begin_route_changes(kvm_state)
 #endif
 
 #endif

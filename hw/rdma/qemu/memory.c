@@ -4,13 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "qemu/osdep.h"
-#include "qemu/rcu.h"
 #include "state.h"
-
-typedef struct Survey {
-    AddressSpace *as;
-    GArray *ranges;
-} Survey;
 
 /* It marks pages dirty for migration, and drops code translated from them. */
 static void on_written(const RdmaRam *ram, uint64_t offset, uint64_t len)
@@ -30,7 +24,7 @@ static bool add_range(Int128 start, Int128 len, const MemoryRegion *region,
                       hwaddr offset, void *opaque)
 {
     MemoryRegion *mr = (MemoryRegion *)region;
-    Survey *survey = opaque;
+    PvrdmaState *s = opaque;
     MemoryRegionCache *cache;
     RdmaRam ram;
     uint64_t end;
@@ -48,57 +42,36 @@ static bool add_range(Int128 start, Int128 len, const MemoryRegion *region,
     cache = g_new0(MemoryRegionCache, 1);
     ram.opaque = cache;
     ram.size = end - ram.addr;
-    if (address_space_cache_init(cache, survey->as, ram.addr, ram.size,
-                                 true) == ram.size &&
+    if (address_space_cache_init(cache, s->memory_listener.address_space,
+                                 ram.addr, ram.size, true) == ram.size &&
         cache->ptr && QEMU_PTR_IS_ALIGNED(cache->ptr, RDMA_PAGE_SIZE)) {
         ram.host = cache->ptr;
-        g_array_append_val(survey->ranges, ram);
+        g_array_append_val(s->ram, ram);
     } else {
         release_range(&ram);
     }
     return false;
 }
 
-static void replace_ranges(PvrdmaState *s, GArray *ranges)
-{
-    GArray *old = s->ram;
-
-    pvrdma_lock(s);
-    s->ram = ranges;
-    s->dev.rdma.memory = (RdmaMemory) {
-        .ranges = ranges ? &g_array_index(ranges, RdmaRam, 0) : NULL,
-        .count = ranges ? ranges->len : 0,
-        .written = on_written,
-    };
-    /* Not pvrdma_unlock(): no interrupt may go out while the map changes. */
-    qemu_mutex_unlock(&s->engine.lock);
-    if (old) {
-        g_array_unref(old);
-    }
-}
-
 static void on_commit(MemoryListener *listener)
 {
     PvrdmaState *s = container_of(listener, PvrdmaState, memory_listener);
-    Survey survey = {
-        .as = pci_get_address_space(PCI_DEVICE(s)),
-        .ranges = g_array_sized_new(false, false, sizeof(RdmaRam), 8),
-    };
+    G_GNUC_UNUSED g_autoptr(GArray) old = s->ram;
 
-    g_array_set_clear_func(survey.ranges, release_range);
-    WITH_RCU_READ_LOCK_GUARD() {
-        flatview_for_each_range(address_space_to_flatview(survey.as), add_range,
-                                &survey);
-    }
-    replace_ranges(s, survey.ranges);
+    s->ram = g_array_sized_new(false, false, sizeof(RdmaRam), 8);
+    g_array_set_clear_func(s->ram, release_range);
+    RCU_READ_LOCK_GUARD();
+    flatview_for_each_range(address_space_to_flatview(listener->address_space),
+                            add_range, s);
+    pvrdma_runtime_set_memory(s->rt, &(RdmaMemory) {
+        &g_array_index(s->ram, RdmaRam, 0), s->ram->len, on_written
+    });
 }
 
 void pvrdma_memory_start(PvrdmaState *s)
 {
-    s->memory_listener = (MemoryListener) {
-        .name = TYPE_PVRDMA,
-        .commit = on_commit,
-    };
+    s->memory_listener.name = TYPE_PVRDMA;
+    s->memory_listener.commit = on_commit;
     memory_listener_register(&s->memory_listener,
                              pci_get_address_space(PCI_DEVICE(s)));
 }
@@ -106,5 +79,5 @@ void pvrdma_memory_start(PvrdmaState *s)
 void pvrdma_memory_stop(PvrdmaState *s)
 {
     memory_listener_unregister(&s->memory_listener);
-    replace_ranges(s, NULL);
+    g_clear_pointer(&s->ram, g_array_unref);
 }

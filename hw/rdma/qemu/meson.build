@@ -1,9 +1,7 @@
 rdma_glue_sources += files(
-  'discovery.c',
-  'engine.c',
   'ibdev.c',
-  'lease.c',
-  'listing.c',
+  'kvm.c',
+  'loop.c',
   'memory.c',
   'migration.c',
   'monitor.c',

@@ -4,114 +4,47 @@
  * A netdev has only one peer, so we stand in front of the NIC's callbacks.
  * Unlike a net filter, that place is behind all of the user's filters, hears of
  * link changes, and holds frames back while the VM is stopped.  The NIC tells
- * nobody what its driver does, so we stand in front of its registers too.
+ * nobody what its driver does, so we stand in front of its registers too.  What
+ * it sends, a filter on the NIC itself sees, ahead of the user's.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "qemu/osdep.h"
-#include "hw/pci/pci_bus.h"
 #include "net/eth.h"
 #include "hw/net/vmxnet3_defs.h"
-#include "qapi/error.h"
-#include "system/runstate.h"
+#include "net/filter.h"
+#include "qemu/iov.h"
 #include "state.h"
+
+#define TYPE_PVRDMA_WATCHER "pvrdma-nic-watcher"
+#define MAX_VNET_HEADER 32
 
 static PvrdmaState *state_of(NetClientState *nc)
 {
     return container_of(nc->info, PvrdmaState, nic.info);
 }
 
-static VMXNET3State *vmxnet3_of(const PvrdmaNic *nic)
-{
-    return qemu_get_nic_opaque(nic->client);
-}
-
-static PCIDevice *function_0(PvrdmaState *s)
-{
-    PCIDevice *pci = PCI_DEVICE(s);
-
-    return pci_get_bus(pci)->devices[PCI_DEVFN(PCI_SLOT(pci->devfn), 0)];
-}
-
-bool pvrdma_nic_present(PvrdmaState *s)
-{
-    return function_0(s) != NULL;
-}
-
-void pvrdma_nic_recall(PvrdmaState *s)
-{
-    PvrdmaNic *nic = &s->nic;
-
-    if (nic->blocked) {
-        qemu_purge_queued_packets(nic->client);
-        nic->blocked = false;
-    }
-}
-
-/* Such a netdev may have sent a part of the frame that it has queued. */
-static bool may_split_frames(const NetClientState *netdev)
-{
-    return netdev && (netdev->info->type == NET_CLIENT_DRIVER_STREAM ||
-                      netdev->info->type == NET_CLIENT_DRIVER_SOCKET);
-}
-
 void pvrdma_nic_follow(PvrdmaState *s)
 {
-    const RdmaPort *port = &s->dev.rdma.port;
     NetClientState *nc = s->nic.client;
-    RdmaMac mac = port->mac;
-    uint32_t mtu = port->ethernet_mtu;
-    bool up = nc && !nc->link_down && !s->forced_down;
-    bool disabled = true;
+    const VMXNET3State *nic = nc ? qemu_get_nic_opaque(nc) : NULL;
+    PvrdmaNic now;
 
-    if (nc) {
-        const VMXNET3State *nic = vmxnet3_of(&s->nic);
-
-        memcpy(&mac, nic->conf.macaddr.a, sizeof(mac));
-        disabled = !nic->device_active;
-        mtu = disabled ? mtu : nic->mtu;
+    if (nic) {
+        now = (PvrdmaNic) {
+            .link_up = !nc->link_down,
+            .splits_frames = nc->peer &&
+                (nc->peer->info->type == NET_CLIENT_DRIVER_STREAM ||
+                 nc->peer->info->type == NET_CLIENT_DRIVER_SOCKET),
+            .enabled = nic->device_active,
+            .mtu = nic->mtu,
+            .has_rx_mode = nic->rx_mode,
+            .promiscuous = nic->rx_mode & VMXNET3_RXM_PROMISC,
+        };
+        memcpy(&now.mac, &nic->conf.macaddr, sizeof(now.mac));
+        memcpy(now.vlans, nic->vlan_table, sizeof(now.vlans));
     }
-    if (s->host.opened) {
-        ibdev_limit_link(s->host.opened, &up, &mtu);
-    }
-    /* An event would touch a stopped guest's memory, so it waits for cont. */
-    if (!runstate_is_running() && s->dev.phase == PVRDMA_PHASE_ACTIVE) {
-        up = port->up;
-        disabled = port->disabled;
-    }
-    /* Only this function changes them, so it may read them without the lock. */
-    if (rdma_mac_equal(&mac, &port->mac) && mtu == port->ethernet_mtu &&
-        up == port->up && disabled == port->disabled) {
-        return;
-    }
-    pvrdma_lock(s);
-    rdma_device_set_ethernet(&s->dev.rdma, &mac, mtu, up);
-    rdma_device_set_disabled(&s->dev.rdma, disabled);
-    if (s->link) {
-        rdma_link_port_changed(s->link);
-    } else {
-        ibdev_follow_nic(s->host.opened);
-    }
-    pvrdma_unlock(s);
-    if (nc && !rdma_port_is_active(port) && !may_split_frames(nc->peer)) {
-        pvrdma_nic_recall(s);
-    }
-    pvrdma_kick(s);
-}
-
-void pvrdma_nic_follow_driver(PvrdmaState *s)
-{
-    const VMXNET3State *nic = s->nic.client ? vmxnet3_of(&s->nic) : NULL;
-
-    if (s->link && nic && nic->device_active) {
-        pvrdma_lock(s);
-        rdma_port_set_filter(&s->dev.rdma.port, nic->rx_mode,
-                             nic->rx_mode & VMXNET3_RXM_PROMISC,
-                             nic->vlan_table);
-        rdma_link_port_changed(s->link);
-        pvrdma_unlock(s);
-    }
-    pvrdma_nic_follow(s);
+    pvrdma_runtime_set_nic(s->rt, nic ? &now : NULL);
 }
 
 /* Where the NIC's configuration space has a number made of mac=; or 0. */
@@ -134,17 +67,11 @@ static void check_serial_number(VMXNET3State *nic, bool check)
     }
 }
 
-void pvrdma_nic_restore_mac(PvrdmaState *s)
+void pvrdma_nic_restore_mac(PvrdmaState *s, const RdmaMac *saved)
 {
-    const RdmaMac *saved = &s->dev.rdma.port.mac;
-    VMXNET3State *nic;
-    unsigned at;
+    VMXNET3State *nic = qemu_get_nic_opaque(s->nic.client);
+    unsigned at = find_serial_number(nic);
 
-    if (!s->nic.client) {
-        return;
-    }
-    nic = vmxnet3_of(&s->nic);
-    at = find_serial_number(nic);
     if (!rdma_mac_is_zero(saved)) {
         memcpy(&nic->conf.macaddr, saved, sizeof(*saved));
     } else if (at) {
@@ -178,92 +105,78 @@ static void on_register_write(void *opaque, hwaddr addr, uint64_t value,
     if (!was_active && nic->device_active) {
         nic->conf.macaddr = mac;
     }
-    pvrdma_nic_follow_driver(s);
+    pvrdma_nic_follow(s);
+}
+
+static size_t vnet_header(const NetClientState *nic)
+{
+    return MIN(qemu_get_vnet_hdr_len(nic->peer), MAX_VNET_HEADER);
 }
 
 static ssize_t on_receive(NetClientState *nc, const uint8_t *buf, size_t size)
 {
     PvrdmaState *s = state_of(nc);
-    size_t skip = qemu_get_vnet_hdr_len(nc->peer);
-    bool for_nic = true;
+    size_t skip = vnet_header(nc);
 
-    pvrdma_nic_follow(s);
-    if (s->link && size >= skip &&
-        rdma_link_is_group_query(buf + skip, size - skip)) {
-        pvrdma_lock(s);
-        rdma_link_group_query(s->link, buf + skip, size - skip);
-        pvrdma_unlock(s);
-    }
-    if (s->link && size >= skip && rdma_link_claims(buf + skip, size - skip)) {
-        pvrdma_lock(s);
-        for_nic = rdma_link_netdev_input(s->link, buf + skip, size - skip);
-        pvrdma_unlock(s);
-        /* One pass answers the whole batch that the netdev is reading. */
-        pvrdma_kick(s);
-    }
-    return for_nic ? s->nic.own_info->receive(nc, buf, size) : size;
+    return size < skip ||
+           pvrdma_runtime_from_netdev(s->rt, buf + skip, size - skip) ?
+           s->nic.own_info->receive(nc, buf, size) : size;
 }
 
-static void count_lost_frame(PvrdmaState *s)
+static ssize_t on_nic_output(NetFilterState *filter, NetClientState *sender,
+                             unsigned flags, const struct iovec *iov,
+                             int count, NetPacketSent *sent)
 {
-    pvrdma_lock(s);
-    rdma_link_netdev_lost(s->link, runstate_is_running() ? RDMA_DROP_LINK_DOWN
-                                                         : RDMA_DROP_STOPPED);
-    pvrdma_unlock(s);
+    PvrdmaState *s = PVRDMA(OBJECT(filter)->parent);
+    uint8_t head[RDMA_LINK_HEED_BYTES];
+    size_t len;
+
+    /* Only the guest's frames count: not ours, nor QEMU's announcements. */
+    if (s->nic.sending || flags & QEMU_NET_PACKET_FLAG_RAW) {
+        return 0;
+    }
+    len = iov_to_buf(iov, count, vnet_header(sender), head, sizeof(head));
+    return pvrdma_runtime_from_nic(s->rt, head, len) ? 0 : iov_size(iov, count);
+}
+
+void pvrdma_nic_give(void *owner, const uint8_t *frame, size_t len)
+{
+    NetClientState *nc = ((PvrdmaState *)owner)->nic.client;
+    uint8_t packet[MAX_VNET_HEADER + RDMA_LINK_MAX_QUESTION] = { };
+
+    memcpy(packet + vnet_header(nc), frame, len);
+    qemu_receive_packet(nc, packet, vnet_header(nc) + len);
 }
 
 static void on_sent(NetClientState *nc, ssize_t len)
 {
-    PvrdmaState *s = state_of(nc);
-
-    s->nic.blocked = false;
-    if (len <= 0) {
-        count_lost_frame(s);
-    }
-    qemu_bh_schedule(s->engine.bql_bh);
+    pvrdma_runtime_sent(state_of(nc)->rt, len <= 0);
 }
 
-static ssize_t send_frame(PvrdmaNic *nic, const uint8_t *frame, size_t len)
+ssize_t pvrdma_nic_send(void *owner, const uint8_t *frame, size_t len)
 {
-    static const uint8_t zeros[PVRDMA_MAX_VNET_HEADER];
-    size_t header = qemu_get_vnet_hdr_len(nic->client->peer);
+    static const uint8_t zeros[MAX_VNET_HEADER];
+    PvrdmaState *s = owner;
     const struct iovec iov[] = {
-        { (void *)zeros, MIN(header, sizeof(zeros)) },
+        { (void *)zeros, vnet_header(s->nic.client) },
         { (void *)frame, len },
     };
-    int skip = header ? 0 : 1;
+    int skip = !iov[0].iov_len;
+    ssize_t sent;
 
-    return qemu_sendv_packet_async(nic->client, iov + skip,
+    s->nic.sending = true;
+    sent = qemu_sendv_packet_async(s->nic.client, iov + skip,
                                    ARRAY_SIZE(iov) - skip, on_sent);
+    s->nic.sending = false;
+    return sent;
 }
 
-void pvrdma_nic_send(PvrdmaState *s)
+void pvrdma_nic_recall(void *owner)
 {
-    PvrdmaNic *nic = &s->nic;
-    const uint8_t *frame;
-    size_t len;
+    NetClientState *nc = ((PvrdmaState *)owner)->nic.client;
 
-    if (!s->link || nic->sending) {
-        return;
-    }
-    nic->sending = true;
-    while (!nic->blocked && (frame = rdma_link_netdev_peek(s->link, &len))) {
-        ssize_t sent = nic->client ? send_frame(nic, frame, len) : -1;
-
-        /* Through a hub, the frame may have caused an interrupt too. */
-        if (!s->link) {
-            return;
-        }
-        rdma_link_netdev_pop(s->link);
-        /* A frame that the netdev queues is copied, and then we wait. */
-        nic->blocked = !sent;
-        if (sent < 0) {
-            count_lost_frame(s);
-        }
-    }
-    nic->sending = false;
-    if (s->backend->has_work(s->backend)) {
-        pvrdma_kick(s);
+    if (nc) {
+        qemu_purge_queued_packets(nc);
     }
 }
 
@@ -277,10 +190,7 @@ static void on_link_status(NetClientState *nc)
 
 static void on_cleanup(NetClientState *nc)
 {
-    PvrdmaState *s = state_of(nc);
-
-    pvrdma_nic_detach(s);
-    pvrdma_nic_follow(s);
+    pvrdma_nic_detach(state_of(nc));
     if (nc->info->cleanup) {
         nc->info->cleanup(nc);
     }
@@ -289,7 +199,8 @@ static void on_cleanup(NetClientState *nc)
 static NetClientState *find_nic(PvrdmaState *s, Error **errp)
 {
     int slot = PCI_SLOT(PCI_DEVICE(s)->devfn);
-    Object *nic = object_dynamic_cast(OBJECT(function_0(s)), TYPE_VMXNET3);
+    Object *nic = object_dynamic_cast(OBJECT(pci_get_function_0(PCI_DEVICE(s))),
+                                      TYPE_VMXNET3);
     NetClientState *nc;
 
     if (!nic || !DEVICE(nic)->realized) {
@@ -304,7 +215,7 @@ static NetClientState *find_nic(PvrdmaState *s, Error **errp)
                    "pvrdma a slot and a NIC of its own", slot);
         return NULL;
     }
-    if (s->link && s->netdev && qemu_find_netdev(s->netdev) &&
+    if (!s->settings.ibdev && s->netdev && !s->settings.interface &&
         qemu_find_netdev(s->netdev) != nc->peer) {
         error_setg(errp, "netdev '%s' does not belong to the vmxnet3 at %x.0; "
                    "name that NIC's netdev, or leave netdev= out", s->netdev,
@@ -316,44 +227,69 @@ static NetClientState *find_nic(PvrdmaState *s, Error **errp)
 
 bool pvrdma_nic_attach(PvrdmaState *s, Error **errp)
 {
-    PvrdmaNic *nic = &s->nic;
-    MemoryRegion *registers;
+    NetClientState *nc = s->nic.client ? NULL : find_nic(s, errp);
+    NetFilterState *filter;
+    VMXNET3State *nic;
 
-    if (nic->client) {
-        return true;
+    if (!nc) {
+        return s->nic.client;
     }
-    nic->client = find_nic(s, errp);
-    if (!nic->client) {
-        return false;
-    }
-    nic->own_info = nic->client->info;
-    nic->info = *nic->own_info;
-    nic->info.receive = on_receive;
-    nic->info.link_status_changed = on_link_status;
-    nic->info.cleanup = on_cleanup;
-    nic->client->info = &nic->info;
+    s->nic.client = nc;
+    s->nic.own_info = nc->info;
+    s->nic.info = *nc->info;
+    s->nic.info.receive = on_receive;
+    s->nic.info.link_status_changed = on_link_status;
+    s->nic.info.cleanup = on_cleanup;
+    nc->info = &s->nic.info;
 
-    registers = &vmxnet3_of(nic)->bar1;
-    nic->own_ops = registers->ops;
-    nic->ops = *nic->own_ops;
-    nic->ops.write = on_register_write;
-    registers->ops = &nic->ops;
-    check_serial_number(vmxnet3_of(nic), !s->link);
-    pvrdma_discovery_attach(s);
-    pvrdma_nic_follow_driver(s);
+    nic = qemu_get_nic_opaque(nc);
+    s->nic.own_ops = nic->bar1.ops;
+    s->nic.ops = *nic->bar1.ops;
+    s->nic.ops.write = on_register_write;
+    nic->bar1.ops = &s->nic.ops;
+    check_serial_number(nic, s->settings.ibdev);
+
+    s->nic.watcher = object_new(TYPE_PVRDMA_WATCHER);
+    object_property_add_child(OBJECT(s), "nic-watcher", s->nic.watcher);
+    object_unref(s->nic.watcher);
+    filter = NETFILTER(s->nic.watcher);
+    filter->direction = NET_FILTER_DIRECTION_TX;
+    filter->netdev = nc;
+    QTAILQ_INSERT_HEAD(&nc->filters, filter, next);
+
+    pvrdma_nic_follow(s);
     return true;
 }
 
 void pvrdma_nic_detach(PvrdmaState *s)
 {
-    PvrdmaNic *nic = &s->nic;
+    NetClientState *nc = s->nic.client;
+    VMXNET3State *nic;
 
-    pvrdma_nic_recall(s);
-    if (nic->client) {
-        pvrdma_discovery_detach(s);
-        check_serial_number(vmxnet3_of(nic), true);
-        vmxnet3_of(nic)->bar1.ops = nic->own_ops;
-        nic->client->info = nic->own_info;
-        nic->client = NULL;
+    if (nc) {
+        qemu_purge_queued_packets(nc);
+        /* A filter leaves its list when it is finalised. */
+        object_unparent(s->nic.watcher);
+        nic = qemu_get_nic_opaque(nc);
+        check_serial_number(nic, true);
+        nic->bar1.ops = s->nic.own_ops;
+        nc->info = s->nic.own_info;
+        s->nic.client = NULL;
+        pvrdma_nic_follow(s);
     }
 }
+
+static void watcher_class_init(ObjectClass *klass, PvrdmaClassData data)
+{
+    NETFILTER_CLASS(klass)->receive_iov = on_nic_output;
+}
+
+static const TypeInfo watcher_types[] = {
+    {
+        .name = TYPE_PVRDMA_WATCHER,
+        .parent = TYPE_NETFILTER,
+        .class_init = watcher_class_init,
+    },
+};
+
+DEFINE_TYPES(watcher_types)

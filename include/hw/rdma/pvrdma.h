@@ -78,22 +78,39 @@ void pvrdma_device_cleanup(PvrdmaDevice *dev);
 /* Any access may leave work for pvrdma_device_run(). */
 uint32_t pvrdma_register_read(PvrdmaDevice *dev, uint64_t offset);
 void pvrdma_register_write(PvrdmaDevice *dev, uint64_t offset, uint32_t value);
-void pvrdma_doorbell_write(PvrdmaDevice *dev, uint64_t offset, uint32_t value);
 
-typedef enum PvrdmaDoorbell {
+typedef enum PvrdmaDoorbellType {
     /* Nothing but a sign that the guest is polling, or is about to sleep. */
     PVRDMA_DOORBELL_POLL,
     PVRDMA_DOORBELL_POLL_ARMED,
-    /* It may take effect later. */
-    PVRDMA_DOORBELL_POST_RECV,
-    /* It must take effect before the guest goes on. */
-    PVRDMA_DOORBELL_POST_SEND,
+    /* The device would do the same without it. */
+    PVRDMA_DOORBELL_NEEDLESS,
+    /* These must be rung. */
+    PVRDMA_DOORBELL_POST,
     PVRDMA_DOORBELL_ARM,
+    PVRDMA_DOORBELL_BAD,
+} PvrdmaDoorbellType;
+
+typedef struct PvrdmaDoorbell {
+    uint32_t offset;
+    uint32_t value;
+    PvrdmaDoorbellType type;
+    uint32_t context;
+    RdmaKind kind;
+    /* The guest has gone on without waiting for it. */
+    bool late;
 } PvrdmaDoorbell;
 
-/* It may run beside pvrdma_device_run(), though not beside a command. */
-PvrdmaDoorbell pvrdma_doorbell_classify(const PvrdmaDevice *dev,
-                                        uint64_t offset, uint32_t value);
+/* Any thread may call this at any time. */
+PvrdmaDoorbell pvrdma_doorbell_decode(const PvrdmaDevice *dev, uint32_t offset,
+                                      uint32_t value);
+void pvrdma_doorbell_ring(PvrdmaDevice *dev, const PvrdmaDoorbell *bell);
+/*
+ * Up to @max doorbells that may be rung late, or never if they are needless.
+ * The list holds until rdma.generation changes.  Returns their number.
+ */
+unsigned pvrdma_doorbell_list_late(const PvrdmaDevice *dev,
+                                   PvrdmaDoorbell *bells, unsigned max);
 /* Acts as if the guest had rung for every queue. */
 void pvrdma_doorbell_rescan(PvrdmaDevice *dev);
 

@@ -1,6 +1,6 @@
 /*
  * What the device reports about itself.  The program that embeds it defines
- * these: QEMU maps them to trace events, other programs to GLib's debug log.
+ * all but the last two: QEMU has its trace events and logs, others have stderr.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -21,6 +21,14 @@ void rdma_trace_retransmit(uint32_t qpn, uint32_t psn, const char *reason);
 /* A change on a link, such as a fabric peer that came or went. */
 void rdma_trace_link(const char *what, const char *detail);
 bool rdma_trace_link_enabled(void);
+
+typedef enum RdmaReport {
+    RDMA_REPORT_GUEST_ERROR,
+    RDMA_REPORT_HOST_WARNING,
+} RdmaReport;
+
+void rdma_report(RdmaReport kind, const char *text);
+bool rdma_guest_errors_enabled(void);
 
 /* The guest broke a rule.  Logged on request only, and at a limited rate. */
 void rdma_guest_error(const char *format, ...) G_GNUC_PRINTF(1, 2);

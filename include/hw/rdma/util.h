@@ -42,6 +42,7 @@
 #define rdma_store_relaxed(p, v) __atomic_store_n(p, v, __ATOMIC_RELAXED)
 #define rdma_store_release(p, v) __atomic_store_n(p, v, __ATOMIC_RELEASE)
 #define rdma_exchange(p, v) __atomic_exchange_n(p, v, __ATOMIC_SEQ_CST)
+#define rdma_add(p, v) __atomic_fetch_add(p, v, __ATOMIC_SEQ_CST)
 #define rdma_fence_release() __atomic_thread_fence(__ATOMIC_RELEASE)
 #define rdma_fence() __atomic_thread_fence(__ATOMIC_SEQ_CST)
 

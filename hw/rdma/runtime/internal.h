@@ -1,0 +1,180 @@
+/*
+ * What the parts of the runtime share.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#ifndef HW_RDMA_RUNTIME_INTERNAL_H
+#define HW_RDMA_RUNTIME_INTERNAL_H
+
+#include <pthread.h>
+
+#include "hw/rdma/ibdev.h"
+#include "hw/rdma/poller.h"
+#include "hw/rdma/runtime.h"
+
+/* Budgets of one pass; see RdmaTransportOps.run. */
+#define RUNTIME_VCPU_BUDGET 32
+#define RUNTIME_LOOP_BUDGET 64
+
+/* A doorbell page's counts.  They are atomic. */
+typedef struct RuntimeContext {
+    uint64_t traps;
+    /* Since it last armed a CQ; the second only those in a row. */
+    uint32_t polls;
+    uint32_t empty_polls;
+    uint8_t apart[112];     /* so that no two share a cache line */
+} RuntimeContext;
+
+typedef struct RuntimeLease {
+    bool held;              /* atomic */
+    int64_t expires_at;     /* atomic */
+    /* The watchdog will run the device, which so needs no timer. */
+    bool watched;
+    RdmaWatch watchdog;
+
+    uint32_t poller;        /* a context */
+    uint32_t posts_to_resume;
+    uint32_t spinner;       /* a context */
+    int64_t spins_until;
+    /* The loop's latest pass, and the first of that series. */
+    int64_t pass_at;
+    int64_t busy_since;
+} RuntimeLease;
+
+typedef struct RuntimeRelief {
+    bool started;
+    pthread_t thread;
+    /* These are atomic. */
+    bool ended;
+    bool delivered;
+    int beats_left;
+} RuntimeRelief;
+
+struct PvrdmaRuntime {
+    const PvrdmaOwnerOps *ops;
+    void *owner;
+    /* One of these two is the transport's, and @backend is its part. */
+    RdmaLink *link;
+    Ibdev *ibdev;
+    RdmaBackend *backend;
+    RuntimeContext *contexts;
+    bool loop_has_core;
+    /* For the lease's watchdog and the ioeventfds. */
+    RdmaPoller poller;
+
+    /*
+     * For what goes to the owner's bus and NIC, which can call back; so it is
+     * recursive.  It is taken before the device's lock.
+     */
+    pthread_mutex_t output_lock;
+    bool delivering;
+    RuntimeRelief relief;
+    bool netdev_full;       /* atomic: it has queued a frame of ours */
+
+    /* The device's lock, for all that follows. */
+    pthread_mutex_t lock;
+    PvrdmaDevice dev;
+    bool halted;            /* the output lock too */
+    bool kicked;            /* the loop is to be kicked on unlocking */
+    int64_t timer_at;
+    int irqfds[PVRDMA_VECTOR_COUNT];
+    RuntimeLease lease;
+
+    bool has_nic;
+    PvrdmaNic nic;
+    bool forced_down;
+    bool host_port_changed;
+
+    int64_t linger_until;
+    /* As of the loop's last pass. */
+    bool rung;
+    uint32_t seen_completions;
+    uint64_t seen_accesses;
+
+    GHashTable *ioeventfds; /* NULL if the owner offers none */
+    uint32_t ioeventfd_generation;
+    uint64_t ioeventfd_traps;
+    int ignored_fd;
+
+    /* These are atomic, so that they can be read without it. */
+    bool running;
+    bool unfinished;        /* the last pass left work */
+    bool ioeventfds_stale;
+    int64_t deadline;
+    uint32_t interrupts;    /* for pvrdma_runtime_deliver() */
+    uint32_t waiters;       /* for the lock */
+    uint32_t callers;       /* of the owner, just after unlocking */
+};
+
+static inline int64_t runtime_host_time(PvrdmaRuntime *rt)
+{
+    return rt->ops->host_time(rt->owner);
+}
+
+/* lock.c */
+
+void runtime_lock(PvrdmaRuntime *rt);
+/* It also fails if another thread is waiting. */
+bool runtime_try_lock(PvrdmaRuntime *rt);
+/* Sets the timer, unlocks, and kicks the loop.  May return PVRDMA_DELIVER. */
+unsigned runtime_leave(PvrdmaRuntime *rt);
+/* The same, but it asks the owner to deliver. */
+void runtime_unlock(PvrdmaRuntime *rt);
+/* Both locks. */
+void runtime_lock_all(PvrdmaRuntime *rt);
+void runtime_unlock_all(PvrdmaRuntime *rt);
+
+/* pass.c */
+
+/* These two need no lock. */
+bool runtime_has_work(PvrdmaRuntime *rt);
+bool runtime_is_due(PvrdmaRuntime *rt);
+/* Reads the descriptors. */
+void runtime_dispatch(PvrdmaRuntime *rt);
+void runtime_pass(PvrdmaRuntime *rt, int budget);
+/* Leaves what remains, and what comes next, to the lease or to the loop. */
+void runtime_hand_over(PvrdmaRuntime *rt);
+
+/* lease.c */
+
+bool runtime_lease_init(PvrdmaRuntime *rt);
+/* Whether a poll should take or renew the lease.  Needs no lock. */
+bool runtime_lease_is_stale(const PvrdmaRuntime *rt, int64_t now);
+void runtime_lease_poll(PvrdmaRuntime *rt, uint32_t context, bool spins,
+                        int64_t now);
+/* A post renews the lease, and a burst of them takes it back. */
+void runtime_lease_post(PvrdmaRuntime *rt, uint32_t context);
+void runtime_lease_end(PvrdmaRuntime *rt);
+/* @context waits for an interrupt.  The lease ends, unless another spins. */
+void runtime_lease_sleep(PvrdmaRuntime *rt, uint32_t context);
+/* Ends a lease whose time is up. */
+void runtime_lease_expire(PvrdmaRuntime *rt);
+/* The loop has run a pass, perhaps on the CPU of a guest that would poll. */
+void runtime_lease_offer(PvrdmaRuntime *rt, int64_t now);
+
+/* ioeventfd.c: without the first, the others do nothing. */
+
+bool runtime_ioeventfds_init(PvrdmaRuntime *rt);
+void runtime_ioeventfds_cleanup(PvrdmaRuntime *rt);
+/* Rings what waits, and counts those traps.  Returns whether there was any. */
+bool runtime_ioeventfds_drain(PvrdmaRuntime *rt);
+/* Follows the guest's objects.  It needs the output lock, and only that. */
+void runtime_ioeventfds_update(PvrdmaRuntime *rt);
+
+/* relief.c */
+
+/* The loop is busy with a list.  It delivers, so it must have no lock. */
+void runtime_relief_start(PvrdmaRuntime *rt);
+/* The output lock only. */
+void runtime_relief_stop(PvrdmaRuntime *rt);
+
+/* nic.c */
+
+/* Brings the port up to date.  With a link, it needs both locks. */
+void runtime_follow_port(PvrdmaRuntime *rt);
+/* The same, and then it lets both go. */
+void runtime_follow_and_unlock(PvrdmaRuntime *rt);
+/* Takes back the frame that the netdev has queued.  The output lock only. */
+void runtime_recall(PvrdmaRuntime *rt);
+
+#endif

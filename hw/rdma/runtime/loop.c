@@ -1,0 +1,76 @@
+/*
+ * What the owner's event loop does: all the work that no doorbell does.
+ *
+ * For a guest that takes no part, such as the target of RDMA, the loop lingers
+ * a little before it sleeps.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <poll.h>
+
+#include "internal.h"
+
+/* About the cost of sleeping and being woken. */
+#define LINGER_NS (30 * RDMA_US)
+
+int pvrdma_runtime_fd(PvrdmaRuntime *rt, unsigned index)
+{
+    return index ? rt->poller.fd : rt->backend->fd;
+}
+
+bool pvrdma_runtime_is_ready(PvrdmaRuntime *rt)
+{
+    struct pollfd fds[] = {
+        { .fd = rt->poller.fd, .events = POLLIN },
+        { .fd = rt->backend->fd, .events = POLLIN },
+    };
+
+    return (!rdma_load_relaxed(&rt->lease.held) && runtime_has_work(rt)) ||
+           poll(fds, G_N_ELEMENTS(fds), 0) > 0;
+}
+
+static bool should_linger(PvrdmaRuntime *rt, int64_t now)
+{
+    const PvrdmaDevice *dev = &rt->dev;
+
+    /* A guest that has something to do may need this very CPU for it. */
+    if (rt->rung || dev->completions != rt->seen_completions) {
+        rt->linger_until = 0;
+    } else if (dev->rdma.remote_accesses != rt->seen_accesses) {
+        rt->linger_until = now + LINGER_NS;
+    }
+    rt->rung = false;
+    rt->seen_completions = dev->completions;
+    rt->seen_accesses = dev->rdma.remote_accesses;
+    return now < rt->linger_until && !rt->lease.held;
+}
+
+unsigned pvrdma_runtime_run(PvrdmaRuntime *rt, PvrdmaWake why)
+{
+    int64_t now;
+
+    /* A busy loop would keep the lock from a vCPU for good. */
+    if (why == PVRDMA_WAKE_KICK && rdma_load_relaxed(&rt->waiters) &&
+        rdma_load_relaxed(&rt->running)) {
+        rt->ops->kick(rt->owner);
+        return 0;
+    }
+    runtime_lock(rt);
+    if (why == PVRDMA_WAKE_FD) {
+        runtime_dispatch(rt);
+    } else if (why == PVRDMA_WAKE_TIMER) {
+        rt->timer_at = RDMA_NEVER;
+    }
+    runtime_pass(rt, RUNTIME_LOOP_BUDGET);
+
+    now = runtime_host_time(rt);
+    if (!rt->loop_has_core) {
+        runtime_lease_offer(rt, now);
+    }
+    if (should_linger(rt, now)) {
+        rt->kicked = true;
+    } else {
+        runtime_hand_over(rt);
+    }
+    return runtime_leave(rt);
+}

@@ -1,0 +1,16 @@
+rdma_sources += files(
+  'access.c',
+  'control.c',
+  'inspect.c',
+  'ioeventfd.c',
+  'lease.c',
+  'lock.c',
+  'loop.c',
+  'machine.c',
+  'nic.c',
+  'open.c',
+  'output.c',
+  'pass.c',
+  'relief.c',
+  'save.c',
+)

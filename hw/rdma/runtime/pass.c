@@ -1,0 +1,61 @@
+/*
+ * One bounded pass of the device, by whichever thread has the lock.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include "internal.h"
+
+/* Enough for a request and its ACK to cross the loopback. */
+#define ROUNDS 3
+
+bool runtime_has_work(PvrdmaRuntime *rt)
+{
+    return rdma_load_relaxed(&rt->running) &&
+           (rdma_load_relaxed(&rt->unfinished) ||
+            rt->backend->has_work(rt->backend));
+}
+
+bool runtime_is_due(PvrdmaRuntime *rt)
+{
+    int64_t deadline = rdma_load_relaxed(&rt->deadline);
+
+    return deadline != RDMA_NEVER && deadline <= rt->ops->guest_time(rt->owner);
+}
+
+void runtime_dispatch(PvrdmaRuntime *rt)
+{
+    /* The watchdog alone is not worth a system call at each wake-up. */
+    runtime_lease_expire(rt);
+    if (rt->ioeventfds) {
+        rdma_poller_dispatch(&rt->poller);
+    }
+    rt->backend->dispatch(rt->backend);
+    if (rt->host_port_changed) {
+        rt->host_port_changed = false;
+        runtime_follow_port(rt);
+    }
+}
+
+void runtime_pass(PvrdmaRuntime *rt, int budget)
+{
+    bool more = false;
+
+    for (int round = 0; rt->running && round < ROUNDS; round++) {
+        more = pvrdma_device_run(&rt->dev, budget);
+        if (more || !rt->backend->has_work(rt->backend)) {
+            break;
+        }
+    }
+    rdma_store_relaxed(&rt->unfinished, more);
+}
+
+void runtime_hand_over(PvrdmaRuntime *rt)
+{
+    if (rt->lease.held || !rt->running) {
+        return;
+    }
+    if (!runtime_has_work(rt)) {
+        rt->backend->want_wakeups(rt->backend, true);
+    }
+    rt->kicked |= runtime_has_work(rt);
+}

@@ -59,7 +59,7 @@ static bool move_allowed(const RdmaQp *qp, uint32_t to, uint32_t mask)
         return !mask;
     }
     for (const Move *m = moves; m < moves + G_N_ELEMENTS(moves); m++) {
-        const AttrRule *rule = qp->init.type == RDMA_QP_RC ? &m->connected
+        const AttrRule *rule = rdma_qp_type(qp)->connected ? &m->connected
                                                            : &m->datagram;
 
         if (m->from == qp->attr.state && m->to == to) {

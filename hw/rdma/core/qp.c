@@ -3,19 +3,31 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/rdma/packet.h"
 #include "hw/rdma/trace.h"
 #include "object.h"
+
+#define SENDS (1 << RDMA_OP_SEND | 1 << RDMA_OP_SEND_IMM)
+#define ALL_REQUESTS ((1 << RDMA_OP_RECV) - 1)
+
+const RdmaQpTypeInfo rdma_qp_types[] = {
+    [RDMA_QP_GSI] = { .name = "GSI", .transport = ROCE_UD, .opcodes = SENDS },
+    [RDMA_QP_RC] = { .name = "RC", .connected = true, .reliable = true,
+                     .transport = ROCE_RC, .opcodes = ALL_REQUESTS },
+    [RDMA_QP_UD] = { .name = "UD", .transport = ROCE_UD, .opcodes = SENDS },
+};
 
 static bool init_valid(const RdmaQpInit *init)
 {
     const RdmaDevice *dev = init->pd->obj.dev;
     uint32_t context = init->pd->obj.context;
 
-    if (init->type == RDMA_QP_GSI) {
-        if (context != RDMA_KERNEL_CONTEXT || init->srq) {
-            return false;
-        }
-    } else if (init->type != RDMA_QP_RC && init->type != RDMA_QP_UD) {
+    if (init->type >= G_N_ELEMENTS(rdma_qp_types) ||
+        !rdma_qp_types[init->type].name) {
+        return false;
+    }
+    if (init->type == RDMA_QP_GSI &&
+        (context != RDMA_KERNEL_CONTEXT || init->srq)) {
         return false;
     }
     return init->send_cq && init->send_cq->obj.context == context &&

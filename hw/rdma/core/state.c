@@ -175,7 +175,7 @@ static void stream_attr(RdmaStream *s, RdmaQpAttr *attr)
 /* Whether some series of changes could have led to these attributes. */
 static bool attr_reachable(const RdmaQp *qp, const RdmaQpAttr *attr)
 {
-    bool rc = qp->init.type == RDMA_QP_RC;
+    const RdmaQpTypeInfo *type = rdma_qp_type(qp);
     bool has_path = attr->path_mtu;
     uint32_t unset = RDMA_ATTR_PORT | (has_path ? 0 : RDMA_ATTR_PATH_MTU);
 
@@ -184,11 +184,11 @@ static bool attr_reachable(const RdmaQp *qp, const RdmaQpAttr *attr)
         (qp->draining && attr->state != RDMA_QPS_SQD)) {
         return false;
     }
-    if (!rc) {
+    if (!type->connected) {
         return !has_path;
     }
     return attr->state == RDMA_QPS_ERR ||
-           (attr->state != RDMA_QPS_SQE &&
+           ((attr->state != RDMA_QPS_SQE || !type->reliable) &&
             has_path == (attr->state >= RDMA_QPS_RTR));
 }
 

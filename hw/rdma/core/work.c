@@ -32,10 +32,7 @@ static bool opcode_allowed(const RdmaQp *qp, RdmaOpcode opcode)
 {
     const RdmaLimits *limits = &qp->obj.dev->limits;
 
-    if (opcode == RDMA_OP_SEND || opcode == RDMA_OP_SEND_IMM) {
-        return true;
-    }
-    if (qp->init.type != RDMA_QP_RC) {
+    if (!(rdma_qp_type(qp)->opcodes & 1 << opcode)) {
         return false;
     }
     if (rdma_op_is_local(opcode)) {

@@ -71,7 +71,7 @@ void roce_peer_update(RoceQp *q)
     const RdmaQp *qp = q->qp;
     uint64_t key = peer_key(&qp->attr.av.dmac);
 
-    if (qp->init.type != RDMA_QP_RC || qp->attr.state < RDMA_QPS_RTR) {
+    if (!rdma_qp_type(qp)->reliable || qp->attr.state < RDMA_QPS_RTR) {
         roce_peer_leave(q);
         return;
     }

@@ -9,10 +9,8 @@
 
 static RdmaCounter check_transport(const RdmaQp *qp, const RocePacket *pkt)
 {
-    uint8_t transport = qp->init.type == RDMA_QP_RC ? ROCE_RC : ROCE_UD;
-
     if (pkt->opcode != ROCE_CNP &&
-        (pkt->opcode & ROCE_TRANSPORT_MASK) != transport) {
+        (pkt->opcode & ROCE_TRANSPORT_MASK) != rdma_qp_type(qp)->transport) {
         return RDMA_DROP_WRONG_TRANSPORT;
     }
     return RDMA_ACCEPT;
@@ -32,7 +30,7 @@ static RdmaCounter check_addresses(const RdmaQp *qp, const RocePacket *pkt)
 {
     uint16_t vlan = qp->obj.dev->port.interfaces[qp->attr.av.sgid_index].vlan;
 
-    if (qp->init.type != RDMA_QP_RC) {
+    if (!rdma_qp_type(qp)->connected) {
         return RDMA_ACCEPT;
     }
     if (!rdma_gid_equal(&pkt->sgid, &qp->attr.av.dgid) ||
@@ -124,7 +122,7 @@ static RdmaCounter deliver(RoceQp *q, RocePacket *pkt)
         }
         return RDMA_ACCEPT;
     }
-    if (q->qp->init.type != RDMA_QP_RC) {
+    if (!rdma_qp_type(q->qp)->connected) {
         return roce_datagram_receive(q, pkt, match_pkey(q->qp, pkt));
     }
     if (roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST) {

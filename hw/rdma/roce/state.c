@@ -205,7 +205,7 @@ void roce_stream_qp(RdmaStream *s, RdmaQp *qp)
                            qp->attr.state == RDMA_QPS_RTR;
     }
     /* After a save too: the source may go on when the destination has run. */
-    q->unverified = qp->init.type == RDMA_QP_RC;
+    q->unverified = rdma_qp_type(qp)->reliable;
     q->req.question_due = q->unverified;
     q->req.questions = 0;
     stream_psn(s, &q->req.fresh_psn);

@@ -54,7 +54,8 @@ static bool decode_opcode(const RdmaQp *qp, uint32_t code, RdmaOpcode *opcode)
         return true;
     }
     if (qp->obj.context != RDMA_KERNEL_CONTEXT) {
-        return code == PVRDMA_WR_USER_SEND_INV && qp->init.type == RDMA_QP_RC &&
+        return code == PVRDMA_WR_USER_SEND_INV &&
+               (rdma_qp_type(qp)->opcodes & 1 << RDMA_OP_SEND_INV) &&
                pvrdma_of(qp->obj.dev)->send_inv_as_send;
     }
     switch (code) {
@@ -135,7 +136,7 @@ RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
     wr->imm = wr->opcode == RDMA_OP_SEND_INV ||
               wr->opcode == RDMA_OP_LOCAL_INV ? rdma_le32(wqe.imm)
                                               : GUINT32_FROM_BE(wqe.imm);
-    valid &= qp->init.type == RDMA_QP_RC ? decode_connected(&wqe, wr)
+    valid &= rdma_qp_type(qp)->connected ? decode_connected(&wqe, wr)
                                          : decode_datagram(&wqe, wr);
     status = read_sgl(rdma, qp->sq, slot + sizeof(wqe),
                       rdma_op_is_local(wr->opcode) ? 0 : rdma_le32(wqe.num_sge),

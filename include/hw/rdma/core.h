@@ -123,6 +123,20 @@ typedef enum RdmaQpType {
     RDMA_QP_UD = 4,
 } RdmaQpType;
 
+/* What follows from a QP's type. */
+typedef struct RdmaQpTypeInfo {
+    const char *name;
+    /* It has one path, where a datagram QP takes one with each request. */
+    bool connected;
+    /* Requests are acknowledged, and one that fails leads to ERR, not SQE. */
+    bool reliable;
+    uint8_t transport;      /* the top bits of its packets' opcodes */
+    uint32_t opcodes;       /* a bit for each RdmaOpcode that it may post */
+} RdmaQpTypeInfo;
+
+/* By RdmaQpType. */
+extern const RdmaQpTypeInfo rdma_qp_types[];
+
 typedef enum RdmaQpState {
     RDMA_QPS_RESET,
     RDMA_QPS_INIT,
@@ -210,6 +224,11 @@ typedef struct RdmaQp {
     RdmaInlines inlines;
     GSList *groups;         /* the RdmaGroups that it is attached to */
 } RdmaQp;
+
+static inline const RdmaQpTypeInfo *rdma_qp_type(const RdmaQp *qp)
+{
+    return &rdma_qp_types[qp->init.type];
+}
 
 typedef struct RdmaLimits {
     /* Handles of each kind run from 1 to this number, exclusive. */

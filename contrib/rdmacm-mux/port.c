@@ -10,10 +10,10 @@
 #include <infiniband/umad.h>
 #include <infiniband/umad_types.h>
 
-#include "hw/rdma/core.h"
 #include "hw/rdma/host-port.h"
 #include "port.h"
 
+#define CM_QPN 1
 #define CM_CLASS_VERSION 2
 #define LANE_BACKLOG 1024
 #define SEND_TRIES 8
@@ -84,7 +84,7 @@ static void send_parcel(void *data, void *opaque)
     if (parcel->epoch != g_atomic_int_get(&lane->epoch)) {
         return;
     }
-    umad_set_addr(umad, 0, RDMA_QPN_GSI, 0, RDMA_QKEY_GSI);
+    umad_set_addr(umad, 0, CM_QPN, 0, UMAD_QKEY);
     addr->grh_present = 1;
     addr->gid_index = parcel->gid_index;
     addr->hop_limit = msg->hop_limit;

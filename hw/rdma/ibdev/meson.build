@@ -1,11 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 # The host-device transport.
 
-# These two are part of rdmacm-mux as well.
-rdma_host_port_source = files('host-port.c')
-rdma_mux_stream_source = files('mux-stream.c')
-
-rdma_sources += rdma_host_port_source + rdma_mux_stream_source + files(
+rdma_sources += files(
   'buffer.c',
   'device.c',
   'events.c',

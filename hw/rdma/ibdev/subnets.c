@@ -5,7 +5,6 @@
  */
 #include <arpa/inet.h>
 
-#include "hw/rdma/core.h"
 #include "subnets.h"
 
 #define GID_BITS 128

@@ -10,6 +10,8 @@
 
 #define RDMA_QPN_MASK 0xffffffU
 #define RDMA_PSN_MASK 0xffffffU
+/* A management datagram, as QP 1 carries them. */
+#define RDMA_MAD_SIZE 256
 
 typedef struct RdmaMac {
     uint8_t raw[6];

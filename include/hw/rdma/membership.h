@@ -13,8 +13,6 @@
 /* Each group takes this many attached QPs, and as many other members. */
 #define RDMA_MAX_GROUP_QPS 64
 
-#define RDMA_MAD_SIZE 256
-
 enum {
     RDMA_SA_GET = 0x01,
     RDMA_SA_SET = 0x02,

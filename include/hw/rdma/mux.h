@@ -9,7 +9,6 @@
 #define HW_RDMA_MUX_H
 
 #include "hw/rdma/address.h"
-#include "hw/rdma/membership.h"
 
 /* "MUX" and the protocol's version. */
 #define RDMA_MUX_MAGIC 0x4d555801U

@@ -7,7 +7,6 @@
 #include <infiniband/verbs.h>
 #include <net/if.h>
 
-#include "hw/rdma/core.h"
 #include "hw/rdma/host-port.h"
 
 /* An address handle names its source by an 8-bit index. */

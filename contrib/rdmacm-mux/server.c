@@ -13,7 +13,8 @@
 /* How many messages of one client are handled before the next has its turn. */
 #define TURN 32
 #define TICK_SECONDS 5
-#define COMPLAINTS_PER_MINUTE 10
+#define COMPLAINT_BURST 10
+#define COMPLAINT_INTERVAL (6 * RDMA_SECOND)
 
 typedef struct Client {
     MuxServer *server;
@@ -36,18 +37,12 @@ struct MuxServer {
 void mux_complain(const char *format, ...)
 {
     static GMutex lock;
-    static int64_t minute;
-    static unsigned count;
-    int64_t now = g_get_monotonic_time() / G_TIME_SPAN_MINUTE;
+    static RdmaRate rate;
+    int64_t now = g_get_monotonic_time() * RDMA_US;
     va_list args;
 
     g_mutex_lock(&lock);
-    if (now != minute) {
-        minute = now;
-        count = 0;
-    }
-    if (count < COMPLAINTS_PER_MINUTE) {
-        count++;
+    if (rdma_rate_allows(&rate, now, COMPLAINT_BURST, COMPLAINT_INTERVAL)) {
         va_start(args, format);
         g_logv(G_LOG_DOMAIN, G_LOG_LEVEL_MESSAGE, format, args);
         va_end(args);
@@ -86,8 +81,7 @@ static gboolean on_readable(int fd, GIOCondition condition, void *opaque)
         }
     }
     if (ret == -EPROTO) {
-        mux_complain("dropped a client that broke the protocol; the device of "
-                     "QEMU 8.2 and older needs the rdmacm-mux of its own time");
+        mux_complain("dropped a client that broke the protocol");
     }
     if (ret && ret != -EAGAIN) {
         drop_client(client);

@@ -3,7 +3,7 @@
  *
  * The kernel resolves the destination's MAC inside the write of a MAD.  That
  * takes a second if nobody answers, and blocks all other use of the descriptor.
- * So each client sends in a lane: a descriptor and a thread of its own.
+ * So each client has a sender: a descriptor and a thread of its own.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,7 +15,7 @@
 
 #define CM_QPN 1
 #define CM_CLASS_VERSION 2
-#define LANE_BACKLOG 1024
+#define SENDER_BACKLOG 1024
 #define SEND_TRIES 8
 #define FIRST_RETRY_US 250
 
@@ -24,23 +24,23 @@ typedef struct Agent {
     uint32_t id;
 } Agent;
 
-typedef struct Lane {
+typedef struct Sender {
     Agent agent;
-    GThreadPool *thread;    /* NULL until the lane is first used */
-    int epoch;              /* parcels of an earlier one are cancelled */
-} Lane;
+    GThreadPool *thread;    /* NULL until the sender is first used */
+    int epoch;              /* MADs of an earlier one are cancelled */
+} Sender;
 
-typedef struct Parcel {
+typedef struct QueuedMad {
     RdmaMuxMessage msg;
     uint8_t gid_index;
     int epoch;
-} Parcel;
+} QueuedMad;
 
 struct MuxPort {
     MuxUplink uplink;
     RdmaHostPort host;
     Agent receiver;
-    Lane lanes[MUX_MAX_CLIENTS];
+    Sender senders[MUX_MAX_CLIENTS];
 };
 
 static bool agent_open(Agent *agent, const RdmaHostPort *host, bool receives,
@@ -73,20 +73,20 @@ static bool agent_open(Agent *agent, const RdmaHostPort *host, bool receives,
     return !err;
 }
 
-static void send_parcel(void *data, void *opaque)
+static void send_mad(void *data, void *opaque)
 {
-    g_autofree Parcel *parcel = data;
+    g_autofree QueuedMad *queued = data;
     g_autofree void *umad = g_malloc0(umad_size() + RDMA_MAD_SIZE);
-    const RdmaMuxMessage *msg = &parcel->msg;
+    const RdmaMuxMessage *msg = &queued->msg;
     ib_mad_addr_t *addr = umad_get_mad_addr(umad);
-    Lane *lane = opaque;
+    Sender *sender = opaque;
 
-    if (parcel->epoch != g_atomic_int_get(&lane->epoch)) {
+    if (queued->epoch != g_atomic_int_get(&sender->epoch)) {
         return;
     }
     umad_set_addr(umad, 0, CM_QPN, 0, UMAD_QKEY);
     addr->grh_present = 1;
-    addr->gid_index = parcel->gid_index;
+    addr->gid_index = queued->gid_index;
     addr->hop_limit = msg->hop_limit;
     addr->traffic_class = msg->traffic_class;
     addr->flow_label = GUINT32_TO_BE(rdma_get_be32(msg->flow_label) &
@@ -94,7 +94,7 @@ static void send_parcel(void *data, void *opaque)
     memcpy(addr->gid, msg->remote.raw, sizeof(addr->gid));
     memcpy(umad_get_mad(umad), msg->mad, RDMA_MAD_SIZE);
 
-    for (int try = 0; umad_send(lane->agent.fd, lane->agent.id, umad,
+    for (int try = 0; umad_send(sender->agent.fd, sender->agent.id, umad,
                                 RDMA_MAD_SIZE, 0, 0); try++) {
         /* EINVAL: the last MAD of the same transaction has not yet left. */
         if (errno != EINVAL || try == SEND_TRIES) {
@@ -108,15 +108,15 @@ static void send_parcel(void *data, void *opaque)
     }
 }
 
-static bool lane_start(Lane *lane, const RdmaHostPort *host)
+static bool sender_start(Sender *sender, const RdmaHostPort *host)
 {
     g_autoptr(GError) error = NULL;
 
-    if (!agent_open(&lane->agent, host, false, &error)) {
+    if (!agent_open(&sender->agent, host, false, &error)) {
         mux_complain("%s", error->message);
         return false;
     }
-    lane->thread = g_thread_pool_new(send_parcel, lane, 1, FALSE, NULL);
+    sender->thread = g_thread_pool_new(send_mad, sender, 1, FALSE, NULL);
     return true;
 }
 
@@ -125,21 +125,21 @@ static bool uplink_send(MuxUplink *uplink, unsigned client,
 {
     MuxPort *port = rdma_container_of(uplink, MuxPort, uplink);
     int gid_index = rdma_host_port_find_gid(&port->host, &msg->local);
-    Lane *lane = &port->lanes[client];
-    Parcel parcel = {
+    Sender *sender = &port->senders[client];
+    QueuedMad queued = {
         .msg = *msg,
         .gid_index = gid_index,
-        .epoch = lane->epoch,
+        .epoch = sender->epoch,
     };
 
     if (gid_index < 0) {
         return false;
     }
-    if (!lane->thread && !lane_start(lane, &port->host)) {
+    if (!sender->thread && !sender_start(sender, &port->host)) {
         return true;
     }
-    if (g_thread_pool_unprocessed(lane->thread) < LANE_BACKLOG) {
-        g_thread_pool_push(lane->thread, g_memdup2(&parcel, sizeof(parcel)),
+    if (g_thread_pool_unprocessed(sender->thread) < SENDER_BACKLOG) {
+        g_thread_pool_push(sender->thread, g_memdup2(&queued, sizeof(queued)),
                            NULL);
     } else {
         mux_complain("client %u sends too fast; dropped a MAD", client);
@@ -151,7 +151,7 @@ static void uplink_cancel(MuxUplink *uplink, unsigned client)
 {
     MuxPort *port = rdma_container_of(uplink, MuxPort, uplink);
 
-    g_atomic_int_inc(&port->lanes[client].epoch);
+    g_atomic_int_inc(&port->senders[client].epoch);
 }
 
 MuxPort *mux_port_open(const char *device, unsigned number, GError **error)
@@ -173,12 +173,12 @@ MuxPort *mux_port_open(const char *device, unsigned number, GError **error)
 void mux_port_close(MuxPort *port)
 {
     for (unsigned client = 0; client < MUX_MAX_CLIENTS; client++) {
-        Lane *lane = &port->lanes[client];
+        Sender *sender = &port->senders[client];
 
-        if (lane->thread) {
+        if (sender->thread) {
             uplink_cancel(&port->uplink, client);
-            g_thread_pool_free(lane->thread, FALSE, TRUE);
-            umad_close_port(lane->agent.fd);
+            g_thread_pool_free(sender->thread, FALSE, TRUE);
+            umad_close_port(sender->agent.fd);
         }
     }
     umad_close_port(port->receiver.fd);

@@ -137,11 +137,11 @@ static int set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
 
 void ibdev_schedule(RdmaQp *qp)
 {
-    IbdevQp *vqp = qp->obj.transport;
+    IbdevQp *twin = qp->obj.transport;
 
-    if (!vqp->link.data) {
-        vqp->link.data = vqp;
-        g_queue_push_tail_link(&ibdev_of(&qp->obj)->turns, &vqp->link);
+    if (!twin->link.data) {
+        twin->link.data = twin;
+        g_queue_push_tail_link(&ibdev_of(&qp->obj)->runnable, &twin->link);
     }
 }
 
@@ -149,19 +149,19 @@ static bool run(RdmaDevice *dev, int budget)
 {
     Ibdev *ibdev = dev->transport;
 
-    while (budget > 0 && ibdev->turns.length) {
-        GList *link = g_queue_pop_head_link(&ibdev->turns);
-        IbdevQp *vqp = g_steal_pointer(&link->data);
+    while (budget > 0 && ibdev->runnable.length) {
+        GList *link = g_queue_pop_head_link(&ibdev->runnable);
+        IbdevQp *twin = g_steal_pointer(&link->data);
         int share = MIN(budget, TURN);
-        int done = vqp->host ? ibdev_qp_run(vqp, share)
-                             : ibdev_gsi_run(vqp->guest, share);
+        int done = twin->host ? ibdev_qp_run(twin, share)
+                             : ibdev_gsi_run(twin->guest, share);
 
         if (done >= share) {
-            ibdev_schedule(vqp->guest);
+            ibdev_schedule(twin->guest);
         }
         budget -= MAX(done, 1);
     }
-    return ibdev->turns.length;
+    return ibdev->runnable.length;
 }
 
 static int64_t deadline(RdmaDevice *dev)

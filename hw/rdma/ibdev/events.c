@@ -31,17 +31,17 @@ static void read_cq_events(Ibdev *ibdev)
     for (int i = 0;
          i < MAX_EVENTS && !ibv_get_cq_event(ibdev->channel, &cq, &context);
          i++) {
-        IbdevQp *vqp = context;
+        IbdevQp *twin = context;
 
         ibv_ack_cq_events(cq, 1);
-        vqp->armed = false;
-        ibdev_schedule(vqp->guest);
+        twin->armed = false;
+        ibdev_schedule(twin->guest);
     }
 }
 
-static void on_qp_event(IbdevQp *vqp, enum ibv_event_type type)
+static void on_qp_event(IbdevQp *twin, enum ibv_event_type type)
 {
-    RdmaQp *qp = vqp->guest;
+    RdmaQp *qp = twin->guest;
 
     /* The guest may have reset the QP since the host queued the event. */
     if (qp->attr.state == RDMA_QPS_RESET) {
@@ -51,13 +51,13 @@ static void on_qp_event(IbdevQp *vqp, enum ibv_event_type type)
         rdma_qp_event(qp, RDMA_EVENT_COMM_EST);
         return;
     }
-    ibdev_qp_follow(vqp);
-    if (vqp->host_state != RDMA_QPS_ERR) {
+    ibdev_qp_follow(twin);
+    if (twin->host_state != RDMA_QPS_ERR) {
         return;
     }
     if (type == IBV_EVENT_QP_LAST_WQE_REACHED) {
         /* The guest gets its event once the completions are through. */
-        vqp->uses_srq = false;
+        twin->uses_srq = false;
         ibdev_schedule(qp);
     } else {
         rdma_qp_event(qp, (RdmaEvent)type);

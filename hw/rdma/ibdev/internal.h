@@ -32,9 +32,9 @@ typedef struct IbdevProvider {
 /* Counted by g_rc_box: it lingers while a request may write to it. */
 typedef struct IbdevRegion {
     Ibdev *ibdev;
-    uint8_t *row;
+    uint8_t *mapping;
     size_t size;
-    bool scattered_to;      /* the provider may write to the row */
+    bool scattered_to;      /* the provider may write to the mapping */
     struct ibv_mr *local;   /* NULL once the guest has destroyed it */
     struct ibv_mr *remote;  /* NULL without remote access */
 } IbdevRegion;
@@ -61,7 +61,7 @@ typedef struct IbdevSend {
     uint64_t wr_id;
     IbdevAh *ah;
     GSList *regions;
-    uint32_t stage_end;
+    uint32_t bounce_end;
     uint32_t length;
     uint8_t opcode;
     bool signaled;
@@ -85,9 +85,9 @@ typedef struct IbdevQp {
     uint32_t first_send;
     uint32_t send_count;
     /* Their inline data, as a ring of bytes; NULL until there is some. */
-    struct ibv_mr *stage;
-    uint32_t stage_head;
-    uint32_t stage_tail;
+    struct ibv_mr *bounce;
+    uint32_t bounce_head;
+    uint32_t bounce_tail;
     GHashTable *recvs;      /* what the host has, by its wr_id */
     /* The host may still complete receives of the SRQ. */
     bool uses_srq;
@@ -119,7 +119,7 @@ struct Ibdev {
     uint32_t lingering_regions;
     uint64_t lingering_bytes;
     uint64_t uncounted_mappings;
-    GQueue turns;
+    GQueue runnable;
     GQueue groups;          /* of IbdevGroup */
     IbdevSubnets subnets;
     IbdevAddresses *addresses;  /* NULL if the operator must add them */
@@ -169,12 +169,12 @@ const IbdevProvider *ibdev_provider_find(const RdmaHostPort *port,
 struct ibv_mr *ibdev_buffer_new(struct ibv_pd *pd, size_t size);
 void ibdev_buffer_free(struct ibv_mr *buffer);
 
-/* row.c */
+/* mapping.c */
 
 /* NULL, with a warning, if it fails. */
-uint8_t *ibdev_row_map(const RdmaMr *mr, size_t size);
+uint8_t *ibdev_mapping_new(const RdmaMr *mr, size_t size);
 /* Puts empty pages in place of the guest's, so the addresses stay ours. */
-void ibdev_row_cover(uint8_t *row, size_t size, int protection);
+void ibdev_mapping_blank(uint8_t *mapping, size_t size, int protection);
 
 /* mr.c */
 
@@ -215,9 +215,9 @@ int ibdev_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask);
 void ibdev_qp_changed(RdmaQp *qp, uint32_t mask);
 void ibdev_qp_query(RdmaQp *qp, RdmaQpAttr *attr);
 /* After a failed completion: the guest's QP takes its twin's state. */
-void ibdev_qp_follow(IbdevQp *vqp);
+void ibdev_qp_follow(IbdevQp *twin);
 int ibdev_srq_create(RdmaSrq *srq);
-void ibdev_srq_destroy(IbdevSrq *vsrq);
+void ibdev_srq_destroy(IbdevSrq *twin);
 int ibdev_srq_modify(RdmaSrq *srq, uint32_t limit);
 
 /* recv.c */
@@ -225,25 +225,25 @@ int ibdev_srq_modify(RdmaSrq *srq, uint32_t limit);
 GHashTable *ibdev_recvs_new(void);
 void ibdev_post_recv(RdmaQp *qp);
 void ibdev_post_srq(RdmaSrq *srq);
-void ibdev_complete_recv(IbdevQp *vqp, const struct ibv_wc *host);
-void ibdev_forget_recv(IbdevQp *vqp, uint64_t host_id);
+void ibdev_complete_recv(IbdevQp *twin, const struct ibv_wc *host);
+void ibdev_forget_recv(IbdevQp *twin, uint64_t host_id);
 
 /* send.c */
 
 /* Returns the work done. */
-int ibdev_post_sends(IbdevQp *vqp, int budget);
+int ibdev_post_sends(IbdevQp *twin, int budget);
 /* These two are for the oldest request that the host has. */
-void ibdev_complete_send(IbdevQp *vqp, const struct ibv_wc *host);
-void ibdev_forget_send(IbdevQp *vqp);
+void ibdev_complete_send(IbdevQp *twin, const struct ibv_wc *host);
+void ibdev_forget_send(IbdevQp *twin);
 /* Retires the oldest send request, which the host never saw. */
 void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status);
 
 /* work.c */
 
 /* Returns the work done.  If that is less than @budget, no more is left. */
-int ibdev_qp_run(IbdevQp *vqp, int budget);
+int ibdev_qp_run(IbdevQp *twin, int budget);
 /* Forgets all work of a twin that is reset or destroyed. */
-void ibdev_qp_forget_work(IbdevQp *vqp);
+void ibdev_qp_forget_work(IbdevQp *twin);
 
 /* multicast.c */
 
@@ -252,7 +252,7 @@ int ibdev_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached);
  * If @wr is an attach message, serves it and makes @host and @sgl carry the
  * answer.  The QP must have no send in progress.
  */
-bool ibdev_answer(IbdevQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
+bool ibdev_answer(IbdevQp *twin, const RdmaSendWr *wr, struct ibv_send_wr *host,
                   IbdevSgl *sgl);
 void ibdev_answer_free(IbdevAnswer *answer);
 

@@ -3,7 +3,7 @@
  *
  * Peers name it by the guest's address, and so does its remote twin.  Requests
  * cannot: a provider takes their addresses for our own, and may copy to them.
- * They name the local twin, whose addresses are those of the region's row.
+ * They name the local twin, whose addresses are those of the region's mapping.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,7 +15,7 @@ static void clear_region(void *data)
 {
     IbdevRegion *region = data;
 
-    munmap(region->row, region->size);
+    munmap(region->mapping, region->size);
     region->ibdev->lingering_regions--;
     region->ibdev->lingering_bytes -= region->size;
 }
@@ -29,9 +29,10 @@ void ibdev_mr_destroy(IbdevRegion *region)
 {
     g_clear_pointer(&region->remote, ibv_dereg_mr);
     g_clear_pointer(&region->local, ibv_dereg_mr);
-    /* The guest reuses the pages, but a request may still name the row. */
+    /* The guest reuses the pages, but a request may still name the mapping. */
     if (region->scattered_to) {
-        ibdev_row_cover(region->row, region->size, PROT_READ | PROT_WRITE);
+        ibdev_mapping_blank(region->mapping, region->size,
+                            PROT_READ | PROT_WRITE);
     }
     region->ibdev->lingering_regions++;
     region->ibdev->lingering_bytes += region->size;
@@ -40,7 +41,7 @@ void ibdev_mr_destroy(IbdevRegion *region)
 
 static int register_twins(RdmaMr *mr, IbdevRegion *region)
 {
-    uint8_t *start = region->row + (mr->start & RDMA_PAGE_MASK);
+    uint8_t *start = region->mapping + (mr->start & RDMA_PAGE_MASK);
     struct ibv_pd *pd = ibdev_host_pd(mr->pd);
     struct ibv_mr *named;   /* by peers */
 
@@ -67,7 +68,7 @@ int ibdev_mr_create(RdmaMr *mr)
     const RdmaLimits *limits = &mr->obj.dev->limits;
     Ibdev *ibdev = ibdev_of(&mr->obj);
     IbdevRegion *region;
-    uint8_t *row;
+    uint8_t *mapping;
     int ret;
 
     /* Only QP 1 uses a DMA region, and that copies. */
@@ -79,12 +80,14 @@ int ibdev_mr_create(RdmaMr *mr)
         rdma_guest_error("too many requests name regions that are gone");
         return -ENOMEM;
     }
-    row = ibdev_row_map(mr, size);
-    if (!row) {
+    mapping = ibdev_mapping_new(mr, size);
+    if (!mapping) {
         return -ENOMEM;
     }
     region = g_rc_box_new0(IbdevRegion);
-    *region = (IbdevRegion) { .ibdev = ibdev, .row = row, .size = size };
+    *region = (IbdevRegion) {
+        .ibdev = ibdev, .mapping = mapping, .size = size,
+    };
     ret = register_twins(mr, region);
     if (ret) {
         ibdev_mr_destroy(region);
@@ -94,7 +97,7 @@ int ibdev_mr_create(RdmaMr *mr)
     region->scattered_to = ibdev->provider->scatters &&
                            (mr->access & RDMA_ACCESS_LOCAL_WRITE);
     if (!region->scattered_to) {
-        ibdev_row_cover(row, size, PROT_NONE);
+        ibdev_mapping_blank(mapping, size, PROT_NONE);
     }
     mr->obj.transport = region;
     return 0;

@@ -93,16 +93,16 @@ static void release_group(Ibdev *ibdev, const RdmaGid *mgid)
 int ibdev_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached)
 {
     Ibdev *ibdev = ibdev_of(&qp->obj);
-    IbdevQp *vqp = qp->obj.transport;
+    IbdevQp *twin = qp->obj.transport;
     union ibv_gid gid;
     int ret;
 
-    if (!vqp->host) {
+    if (!twin->host) {
         return -EINVAL;
     }
     memcpy(gid.raw, mgid->raw, sizeof(gid.raw));
     if (!attached) {
-        ibv_detach_mcast(vqp->host, &gid, 0);
+        ibv_detach_mcast(twin->host, &gid, 0);
         release_group(ibdev, mgid);
         return 0;
     }
@@ -110,7 +110,7 @@ int ibdev_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached)
     if (ret) {
         return ret;
     }
-    ret = ibv_attach_mcast(vqp->host, &gid, 0);
+    ret = ibv_attach_mcast(twin->host, &gid, 0);
     if (ret) {
         release_group(ibdev, mgid);
         return ibdev_refused(ibdev, "attach a QP to a group", ret);
@@ -139,13 +139,13 @@ static IbdevAnswer *answer_new(const RdmaPd *pd)
     return answer;
 }
 
-bool ibdev_answer(IbdevQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
-                  IbdevSgl *sgl)
+bool ibdev_answer(IbdevQp *twin, const RdmaSendWr *wr,
+                  struct ibv_send_wr *host, IbdevSgl *sgl)
 {
-    RdmaQp *qp = vqp->guest;
-    IbdevAnswer *answer = vqp->answer ?: answer_new(qp->init.pd);
+    RdmaQp *qp = twin->guest;
+    IbdevAnswer *answer = twin->answer ?: answer_new(qp->init.pd);
 
-    vqp->answer = answer;
+    twin->answer = answer;
     if (!answer ||
         rdma_payload_read(qp->init.pd, wr, 0, answer->message,
                           wr->sgl.length) != RDMA_WC_SUCCESS ||

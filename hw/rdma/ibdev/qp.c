@@ -11,13 +11,13 @@ static uint32_t recv_sges(const Ibdev *ibdev, const RdmaQueueSize *size)
     return MAX(size->max_sge + ibdev->provider->scatters, 1);
 }
 
-static int create_twin(Ibdev *ibdev, IbdevQp *vqp)
+static int create_twin(Ibdev *ibdev, IbdevQp *twin)
 {
-    const RdmaQpInit *init = &vqp->guest->init;
+    const RdmaQpInit *init = &twin->guest->init;
     const RdmaQueueSize *recv = init->srq ? &init->srq->size : &init->recv_size;
     /* Some adapters refuse an empty queue, or entries with no room. */
     struct ibv_qp_init_attr attr = {
-        .qp_context = vqp,
+        .qp_context = twin,
         .srq = init->srq ? ((IbdevSrq *)init->srq->obj.transport)->host : NULL,
         .cap = {
             .max_send_wr = MAX(init->send_size.depth, 1),
@@ -30,33 +30,33 @@ static int create_twin(Ibdev *ibdev, IbdevQp *vqp)
     };
     int err;
 
-    vqp->cq = ibv_create_cq(ibdev->port.context,
-                            attr.cap.max_send_wr + recv->depth, vqp,
+    twin->cq = ibv_create_cq(ibdev->port.context,
+                            attr.cap.max_send_wr + recv->depth, twin,
                             ibdev->channel, 0);
-    if (!vqp->cq) {
+    if (!twin->cq) {
         return ibdev_refused(ibdev, "make a CQ", errno);
     }
-    attr.send_cq = vqp->cq;
-    attr.recv_cq = vqp->cq;
-    vqp->host = ibv_create_qp(ibdev_host_pd(init->pd), &attr);
-    if (!vqp->host) {
+    attr.send_cq = twin->cq;
+    attr.recv_cq = twin->cq;
+    twin->host = ibv_create_qp(ibdev_host_pd(init->pd), &attr);
+    if (!twin->host) {
         err = errno;
-        ibv_destroy_cq(vqp->cq);
+        ibv_destroy_cq(twin->cq);
         return ibdev_refused(ibdev, "make a QP", err);
     }
-    vqp->sends = g_new0(IbdevSend, init->send_size.depth);
-    vqp->recvs = ibdev_recvs_new();
-    vqp->guest->qpn = vqp->host->qp_num;
+    twin->sends = g_new0(IbdevSend, init->send_size.depth);
+    twin->recvs = ibdev_recvs_new();
+    twin->guest->qpn = twin->host->qp_num;
     return 0;
 }
 
 int ibdev_qp_create(RdmaQp *qp)
 {
     Ibdev *ibdev = ibdev_of(&qp->obj);
-    g_autofree IbdevQp *vqp = g_new0(IbdevQp, 1);
+    g_autofree IbdevQp *twin = g_new0(IbdevQp, 1);
     int ret = 0;
 
-    vqp->guest = qp;
+    twin->guest = qp;
     if (qp->init.type == RDMA_QP_GSI) {
         if (ibdev->gsi) {
             return -EBUSY;
@@ -68,10 +68,10 @@ int ibdev_qp_create(RdmaQp *qp)
                           "kernel's own RDMA users; drop ibdev= for those");
         ret = -EOPNOTSUPP;
     } else {
-        ret = create_twin(ibdev, vqp);
+        ret = create_twin(ibdev, twin);
     }
     if (!ret) {
-        qp->obj.transport = g_steal_pointer(&vqp);
+        qp->obj.transport = g_steal_pointer(&twin);
     }
     return ret;
 }
@@ -79,35 +79,35 @@ int ibdev_qp_create(RdmaQp *qp)
 void ibdev_qp_destroy(RdmaQp *qp)
 {
     Ibdev *ibdev = ibdev_of(&qp->obj);
-    IbdevQp *vqp = qp->obj.transport;
+    IbdevQp *twin = qp->obj.transport;
 
-    if (vqp->link.data) {
-        g_queue_unlink(&ibdev->turns, &vqp->link);
+    if (twin->link.data) {
+        g_queue_unlink(&ibdev->runnable, &twin->link);
     }
-    if (vqp->host) {
-        ibv_destroy_qp(vqp->host);
-        ibdev_qp_forget_work(vqp);
-        ibv_destroy_cq(vqp->cq);
-        g_hash_table_unref(vqp->recvs);
-        g_clear_pointer(&vqp->stage, ibdev_buffer_free);
-        g_clear_pointer(&vqp->answer, ibdev_answer_free);
+    if (twin->host) {
+        ibv_destroy_qp(twin->host);
+        ibdev_qp_forget_work(twin);
+        ibv_destroy_cq(twin->cq);
+        g_hash_table_unref(twin->recvs);
+        g_clear_pointer(&twin->bounce, ibdev_buffer_free);
+        g_clear_pointer(&twin->answer, ibdev_answer_free);
     } else {
         ibdev->gsi = NULL;
     }
-    g_free(vqp->sends);
-    g_free(vqp);
+    g_free(twin->sends);
+    g_free(twin);
 }
 
 /* Returns 0 or an errno. */
-static int move_twin(IbdevQp *vqp, RdmaQpState state, struct ibv_qp_attr *attr,
+static int move_twin(IbdevQp *twin, RdmaQpState state, struct ibv_qp_attr *attr,
                      uint32_t mask)
 {
     int err;
 
     attr->qp_state = (enum ibv_qp_state)state;
-    err = ibv_modify_qp(vqp->host, attr, mask | IBV_QP_STATE);
+    err = ibv_modify_qp(twin->host, attr, mask | IBV_QP_STATE);
     if (!err) {
-        vqp->host_state = state;
+        twin->host_state = state;
     }
     return err;
 }
@@ -158,11 +158,11 @@ static bool translate_attr(const RdmaQp *qp, const RdmaQpAttr *attr,
 int ibdev_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
 {
     RdmaQpState to = mask & RDMA_ATTR_STATE ? attr->state : qp->attr.state;
-    IbdevQp *vqp = qp->obj.transport;
+    IbdevQp *twin = qp->obj.transport;
     struct ibv_qp_attr host;
     int err = 0;
 
-    if (!vqp->host) {
+    if (!twin->host) {
         return 0;
     }
     if (to == RDMA_QPS_RTR && ibdev_nic_is_down(ibdev_of(&qp->obj))) {
@@ -180,55 +180,55 @@ int ibdev_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
     if (to == RDMA_QPS_SQD && !mask) {
         return 0;
     }
-    if (to == RDMA_QPS_SQD && vqp->host_state != to) {
-        err = move_twin(vqp, to, &host, 0);
+    if (to == RDMA_QPS_SQD && twin->host_state != to) {
+        err = move_twin(twin, to, &host, 0);
     }
     if (!err) {
-        err = move_twin(vqp, to, &host, mask);
+        err = move_twin(twin, to, &host, mask);
     }
     if (err) {
         return ibdev_refused(ibdev_of(&qp->obj), mask & RDMA_ATTR_AV ?
                              "reach the peer of a QP" : "modify a QP", err);
     }
     if (to == RDMA_QPS_RESET) {
-        ibdev_qp_forget_work(vqp);
+        ibdev_qp_forget_work(twin);
     } else if (to == RDMA_QPS_RTR) {
-        vqp->uses_srq = qp->init.srq;
+        twin->uses_srq = qp->init.srq;
     }
     return 0;
 }
 
 void ibdev_qp_changed(RdmaQp *qp, uint32_t mask)
 {
-    IbdevQp *vqp = qp->obj.transport;
+    IbdevQp *twin = qp->obj.transport;
 
-    if (vqp->host && qp->attr.state == RDMA_QPS_ERR &&
-        vqp->host_state != RDMA_QPS_ERR) {
-        move_twin(vqp, RDMA_QPS_ERR, &(struct ibv_qp_attr) { 0 }, 0);
+    if (twin->host && qp->attr.state == RDMA_QPS_ERR &&
+        twin->host_state != RDMA_QPS_ERR) {
+        move_twin(twin, RDMA_QPS_ERR, &(struct ibv_qp_attr) { 0 }, 0);
     }
     ibdev_schedule(qp);
 }
 
-static bool query_twin(IbdevQp *vqp, struct ibv_qp_attr *attr, int mask)
+static bool query_twin(IbdevQp *twin, struct ibv_qp_attr *attr, int mask)
 {
     struct ibv_qp_init_attr init;
 
-    return vqp->host && !ibv_query_qp(vqp->host, attr, mask, &init);
+    return twin->host && !ibv_query_qp(twin->host, attr, mask, &init);
 }
 
-void ibdev_qp_follow(IbdevQp *vqp)
+void ibdev_qp_follow(IbdevQp *twin)
 {
     struct ibv_qp_attr attr;
 
-    if (vqp->host_state == RDMA_QPS_ERR) {
+    if (twin->host_state == RDMA_QPS_ERR) {
         return;
     }
-    if (!query_twin(vqp, &attr, IBV_QP_STATE)) {
+    if (!query_twin(twin, &attr, IBV_QP_STATE)) {
         attr.qp_state = IBV_QPS_ERR;
     }
     if (attr.qp_state == IBV_QPS_ERR || attr.qp_state == IBV_QPS_SQE) {
-        vqp->host_state = (RdmaQpState)attr.qp_state;
-        rdma_qp_enter(vqp->guest, vqp->host_state);
+        twin->host_state = (RdmaQpState)attr.qp_state;
+        rdma_qp_enter(twin->guest, twin->host_state);
     }
 }
 
@@ -269,17 +269,17 @@ int ibdev_srq_create(RdmaSrq *srq)
     return 0;
 }
 
-void ibdev_srq_destroy(IbdevSrq *vsrq)
+void ibdev_srq_destroy(IbdevSrq *twin)
 {
-    ibv_destroy_srq(vsrq->host);
-    g_hash_table_unref(vsrq->recvs);
-    g_free(vsrq);
+    ibv_destroy_srq(twin->host);
+    g_hash_table_unref(twin->recvs);
+    g_free(twin);
 }
 
 int ibdev_srq_modify(RdmaSrq *srq, uint32_t limit)
 {
-    IbdevSrq *vsrq = srq->obj.transport;
+    IbdevSrq *twin = srq->obj.transport;
     struct ibv_srq_attr attr = { .srq_limit = limit };
 
-    return -ibv_modify_srq(vsrq->host, &attr, IBV_SRQ_LIMIT);
+    return -ibv_modify_srq(twin->host, &attr, IBV_SRQ_LIMIT);
 }

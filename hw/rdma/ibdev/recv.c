@@ -75,8 +75,8 @@ static Recv *prepare(Ibdev *ibdev, const RdmaPd *pd, const RdmaRecvWr *wr,
  */
 static int move_recv(RdmaDevice *dev, RdmaQp *qp, RdmaSrq *srq)
 {
-    IbdevQp *vqp = qp ? qp->obj.transport : NULL;
-    IbdevSrq *vsrq = qp ? NULL : srq->obj.transport;
+    IbdevQp *twin = qp ? qp->obj.transport : NULL;
+    IbdevSrq *shared = qp ? NULL : srq->obj.transport;
     RdmaQueue *queue = qp ? qp->rq : srq->queue;
     struct ibv_recv_wr host, *bad;
     RdmaRecvWr wr;
@@ -92,13 +92,13 @@ static int move_recv(RdmaDevice *dev, RdmaQp *qp, RdmaSrq *srq)
         .wr_id = recv->host_id, .sg_list = sgl.sge, .num_sge = sgl.count,
     };
     /* Providers differ on the sign. */
-    err = -abs(qp ? ibv_post_recv(vqp->host, &host, &bad)
-                  : ibv_post_srq_recv(vsrq->host, &host, &bad));
+    err = -abs(qp ? ibv_post_recv(twin->host, &host, &bad)
+                  : ibv_post_srq_recv(shared->host, &host, &bad));
     if (err) {
         recv_free(recv);
         return err;
     }
-    g_hash_table_insert(qp ? vqp->recvs : vsrq->recvs, &recv->host_id, recv);
+    g_hash_table_insert(qp ? twin->recvs : shared->recvs, &recv->host_id, recv);
     dev->frontend->retire(dev, queue);
     return 0;
 }
@@ -113,7 +113,7 @@ static void report_bad_recv(RdmaDevice *dev)
 void ibdev_post_recv(RdmaQp *qp)
 {
     RdmaDevice *dev = qp->obj.dev;
-    IbdevQp *vqp = qp->obj.transport;
+    IbdevQp *twin = qp->obj.transport;
     int pending;
     int err = 0;
 
@@ -121,13 +121,13 @@ void ibdev_post_recv(RdmaQp *qp)
         ibdev_schedule(qp);
         return;
     }
-    if (!vqp->host || qp->init.srq || qp->attr.state == RDMA_QPS_RESET) {
+    if (!twin->host || qp->init.srq || qp->attr.state == RDMA_QPS_RESET) {
         return;
     }
     pending = dev->frontend->pending(dev, qp->rq);
     for (int i = 0;
          i < pending && !err &&
-         g_hash_table_size(vqp->recvs) < qp->init.recv_size.depth; i++) {
+         g_hash_table_size(twin->recvs) < qp->init.recv_size.depth; i++) {
         err = move_recv(dev, qp, NULL);
     }
     if (pending < 0 || err) {
@@ -139,12 +139,12 @@ void ibdev_post_recv(RdmaQp *qp)
 void ibdev_post_srq(RdmaSrq *srq)
 {
     RdmaDevice *dev = srq->obj.dev;
-    IbdevSrq *vsrq = srq->obj.transport;
+    IbdevSrq *twin = srq->obj.transport;
     int pending = srq->failed ? 0 : dev->frontend->pending(dev, srq->queue);
     int err = 0;
 
     for (int i = 0; i < pending && !err; i++) {
-        err = g_hash_table_size(vsrq->recvs) < srq->size.depth + MAX_LOST_RECVS
+        err = g_hash_table_size(twin->recvs) < srq->size.depth + MAX_LOST_RECVS
               ? move_recv(dev, NULL, srq) : -ENOBUFS;
     }
     if (pending < 0 || (err && err != -ENOMEM)) {
@@ -189,22 +189,22 @@ static RdmaStatus result(const Recv *recv, const struct ibv_wc *host)
            RDMA_WC_LOC_PROT_ERR : RDMA_WC_SUCCESS;
 }
 
-static GHashTable *recvs_of(const IbdevQp *vqp)
+static GHashTable *recvs_of(const IbdevQp *twin)
 {
-    const RdmaSrq *srq = vqp->guest->init.srq;
+    const RdmaSrq *srq = twin->guest->init.srq;
 
-    return srq ? ((IbdevSrq *)srq->obj.transport)->recvs : vqp->recvs;
+    return srq ? ((IbdevSrq *)srq->obj.transport)->recvs : twin->recvs;
 }
 
-void ibdev_forget_recv(IbdevQp *vqp, uint64_t host_id)
+void ibdev_forget_recv(IbdevQp *twin, uint64_t host_id)
 {
-    g_hash_table_remove(recvs_of(vqp), &host_id);
+    g_hash_table_remove(recvs_of(twin), &host_id);
 }
 
-void ibdev_complete_recv(IbdevQp *vqp, const struct ibv_wc *host)
+void ibdev_complete_recv(IbdevQp *twin, const struct ibv_wc *host)
 {
-    const Recv *recv = g_hash_table_lookup(recvs_of(vqp), &host->wr_id);
-    RdmaQp *qp = vqp->guest;
+    const Recv *recv = g_hash_table_lookup(recvs_of(twin), &host->wr_id);
+    RdmaQp *qp = twin->guest;
     /* Verbs hide the solicited bit.  A needless wake-up beats a lost one. */
     RdmaWc wc = { .opcode = RDMA_OP_RECV, .flags = RDMA_WC_SOLICITED };
 
@@ -213,11 +213,11 @@ void ibdev_complete_recv(IbdevQp *vqp, const struct ibv_wc *host)
     }
     wc.wr_id = recv->wr_id;
     wc.status = result(recv, host);
-    ibdev_forget_recv(vqp, host->wr_id);
+    ibdev_forget_recv(twin, host->wr_id);
     if (wc.status == RDMA_WC_SUCCESS) {
         translate_recv(host, &wc);
-        if (vqp->answers_due && host->src_qp == qp->qpn) {
-            vqp->answers_due--;
+        if (twin->answers_due && host->src_qp == qp->qpn) {
+            twin->answers_due--;
             wc.src_qpn = RDMA_ATTACH_QPN;
         }
         qp->obj.dev->counters[RDMA_RX_HOST_MESSAGES]++;

@@ -7,49 +7,52 @@
 #include "internal.h"
 
 /* A power of two. */
-#define STAGE_SIZE (4 * RDMA_MAX_INLINE)
+#define BOUNCE_SIZE (4 * RDMA_MAX_INLINE)
 
 /*
  * Copies inline data to where the host can read it.  A provider's own inline
- * data would do for only a few hundred bytes.  A full stage fails the request,
- * which is then tried again after those that fill it.
+ * data would do for only a few hundred bytes.  A full bounce buffer fails the
+ * request, which is then tried again after those that fill it.
  */
-static RdmaStatus stage(IbdevQp *vqp, const RdmaSendWr *wr, IbdevSgl *sgl)
+static RdmaStatus copy_inline(IbdevQp *twin, const RdmaSendWr *wr,
+                              IbdevSgl *sgl)
 {
-    uint32_t rest = STAGE_SIZE - vqp->stage_tail % STAGE_SIZE;
+    uint32_t rest = BOUNCE_SIZE - twin->bounce_tail % BOUNCE_SIZE;
     uint32_t length = wr->sgl.length;
-    uint32_t start = vqp->stage_tail + (length > rest ? rest : 0);
+    uint32_t start = twin->bounce_tail + (length > rest ? rest : 0);
     uint8_t *bytes;
 
     sgl->regions = NULL;
-    if (start + length - vqp->stage_head > STAGE_SIZE) {
+    if (start + length - twin->bounce_head > BOUNCE_SIZE) {
         return RDMA_WC_GENERAL_ERR;
     }
-    vqp->stage = vqp->stage ?: ibdev_buffer_new(vqp->host->pd, STAGE_SIZE);
-    if (!vqp->stage) {
-        ibdev_refused(ibdev_of(&vqp->guest->obj), "hold inline data", errno);
+    if (!twin->bounce) {
+        twin->bounce = ibdev_buffer_new(twin->host->pd, BOUNCE_SIZE);
+    }
+    if (!twin->bounce) {
+        ibdev_refused(ibdev_of(&twin->guest->obj), "hold inline data", errno);
         return RDMA_WC_GENERAL_ERR;
     }
-    bytes = (uint8_t *)vqp->stage->addr + start % STAGE_SIZE;
+    bytes = (uint8_t *)twin->bounce->addr + start % BOUNCE_SIZE;
     memcpy(bytes, wr->inline_data, length);
     sgl->count = 1;
     sgl->sge[0] = (struct ibv_sge) {
-        .addr = (uintptr_t)bytes, .length = length, .lkey = vqp->stage->lkey,
+        .addr = (uintptr_t)bytes, .length = length, .lkey = twin->bounce->lkey,
     };
-    vqp->stage_tail = start + length;
+    twin->bounce_tail = start + length;
     return RDMA_WC_SUCCESS;
 }
 
 /* What the host is to send from, or fetch to. */
-static RdmaStatus find_payload(IbdevQp *vqp, const RdmaSendWr *wr,
+static RdmaStatus find_payload(IbdevQp *twin, const RdmaSendWr *wr,
                                IbdevSgl *sgl)
 {
     uint32_t access = rdma_op_fetches(wr->opcode) ? RDMA_ACCESS_LOCAL_WRITE : 0;
 
     if (wr->inline_data) {
-        return stage(vqp, wr, sgl);
+        return copy_inline(twin, wr, sgl);
     }
-    if (!ibdev_sgl_translate(vqp->guest->init.pd, &wr->sgl, access, sgl)) {
+    if (!ibdev_sgl_translate(twin->guest->init.pd, &wr->sgl, access, sgl)) {
         return RDMA_WC_LOC_PROT_ERR;
     }
     /* Providers put all eight bytes at the first entry, however short it is. */
@@ -86,25 +89,25 @@ static void translate_send(const RdmaQp *qp, const RdmaSendWr *wr,
 }
 
 /* If the host takes the request, its record takes the regions of @sgl. */
-static bool submit(IbdevQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
-                   IbdevSgl *sgl, IbdevAh *ah)
+static bool submit(IbdevQp *twin, const RdmaSendWr *wr,
+                   struct ibv_send_wr *host, IbdevSgl *sgl, IbdevAh *ah)
 {
-    uint32_t slot = (vqp->first_send + vqp->send_count) %
-                    vqp->guest->init.send_size.depth;
+    uint32_t slot = (twin->first_send + twin->send_count) %
+                    twin->guest->init.send_size.depth;
     struct ibv_send_wr *bad;
 
     host->wr_id = IBDEV_SEND_ID;
     host->sg_list = sgl->sge;
     host->num_sge = sgl->count;
-    if (ibv_post_send(vqp->host, host, &bad)) {
+    if (ibv_post_send(twin->host, host, &bad)) {
         return false;
     }
-    vqp->send_count++;
-    vqp->sends[slot] = (IbdevSend) {
+    twin->send_count++;
+    twin->sends[slot] = (IbdevSend) {
         .wr_id = wr->wr_id,
         .ah = ah ? g_rc_box_acquire(ah) : NULL,
         .regions = g_steal_pointer(&sgl->regions),
-        .stage_end = vqp->stage_tail,
+        .bounce_end = twin->bounce_tail,
         .length = wr->sgl.length,
         .opcode = wr->opcode,
         .signaled = wr->flags & RDMA_SEND_SIGNALED,
@@ -116,22 +119,22 @@ static bool submit(IbdevQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
  * Returns whether the host took @wr.  If not, *@status is its result: success
  * for a datagram that is lost.  Behind other sends, the result is not final.
  */
-static bool post_payload(IbdevQp *vqp, const RdmaSendWr *wr, IbdevSgl *sgl,
+static bool post_payload(IbdevQp *twin, const RdmaSendWr *wr, IbdevSgl *sgl,
                          RdmaStatus *status)
 {
-    RdmaQp *qp = vqp->guest;
+    RdmaQp *qp = twin->guest;
     struct ibv_send_wr host = { 0 };
     IbdevAh *ah = NULL;
 
     *status = RDMA_WC_LOC_QP_OP_ERR;
     if (qp->init.type == RDMA_QP_UD) {
         if (rdma_membership_may_answer(qp, wr)) {
-            if (vqp->send_count) {
+            if (twin->send_count) {
                 return false;
             }
-            if (ibdev_answer(vqp, wr, &host, sgl)) {
-                vqp->answers_due++;
-                return submit(vqp, wr, &host, sgl, NULL);
+            if (ibdev_answer(twin, wr, &host, sgl)) {
+                twin->answers_due++;
+                return submit(twin, wr, &host, sgl, NULL);
             }
         }
         ah = ibdev_ah_find(qp->init.pd, &wr->ud.av);
@@ -141,21 +144,21 @@ static bool post_payload(IbdevQp *vqp, const RdmaSendWr *wr, IbdevSgl *sgl,
         }
     }
     translate_send(qp, wr, ah, &host);
-    return submit(vqp, wr, &host, sgl, ah);
+    return submit(twin, wr, &host, sgl, ah);
 }
 
 /* Like post_payload(). */
-static bool post_send(IbdevQp *vqp, const RdmaSendWr *wr, RdmaStatus *status)
+static bool post_send(IbdevQp *twin, const RdmaSendWr *wr, RdmaStatus *status)
 {
-    uint32_t stage_tail = vqp->stage_tail;
+    uint32_t bounce_tail = twin->bounce_tail;
     IbdevSgl sgl;
     bool taken;
 
-    *status = find_payload(vqp, wr, &sgl);
-    taken = *status == RDMA_WC_SUCCESS && post_payload(vqp, wr, &sgl, status);
+    *status = find_payload(twin, wr, &sgl);
+    taken = *status == RDMA_WC_SUCCESS && post_payload(twin, wr, &sgl, status);
     ibdev_regions_release(sgl.regions);
     if (!taken) {
-        vqp->stage_tail = stage_tail;
+        twin->bounce_tail = bounce_tail;
     }
     return taken;
 }
@@ -171,22 +174,22 @@ void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status)
     rdma_sq_complete(qp, &wc, wr->flags & RDMA_SEND_SIGNALED);
 }
 
-int ibdev_post_sends(IbdevQp *vqp, int budget)
+int ibdev_post_sends(IbdevQp *twin, int budget)
 {
-    RdmaQp *qp = vqp->guest;
+    RdmaQp *qp = twin->guest;
     RdmaSendWr wr;
     int done;
 
     for (done = 0; done < budget && qp->attr.state == RDMA_QPS_RTS &&
-                   vqp->send_count < MIN(rdma_sq_pending(qp),
+                   twin->send_count < MIN(rdma_sq_pending(qp),
                                          qp->init.send_size.depth); done++) {
-        RdmaStatus status = rdma_sq_read(qp, vqp->send_count, &wr);
+        RdmaStatus status = rdma_sq_read(qp, twin->send_count, &wr);
 
-        if (status == RDMA_WC_SUCCESS && post_send(vqp, &wr, &status)) {
+        if (status == RDMA_WC_SUCCESS && post_send(twin, &wr, &status)) {
             continue;
         }
         /* Results come in order, so try again after those before it. */
-        if (vqp->send_count) {
+        if (twin->send_count) {
             break;
         }
         ibdev_finish_send(qp, &wr, status);
@@ -199,21 +202,22 @@ int ibdev_post_sends(IbdevQp *vqp, int budget)
     return done;
 }
 
-void ibdev_forget_send(IbdevQp *vqp)
+void ibdev_forget_send(IbdevQp *twin)
 {
-    IbdevSend *send = &vqp->sends[vqp->first_send];
+    IbdevSend *send = &twin->sends[twin->first_send];
 
     g_clear_pointer(&send->ah, ibdev_ah_put);
     ibdev_regions_release(send->regions);
-    vqp->stage_head = send->stage_end;
-    vqp->first_send = (vqp->first_send + 1) % vqp->guest->init.send_size.depth;
-    vqp->send_count--;
+    twin->bounce_head = send->bounce_end;
+    twin->first_send++;
+    twin->first_send %= twin->guest->init.send_size.depth;
+    twin->send_count--;
 }
 
-void ibdev_complete_send(IbdevQp *vqp, const struct ibv_wc *host)
+void ibdev_complete_send(IbdevQp *twin, const struct ibv_wc *host)
 {
-    uint64_t *counters = vqp->guest->obj.dev->counters;
-    const IbdevSend *send = &vqp->sends[vqp->first_send];
+    uint64_t *counters = twin->guest->obj.dev->counters;
+    const IbdevSend *send = &twin->sends[twin->first_send];
     bool signaled = send->signaled;
     RdmaWc wc = {
         .wr_id = send->wr_id,
@@ -224,12 +228,12 @@ void ibdev_complete_send(IbdevQp *vqp, const struct ibv_wc *host)
 
     if (wc.status == RDMA_WC_SUCCESS && ibdev_regions_lost(send->regions)) {
         wc.status = RDMA_WC_LOC_PROT_ERR;
-        rdma_qp_enter(vqp->guest, RDMA_QPS_ERR);
+        rdma_qp_enter(twin->guest, RDMA_QPS_ERR);
     }
     if (wc.status == RDMA_WC_SUCCESS) {
         counters[RDMA_TX_HOST_MESSAGES]++;
         counters[RDMA_TX_HOST_BYTES] += send->length;
     }
-    ibdev_forget_send(vqp);
-    rdma_sq_complete(vqp->guest, &wc, signaled);
+    ibdev_forget_send(twin);
+    rdma_sq_complete(twin->guest, &wc, signaled);
 }

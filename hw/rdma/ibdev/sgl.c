@@ -2,8 +2,8 @@
  * Turns a guest's scatter list into one that is safe to give to a provider.
  *
  * A provider that copies a payload checks no key and no bound, and may do so
- * after the region has gone.  So every entry is checked here, and its row stays
- * ours until the request has completed.
+ * after the region has gone.  So every entry is checked here, and its mapping
+ * stays ours until the request has completed.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -36,7 +36,7 @@ void ibdev_close(Ibdev *ibdev);
 
 /* Lowers @limits to what the host can do. */
 void ibdev_restrict(const Ibdev *ibdev, RdmaLimits *limits);
-/* Makes @verbs the transport of @dev, which has the restricted limits. */
+/* Makes @ibdev the transport of @dev, which has the restricted limits. */
 void ibdev_attach(Ibdev *ibdev, RdmaDevice *dev);
 RdmaBackend *ibdev_backend(Ibdev *ibdev);
 

@@ -1,6 +1,6 @@
 /*
  * The host wants one range of our address space for a region, but the guest's
- * pages are scattered.  So they are mapped again, side by side, in a row.
+ * pages are scattered.  So they are mapped again, side by side.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -15,31 +15,31 @@
 #define SPARE_MAPPINGS 1024
 
 /* Pages that are adjacent in our address space. */
-typedef struct Run {
+typedef struct Piece {
     uint8_t *host;
     size_t size;
     const RdmaRam *ram;
-} Run;
+} Piece;
 
 /* The core has checked that each page is RAM. */
-static GArray *find_runs(const RdmaMr *mr)
+static GArray *find_pieces(const RdmaMr *mr)
 {
-    GArray *runs = g_array_new(FALSE, FALSE, sizeof(Run));
-    Run *last = NULL;
+    GArray *pieces = g_array_new(FALSE, FALSE, sizeof(Piece));
+    Piece *last = NULL;
 
     for (uint32_t i = 0; i < mr->pages.count; i++) {
         uint64_t addr = mr->pages.addr[i];
         const RdmaRam *ram = rdma_memory_find(&mr->obj.dev->memory, addr);
-        Run run = { ram->host + (addr - ram->addr), RDMA_PAGE_SIZE, ram };
+        Piece piece = { ram->host + (addr - ram->addr), RDMA_PAGE_SIZE, ram };
 
-        if (last && ram == last->ram && last->host + last->size == run.host) {
-            last->size += run.size;
+        if (last && ram == last->ram && last->host + last->size == piece.host) {
+            last->size += piece.size;
         } else {
-            g_array_append_val(runs, run);
-            last = &g_array_index(runs, Run, runs->len - 1);
+            g_array_append_val(pieces, piece);
+            last = &g_array_index(pieces, Piece, pieces->len - 1);
         }
     }
-    return runs;
+    return pieces;
 }
 
 /* Counting is slow, so it waits until half of the spare ones may be gone. */
@@ -72,21 +72,21 @@ static bool mappings_fit(Ibdev *ibdev, unsigned count)
 /*
  * An old size of 0 asks for a second mapping of shared pages.  That is tried
  * first at a free address: a failure at a fixed one would leave a hole there,
- * which another thread could take before we unmap the whole row.
+ * which another thread could take before we unmap the whole range.
  */
-static bool can_map_again(const GArray *runs)
+static bool can_map_again(const GArray *pieces)
 {
     const RdmaRam *tried = NULL;
 
-    for (unsigned i = 0; i < runs->len; i++) {
-        const Run *run = &g_array_index(runs, Run, i);
+    for (unsigned i = 0; i < pieces->len; i++) {
+        const Piece *piece = &g_array_index(pieces, Piece, i);
         void *page;
 
-        if (run->ram == tried) {
+        if (piece->ram == tried) {
             continue;
         }
-        tried = run->ram;
-        page = mremap(run->host, 0, RDMA_PAGE_SIZE, MREMAP_MAYMOVE);
+        tried = piece->ram;
+        page = mremap(piece->host, 0, RDMA_PAGE_SIZE, MREMAP_MAYMOVE);
         if (page == MAP_FAILED) {
             rdma_host_warning("cannot map a memory region of the guest: %s; "
                               "every memory backend needs share=on and small "
@@ -98,45 +98,46 @@ static bool can_map_again(const GArray *runs)
     return true;
 }
 
-uint8_t *ibdev_row_map(const RdmaMr *mr, size_t size)
+uint8_t *ibdev_mapping_new(const RdmaMr *mr, size_t size)
 {
-    g_autoptr(GArray) runs = find_runs(mr);
-    uint8_t *row;
+    g_autoptr(GArray) pieces = find_pieces(mr);
+    uint8_t *base;
     size_t offset = 0;
 
-    if (!mappings_fit(ibdev_of(&mr->obj), runs->len) ||
-        !can_map_again(runs)) {
+    if (!mappings_fit(ibdev_of(&mr->obj), pieces->len) ||
+        !can_map_again(pieces)) {
         return NULL;
     }
-    row = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (row == MAP_FAILED) {
+    base = mmap(NULL, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED) {
         rdma_host_warning("cannot reserve address space for a memory region: "
                           "%s", g_strerror(errno));
         return NULL;
     }
-    for (unsigned i = 0; i < runs->len; i++) {
-        const Run *run = &g_array_index(runs, Run, i);
+    for (unsigned i = 0; i < pieces->len; i++) {
+        const Piece *piece = &g_array_index(pieces, Piece, i);
 
-        if (mremap(run->host, 0, run->size, MREMAP_MAYMOVE | MREMAP_FIXED,
-                   row + offset) == MAP_FAILED) {
+        if (mremap(piece->host, 0, piece->size, MREMAP_MAYMOVE | MREMAP_FIXED,
+                   base + offset) == MAP_FAILED) {
             rdma_host_warning("cannot map a memory region of the guest: %s; "
                               "raise vm.max_map_count", g_strerror(errno));
-            munmap(row, size);
+            munmap(base, size);
             return NULL;
         }
-        offset += run->size;
+        offset += piece->size;
     }
-    return row;
+    return base;
 }
 
-void ibdev_row_cover(uint8_t *row, size_t size, int protection)
+void ibdev_mapping_blank(uint8_t *base, size_t size, int protection)
 {
-    /* In two steps, so that a want of memory leaves no hole in the row. */
-    void *cover = mmap(NULL, size, protection,
+    /* In two steps, so that a want of memory leaves no hole. */
+    void *blank = mmap(NULL, size, protection,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
-    if (cover != MAP_FAILED &&
-        mremap(cover, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, row) != row) {
-        munmap(cover, size);
+    if (blank != MAP_FAILED &&
+        mremap(blank, size, size, MREMAP_MAYMOVE | MREMAP_FIXED,
+               base) == MAP_FAILED) {
+        munmap(blank, size);
     }
 }

@@ -63,6 +63,7 @@ static void drop_client(Client *client)
     g_clear_handle_id(&client->reader, g_source_remove);
     g_clear_handle_id(&client->writer, g_source_remove);
     g_clear_pointer(&client->stream, rdma_mux_stream_free);
+    close(client->fd);
     mux_router_drop_client(server->router, number_of(client));
     server->uplink->cancel(server->uplink, number_of(client));
 }

@@ -11,8 +11,6 @@
 #include "fake.h"
 #include "fuzz.h"
 
-FAKE(close);
-REAL(close);
 FAKE(recv);
 
 #define CLIENTS 3
@@ -113,11 +111,6 @@ ssize_t fake_recv(int fd, void *buffer, size_t size, int flags)
     unread += size;
     unread_size -= size;
     return (ssize_t)size;
-}
-
-int fake_close(int fd)
-{
-    return fd < FIRST_FAKE_FD ? real_close(fd) : 0;
 }
 
 static void client_open(Client *client)

@@ -35,7 +35,7 @@ fuzzers = {
                        'link_ring_unmap', 'poll', 'recvmsg', 'sendmsg',
                        'timerfd_create']},
   'mux': {'with': mux_server_dep, 'c_args': guided,
-          'fakes': ['close', 'recv']},
+          'fakes': ['recv']},
 }
 
 # Leaks are still reported at exit.

@@ -6,8 +6,10 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include "hw/rdma/ibdev/internal.h"
 #include "ibdev-fixture.h"
 
 #define RAM_SIZE (8 * RDMA_MIB)
@@ -55,10 +57,14 @@ Rig *rig_open(const IbdevConfig *config)
     Rig *rig = g_new0(Rig, 1);
     TestHost *host = &rig->host;
     GError *error = NULL;
-    RdmaBackend *backend;
+    IbdevConfig with_mux = *config;
 
-    rig->ibdev = ibdev_open(config, &error);
+    rig->folder = g_dir_make_tmp("ibdev-XXXXXX", NULL);
+    rig->mux_path = g_build_filename(rig->folder, "mux", NULL);
+    with_mux.mux_path = rig->mux_path;
+    rig->ibdev = ibdev_open(&with_mux, &error);
     g_assert_no_error(error);
+    rig->ibdev->poller.clock = &rig->now;
     host->config = test_config();
     host->mac = guest_mac;
     host->owned = g_ptr_array_new_with_free_func(g_free);
@@ -73,8 +79,7 @@ Rig *rig_open(const IbdevConfig *config)
     host->dev.rdma.memory = (RdmaMemory) { &host->ram, 1 };
     ibdev_attach(rig->ibdev, &host->dev.rdma);
     rdma_device_set_ethernet(&host->dev.rdma, &host->mac, ETHERNET_MTU, true);
-    backend = ibdev_backend(rig->ibdev);
-    backend->set_running(backend, true);
+    rig_set_running(rig, true);
     test_probe(host);
     rig->context = test_context_new(host, false);
     return rig;
@@ -104,10 +109,28 @@ void rig_free(Rig *rig)
 {
     pvrdma_device_cleanup(&rig->host.dev);
     ibdev_close(rig->ibdev);
+    mock_release(0);
+    while (g_atomic_int_get(&mock.open_contexts)) {
+        g_thread_yield();
+    }
     g_assert_cmpuint(mock.regions, ==, 0);
+    g_assert_no_errno(rmdir(rig->folder));
+    g_free(rig->folder);
+    g_free(rig->mux_path);
     munmap(rig->host.ram.host, RAM_SIZE);
     g_ptr_array_free(rig->host.owned, true);
     g_free(rig);
+}
+
+void rig_set_running(Rig *rig, bool running)
+{
+    rig->ibdev->backend.set_running(&rig->ibdev->backend, running);
+}
+
+static bool workers_are_busy(const Rig *rig)
+{
+    return MIN(rig->ibdev->workers.jobs, IBDEV_MAX_WORKERS) >
+           g_atomic_int_get(&mock.blocked_calls);
 }
 
 void rig_settle(Rig *rig)
@@ -119,7 +142,43 @@ void rig_settle(Rig *rig)
     do {
         backend->dispatch(backend);
         test_run(&rig->host);
-    } while (mock_run());
+        g_thread_yield();
+    } while (mock_run() || workers_are_busy(rig));
+}
+
+void rig_advance(Rig *rig, int64_t time)
+{
+    rig->now += time;
+    rig->host.dev.rdma.now += time;
+    rig->ibdev->backend.dispatch(&rig->ibdev->backend);
+}
+
+int rig_accept(Rig *rig, int64_t time)
+{
+    const struct sockaddr_un *address = &rig->ibdev->mux.address;
+    int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    int fd;
+
+    g_assert_no_errno(bind(listener, (const struct sockaddr *)address,
+                           sizeof(*address)));
+    g_assert_no_errno(listen(listener, 1));
+    rig_advance(rig, time);
+    fd = accept(listener, NULL, NULL);
+    close(listener);
+    g_assert_no_errno(unlink(rig->mux_path));
+    return fd;
+}
+
+TestQp *rig_gsi_new(Rig *rig)
+{
+    TestQp *qp = test_qp_new(test_context_new(&rig->host, true),
+                             TEST_OPTIONS(.type = RDMA_QP_GSI));
+    uint8_t prefix[4];
+
+    test_qp_connect(qp, qp, TEST_OPTIONS());
+    rdma_put_be32(prefix, RDMA_MAD_CM_PREFIX);
+    test_mr_put(qp->mr, 0, prefix, sizeof(prefix));
+    return qp;
 }
 
 TestMr rig_remote(Rig *rig, const TestMr *mr)

@@ -21,6 +21,9 @@ typedef struct Rig {
     TestContext *context;
     TestQp *a;
     TestQp *b;
+    int64_t now;
+    char *folder;
+    char *mux_path;
 } Rig;
 
 /*
@@ -36,11 +39,18 @@ void rig_connect(Rig *rig, const TestOptions *options);
 /* All of the above. */
 Rig *rig_new(const char *library, const TestOptions *options);
 #define RIG(library, ...) rig_new(library, TEST_OPTIONS(__VA_ARGS__))
+/* Once the device is closed, it releases the calls that the mock blocks. */
 void rig_free(Rig *rig);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rig, rig_free)
 
-/* Runs the device and the adapter until both are idle. */
+void rig_set_running(Rig *rig, bool running);
+/* Runs the device and the adapter until both are idle, or blocked. */
 void rig_settle(Rig *rig);
+void rig_advance(Rig *rig, int64_t time);
+/* Listens as rdmacm-mux for @time.  Returns the device's connection, or -1. */
+int rig_accept(Rig *rig, int64_t time);
+/* QP 1, whose region begins with a MAD of the connection manager. */
+TestQp *rig_gsi_new(Rig *rig);
 /* @mr as a peer names it. */
 TestMr rig_remote(Rig *rig, const TestMr *mr);
 

@@ -59,6 +59,7 @@ ibdev_tests = [
   'test-ibdev-addresses',
   'test-ibdev-inline',
   'test-ibdev-memory',
+  'test-ibdev-peers',
   'test-ibdev-port',
 ]
 ibdev_fixture = static_library(

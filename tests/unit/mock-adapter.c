@@ -23,7 +23,11 @@ typedef struct MockMr {
 } MockMr;
 
 MockAdapter mock;
+GMutex mock_lock;
 static GList *regions;
+static GCond changed;
+static RdmaGid blocked_peer;
+static int blocked_result;
 
 static struct ibv_device device = {
     .name = MOCK_DEVICE,
@@ -61,6 +65,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *dev)
         .device = dev, .ops = mock_ops, .async_fd = eventfd(0, 0),
     };
 
+    g_atomic_int_inc(&mock.open_contexts);
     return g_memdup2(&context, sizeof(context));
 }
 
@@ -68,6 +73,7 @@ int ibv_close_device(struct ibv_context *context)
 {
     close(context->async_fd);
     g_free(context);
+    g_atomic_int_add(&mock.open_contexts, -1);
     return 0;
 }
 
@@ -112,11 +118,10 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
     return g_memdup2(&(struct ibv_pd) { context }, sizeof(struct ibv_pd));
 }
 
+/* The handle of a PD or an SRQ counts its users. */
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
-    for (GList *link = regions; link; link = link->next) {
-        g_assert_true(((MockMr *)link->data)->ibv.pd != pd);
-    }
+    g_assert_cmpuint(pd->handle, ==, 0);
     g_free(pd);
     return 0;
 }
@@ -159,6 +164,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
     pin(mr, addr, length);
     regions = g_list_prepend(regions, mr);
     mock.regions++;
+    g_atomic_int_inc(&pd->handle);
     return &mr->ibv;
 }
 
@@ -177,6 +183,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
     }
     regions = g_list_remove(regions, region);
     mock.regions--;
+    g_atomic_int_add(&mr->pd->handle, -1);
     g_free(region);
     return 0;
 }
@@ -196,14 +203,59 @@ uint8_t *mock_resolve(const struct ibv_pd *pd, uint32_t key, uint64_t addr,
     return NULL;
 }
 
-struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+void mock_block(const RdmaGid *peer)
+{
+    MOCK_LOCK_GUARD();
+
+    blocked_peer = *peer;
+}
+
+void mock_release(int err)
+{
+    MOCK_LOCK_GUARD();
+
+    blocked_peer = (RdmaGid) { };
+    blocked_result = err;
+    g_cond_broadcast(&changed);
+    while (mock.blocked_calls) {
+        g_cond_wait(&changed, &mock_lock);
+    }
+}
+
+int mock_find_peer(const struct ibv_ah_attr *attr)
 {
     mock.sgid_index = attr->grh.sgid_index;
-    return g_new0(struct ibv_ah, 1);
+    if (memcmp(&attr->grh.dgid, &blocked_peer, sizeof(blocked_peer))) {
+        return 0;
+    }
+    g_atomic_int_inc(&mock.blocked_calls);
+    while (!rdma_gid_is_zero(&blocked_peer)) {
+        g_cond_wait(&changed, &mock_lock);
+    }
+    g_atomic_int_add(&mock.blocked_calls, -1);
+    g_cond_broadcast(&changed);
+    return blocked_result;
+}
+
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+    int err;
+
+    g_atomic_int_inc(&pd->handle);
+    g_mutex_lock(&mock_lock);
+    err = mock_find_peer(attr);
+    g_mutex_unlock(&mock_lock);
+    if (err) {
+        g_atomic_int_add(&pd->handle, -1);
+        errno = err;
+        return NULL;
+    }
+    return g_memdup2(&(struct ibv_ah) { .pd = pd }, sizeof(struct ibv_ah));
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
+    g_atomic_int_add(&ah->pd->handle, -1);
     g_free(ah);
     return 0;
 }

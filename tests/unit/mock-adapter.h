@@ -33,6 +33,9 @@ typedef struct MockAdapter {
     /* The source of the latest address handle or connection. */
     int sgid_index;
     unsigned regions;
+    /* These two are atomic. */
+    int open_contexts;
+    int blocked_calls;
 } MockAdapter;
 
 extern MockAdapter mock;
@@ -40,7 +43,21 @@ extern MockAdapter mock;
 /* Carries out the sends that were posted.  Returns their number. */
 unsigned mock_run(void);
 
+/*
+ * Calls that name @peer block, as the kernel's do while it waits for ARP, until
+ * mock_release() lets them go on, or fail with @err.
+ */
+void mock_block(const RdmaGid *peer);
+void mock_release(int err);
+
 /* For the mock's own two files. */
+
+/* For what the device's worker threads reach. */
+extern GMutex mock_lock;
+#define MOCK_LOCK_GUARD() \
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) guard = g_mutex_locker_new(&mock_lock)
+/* Under that lock.  Returns 0 or an errno. */
+int mock_find_peer(const struct ibv_ah_attr *attr);
 
 /* Where the adapter finds a range, or NULL. */
 uint8_t *mock_resolve(const struct ibv_pd *pd, uint32_t key, uint64_t addr,

@@ -44,6 +44,7 @@ typedef struct Qp {
     struct ibv_qp ibv;
     Queue sq, rq;
     uint32_t peer;
+    bool resolving;
 } Qp;
 
 static GList *qps;
@@ -175,6 +176,7 @@ static Cqe pop(Queue *queue)
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
                      struct ibv_send_wr **bad)
 {
+    g_assert_cmpint(qp->state, >=, IBV_QPS_RTS);
     g_assert_false(wr->send_flags & IBV_SEND_INLINE);
     return push(&((Qp *)qp)->sq, wr);
 }
@@ -182,6 +184,9 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr,
                      struct ibv_recv_wr **bad)
 {
+    MOCK_LOCK_GUARD();
+
+    g_assert_cmpint(qp->state, !=, IBV_QPS_RESET);
     return push_recv(&((Qp *)qp)->rq, wr);
 }
 
@@ -207,14 +212,25 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd,
         .queue = queue_new(attr->attr.max_wr, attr->attr.max_sge),
     };
 
+    g_atomic_int_inc(&pd->handle);
     return g_memdup2(&srq, sizeof(srq));
 }
 
 int ibv_destroy_srq(struct ibv_srq *srq)
 {
+    g_assert_cmpuint(srq->handle, ==, 0);
+    g_atomic_int_add(&srq->pd->handle, -1);
     g_free(((Srq *)srq)->queue.slots);
     g_free(srq);
     return 0;
+}
+
+static void count_user(struct ibv_qp *qp, int step)
+{
+    g_atomic_int_add(&qp->pd->handle, step);
+    if (qp->srq) {
+        qp->srq->handle += step;
+    }
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
@@ -228,12 +244,15 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
         .rq = queue_new(attr->cap.max_recv_wr, attr->cap.max_recv_sge),
     };
 
+    count_user(&qp.ibv, 1);
     qps = g_list_append(qps, g_memdup2(&qp, sizeof(qp)));
     return g_list_last(qps)->data;
 }
 
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
+    g_assert_false(((Qp *)qp)->resolving);
+    count_user(qp, -1);
     qps = g_list_remove(qps, qp);
     g_free(((Qp *)qp)->sq.slots);
     g_free(((Qp *)qp)->rq.slots);
@@ -241,19 +260,37 @@ int ibv_destroy_qp(struct ibv_qp *qp)
     return 0;
 }
 
-int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+/* As in Linux, the state is checked after the peer has been found. */
+int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 {
-    qp->state = attr->qp_state;
+    MOCK_LOCK_GUARD();
+    Qp *qp = (Qp *)ibv;
+
     if (mask & IBV_QP_AV) {
-        ((Qp *)qp)->peer = attr->dest_qp_num;
-        mock.sgid_index = attr->ah_attr.grh.sgid_index;
+        int err;
+
+        qp->resolving = true;
+        err = mock_find_peer(&attr->ah_attr);
+        qp->resolving = false;
+        if (err || ibv->state != IBV_QPS_INIT) {
+            return err ?: EINVAL;
+        }
+        qp->peer = attr->dest_qp_num;
+    } else if (attr->qp_state == IBV_QPS_RESET) {
+        qp->sq.head = qp->sq.tail;
+        qp->rq.head = qp->rq.tail;
+    } else if (ibv->state == IBV_QPS_RESET && attr->qp_state != IBV_QPS_INIT) {
+        return EINVAL;
     }
+    ibv->state = attr->qp_state;
     return 0;
 }
 
 int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
                  struct ibv_qp_init_attr *init)
 {
+    MOCK_LOCK_GUARD();
+
     *attr = (struct ibv_qp_attr) { .qp_state = qp->state };
     return 0;
 }
@@ -373,6 +410,7 @@ static enum ibv_wc_status execute(Qp *qp, Cqe *cqe)
 
 unsigned mock_run(void)
 {
+    MOCK_LOCK_GUARD();
     unsigned count = 0;
 
     for (GList *link = qps; link; link = link->next) {

@@ -4,11 +4,10 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <poll.h>
 #include <sys/socket.h>
-#include <sys/timerfd.h>
+#include <unistd.h>
 
-#include "hw/rdma/ibdev/internal.h"
+#include "hw/rdma/mux.h"
 #include "ibdev-fixture.h"
 
 /* The guest's IPv4 address is 192.0.2.1, and its IPv6 one fe80::1. */
@@ -74,36 +73,61 @@ static void expect_from_device(int mux, RdmaMuxType type, RdmaGid gid)
 static void test_mux_hears_only_of_given_addresses(void)
 {
     g_autoptr(Rig) rig = NULL;
-    uint8_t mad[4];
     RdmaGid gids[2];
-    int ends[2];
     TestQp *qp;
+    int mux;
 
     rig_reset_adapter(RIG_RXE);
     rig = open_with(ONLY_IPV6);
-    g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
-    ibdev_set_mux(rig->ibdev, ends[0]);
+    mux = rig_accept(rig, RDMA_SECOND);
     for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
         gids[i] = test_gid(&rig->host, i);
     }
-    expect_from_device(ends[1], RDMA_MUX_CLAIM, gids[TEST_GID_IPV6]);
+    expect_from_device(mux, RDMA_MUX_CLAIM, gids[TEST_GID_IPV6]);
     test_bind(&rig->host, TEST_GID_IPV4, NULL);
     test_bind(&rig->host, TEST_GID_IPV4, &gids[TEST_GID_IPV4]);
 
-    qp = test_qp_new(test_context_new(&rig->host, true),
-                     TEST_OPTIONS(.type = RDMA_QP_GSI));
-    test_qp_connect(qp, qp, TEST_OPTIONS());
-    rdma_put_be32(mad, RDMA_MAD_CM_PREFIX);
-    test_mr_put(qp->mr, 0, mad, sizeof(mad));
+    qp = rig_gsi_new(rig);
     for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
         qp->gid_index = i;
         TEST_POST(qp, RDMA_OP_SEND,
                   .length = RDMA_MAD_SIZE)->ud.av.dgid.raw[15] = 9;
         rig_settle(rig);
     }
-    expect_from_device(ends[1], RDMA_MUX_MAD, gids[TEST_GID_IPV6]);
+    expect_from_device(mux, RDMA_MUX_MAD, gids[TEST_GID_IPV6]);
     g_assert_cmpuint(test_counter(&rig->host, RDMA_DROP_UNKNOWN_GID), ==, 1);
-    close(ends[1]);
+    close(mux);
+}
+
+static void test_mux_is_tried_each_second(void)
+{
+    g_autoptr(Rig) rig = NULL;
+
+    rig_reset_adapter(RIG_RXE);
+    rig = open_with(ONLY_IPV6);
+    rig_advance(rig, RDMA_SECOND);
+    for (int i = 0; i < 2; i++) {
+        int mux;
+
+        g_assert_cmpint(rig_accept(rig, RDMA_SECOND - 1), <, 0);
+        mux = rig_accept(rig, 1);
+        expect_from_device(mux, RDMA_MUX_CLAIM,
+                           test_gid(&rig->host, TEST_GID_IPV6));
+        g_assert_cmpint(rig_accept(rig, 2 * RDMA_SECOND), <, 0);
+        close(mux);
+        rig_settle(rig);
+    }
+}
+
+static void test_long_mux_path_is_refused(void)
+{
+    g_autofree char *path = g_strnfill(108, 'x');
+    g_autoptr(GError) error = NULL;
+    IbdevConfig config = rig_config();
+
+    config.mux_path = path;
+    g_assert_null(ibdev_open(&config, &error));
+    g_assert_error(error, RDMA_ERROR, ENAMETOOLONG);
 }
 
 static void test_bad_subnets_are_refused(void)
@@ -137,6 +161,7 @@ static void test_source_is_on_the_named_interface(void)
     config.interface = "lo";
     rig = rig_open(&config);
     g_assert_cmpuint(connect_from(rig, TEST_GID_IPV4), ==, 0);
+    rig_settle(rig);
     g_assert_cmpint(mock.sgid_index, ==, 2);
     g_assert_cmpuint(connect_from(rig, TEST_GID_IPV6), !=, 0);
 }
@@ -176,24 +201,8 @@ static void assert_expires(const char *address)
     g_assert_cmpuint(life_of(address), <=, 20);
 }
 
-/* Brings the timer forward. */
-static void renew(Rig *rig)
-{
-    int timer = ibdev_addresses_fd(rig->ibdev->addresses);
-    RdmaBackend *backend = ibdev_backend(rig->ibdev);
-    struct itimerspec spec;
-
-    g_assert_no_errno(timerfd_gettime(timer, &spec));
-    g_assert_cmpint(spec.it_interval.tv_sec, >, 0);
-    spec.it_value = (struct timespec) { .tv_nsec = 1 };
-    g_assert_no_errno(timerfd_settime(timer, 0, &spec, NULL));
-    g_assert_no_errno(poll(&(struct pollfd) { backend->fd, POLLIN }, 1, -1));
-    backend->dispatch(backend);
-}
-
 static void test_added_addresses_expire(void)
 {
-    RdmaBackend *backend;
     Rig *rig;
 
     rig_reset_adapter(RIG_RXE);
@@ -201,12 +210,13 @@ static void test_added_addresses_expire(void)
     assert_expires("192.0.2.1");
     assert_expires("fe80::1");
 
-    backend = ibdev_backend(rig->ibdev);
-    backend->set_running(backend, false);
-    g_free(ip("address flush dev lo"));
-    renew(rig);
-    assert_expires("192.0.2.1");
-    assert_expires("fe80::1");
+    rig_set_running(rig, false);
+    for (int i = 0; i < 2; i++) {
+        g_free(ip("address flush dev lo"));
+        rig_advance(rig, 4 * RDMA_SECOND);
+        assert_expires("192.0.2.1");
+        assert_expires("fe80::1");
+    }
 
     rig_free(rig);
     g_assert_cmpuint(life_of("192.0.2.1"), ==, ABSENT);
@@ -235,7 +245,7 @@ static void test_hosts_own_addresses_stay(void)
     g_free(ip("address add 192.0.2.1/24 dev lo"));
     g_free(ip("address add fe80::1/128 dev lo"));
     rig = open_with("192.0.2.0/24+fe80::/64");
-    renew(rig);
+    rig_advance(rig, 4 * RDMA_SECOND);
     rig_free(rig);
     left = ip("address");
     g_assert_nonnull(strstr(left, "192.0.2.1/24"));
@@ -252,6 +262,9 @@ int main(int argc, char **argv)
                     test_datagram_needs_a_given_address);
     g_test_add_func("/ibdev/addresses/mux",
                     test_mux_hears_only_of_given_addresses);
+    g_test_add_func("/ibdev/addresses/mux-again",
+                    test_mux_is_tried_each_second);
+    g_test_add_func("/ibdev/addresses/mux-path", test_long_mux_path_is_refused);
     g_test_add_func("/ibdev/addresses/bad-subnets",
                     test_bad_subnets_are_refused);
     g_test_add_func("/ibdev/addresses/named-interface",

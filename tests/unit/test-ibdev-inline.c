@@ -59,16 +59,29 @@ static void test_region_may_go_after_the_post(void)
 static void test_mad(void)
 {
     g_autoptr(Rig) rig = RIG(RIG_RXE);
-    TestQp *qp = test_qp_new(test_context_new(&rig->host, true),
-                             TEST_OPTIONS(.type = RDMA_QP_GSI));
+    TestQp *qp = rig_gsi_new(rig);
 
-    test_qp_connect(qp, qp, TEST_OPTIONS());
     test_post_recv(qp, 1, 1000, RDMA_GRH_SIZE + RDMA_MAD_SIZE);
     post_inline(qp, 7, RDMA_MAD_SIZE);
     rig_settle(rig);
     test_expect(qp->recv_cq, 1, RDMA_WC_SUCCESS);
     g_assert_true(test_mr_holds(qp->mr, 1000 + RDMA_GRH_SIZE, RDMA_MAD_SIZE,
                                 7));
+}
+
+static void test_mad_for_a_short_buffer(void)
+{
+    g_autoptr(Rig) rig = RIG(RIG_RXE);
+    TestQp *qp = rig_gsi_new(rig);
+
+    test_post_recv(qp, 1, 1000, RDMA_GRH_SIZE - 1);
+    test_post_recv(qp, 2, 1000, RDMA_GRH_SIZE + RDMA_MAD_SIZE - 1);
+    post_inline(qp, 7, RDMA_MAD_SIZE);
+    rig_settle(rig);
+    test_expect(qp->recv_cq, 1, RDMA_WC_LOC_LEN_ERR);
+    g_assert_cmpuint(test_ring_count(&qp->rq), ==, 1);
+    g_assert_cmpuint(test_counter(&rig->host, RDMA_DROP_BUFFER_TOO_SMALL), ==,
+                     1);
 }
 
 int main(int argc, char **argv)
@@ -81,5 +94,6 @@ int main(int argc, char **argv)
     g_test_add_func("/ibdev/inline/region-goes",
                     test_region_may_go_after_the_post);
     g_test_add_func("/ibdev/inline/mad", test_mad);
+    g_test_add_func("/ibdev/inline/short-buffer", test_mad_for_a_short_buffer);
     return g_test_run();
 }

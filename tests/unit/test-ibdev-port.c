@@ -4,7 +4,6 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "hw/rdma/mux.h"
@@ -65,22 +64,17 @@ static void test_no_connection_while_down(void)
 static void test_no_mad_while_down(void)
 {
     g_autoptr(Rig) rig = RIG(RIG_RXE);
-    TestQp *qp = test_qp_new(test_context_new(&rig->host, true),
-                             TEST_OPTIONS(.type = RDMA_QP_GSI));
+    TestQp *qp = rig_gsi_new(rig);
     RdmaGid gid = test_gid(&rig->host, TEST_GID_IPV4);
     RdmaMuxMessage msg = rdma_mux_message(RDMA_MUX_MAD, &gid);
-    int ends[2];
+    int mux = rig_accept(rig, RDMA_SECOND);
 
-    test_qp_connect(qp, qp, TEST_OPTIONS());
-    g_assert_no_errno(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
-    ibdev_set_mux(rig->ibdev, ends[0]);
     set_nic(rig, true, false);
 
     msg.remote = gid;
     rdma_put_be32(msg.mad, RDMA_MAD_CM_PREFIX);
     test_post_recv(qp, 1, 1000, RDMA_GRH_SIZE + RDMA_MAD_SIZE);
-    g_assert_no_errno(write(ends[1], &msg, sizeof(msg)));
-    test_mr_put(qp->mr, 0, msg.mad, RDMA_MAD_SIZE);
+    g_assert_no_errno(write(mux, &msg, sizeof(msg)));
     TEST_POST(qp, RDMA_OP_SEND,
               .length = RDMA_MAD_SIZE)->ud.av.dgid.raw[15] = 9;
     rig_settle(rig);
@@ -88,7 +82,7 @@ static void test_no_mad_while_down(void)
     g_assert_cmpuint(test_counter(&rig->host, RDMA_TX_MUX_MADS), ==, 0);
     g_assert_cmpuint(test_completions(qp->recv_cq), ==, 0);
     g_assert_cmpuint(test_qp_query(qp).state, ==, RDMA_QPS_RTS);
-    close(ends[1]);
+    close(mux);
 }
 
 int main(int argc, char **argv)

@@ -4,7 +4,6 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "hw/rdma/mux.h"
 
@@ -26,7 +25,6 @@ RdmaMuxStream *rdma_mux_stream_new(int fd)
 
 void rdma_mux_stream_free(RdmaMuxStream *stream)
 {
-    close(stream->fd);
     g_byte_array_unref(stream->output);
     g_free(stream);
 }

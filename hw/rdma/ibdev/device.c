@@ -4,64 +4,17 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <sys/auxv.h>
-#include <sys/epoll.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "internal.h"
 
 /* The most work that one QP does before the next has its turn. */
 #define TURN 64
 
-int ibdev_refused(const Ibdev *ibdev, const char *action, int err)
-{
-    g_autofree char *hint = NULL;
-    struct rlimit limit;
-
-    if (err == ENOMEM && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
-        limit.rlim_cur != RLIM_INFINITY) {
-        hint = g_strdup_printf("; this process may lock only %" PRIu64 " KiB: "
-                               "raise that with `ulimit -l`, LimitMEMLOCK= or "
-                               "libvirt's <hard_limit>",
-                               (uint64_t)limit.rlim_cur / RDMA_KIB);
-    }
-    rdma_host_warning("%s cannot %s: %s%s", ibdev->port.device, action,
-                      g_strerror(err), hint ?: "");
-    return err ? -err : -EIO;
-}
-
-void ibdev_warn_missing_gid(const Ibdev *ibdev, const RdmaGid *gid)
-{
-    g_autofree char *text = rdma_host_port_explain_missing(&ibdev->port, gid);
-
-    rdma_host_warning("%s", text);
-}
-
-static int pd_create(RdmaPd *pd)
-{
-    Ibdev *ibdev = ibdev_of(&pd->obj);
-    IbdevPd twin = { .host = ibv_alloc_pd(ibdev->port.context) };
-
-    if (!twin.host) {
-        return ibdev_refused(ibdev, "make a PD", errno);
-    }
-    twin.paths = ibdev_path_cache_new();
-    pd->obj.transport = g_memdup2(&twin, sizeof(twin));
-    return 0;
-}
-
-static void pd_destroy(IbdevPd *twin)
-{
-    g_tree_unref(twin->paths);
-    ibv_dealloc_pd(twin->host);
-    g_free(twin);
-}
-
 static int create(RdmaObject *obj)
 {
     switch (obj->kind) {
     case RDMA_KIND_PD:
-        return pd_create((RdmaPd *)obj);
+        return ibdev_pd_create((RdmaPd *)obj);
     case RDMA_KIND_MR:
         return ibdev_mr_create((RdmaMr *)obj);
     case RDMA_KIND_SRQ:
@@ -80,7 +33,7 @@ static void destroy(RdmaObject *obj)
     }
     switch (obj->kind) {
     case RDMA_KIND_PD:
-        pd_destroy(obj->transport);
+        ibdev_pd_destroy(obj->transport);
         break;
     case RDMA_KIND_MR:
         ibdev_mr_destroy(obj->transport);
@@ -89,7 +42,7 @@ static void destroy(RdmaObject *obj)
         ibdev_srq_destroy(obj->transport);
         break;
     case RDMA_KIND_QP:
-        ibdev_qp_destroy((RdmaQp *)obj);
+        ibdev_qp_destroy(obj->transport);
         break;
     default:
         break;
@@ -135,27 +88,18 @@ static int set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid)
     return 0;
 }
 
-void ibdev_schedule(RdmaQp *qp)
-{
-    IbdevQp *twin = qp->obj.transport;
-
-    if (!twin->link.data) {
-        twin->link.data = twin;
-        g_queue_push_tail_link(&ibdev_of(&qp->obj)->runnable, &twin->link);
-    }
-}
-
 static bool run(RdmaDevice *dev, int budget)
 {
     Ibdev *ibdev = dev->transport;
 
     while (budget > 0 && ibdev->runnable.length) {
-        GList *link = g_queue_pop_head_link(&ibdev->runnable);
-        IbdevQp *twin = g_steal_pointer(&link->data);
+        IbdevQp *twin = g_queue_peek_head(&ibdev->runnable);
         int share = MIN(budget, TURN);
-        int done = twin->host ? ibdev_qp_run(twin, share)
-                             : ibdev_gsi_run(twin->guest, share);
+        int done;
 
+        ibdev_unschedule(twin);
+        done = twin->host ? ibdev_qp_run(twin, share)
+                          : ibdev_gsi_run(twin->guest, share);
         if (done >= share) {
             ibdev_schedule(twin->guest);
         }
@@ -210,7 +154,7 @@ static bool open_host(Ibdev *ibdev, const IbdevConfig *config, GError **error)
         return false;
     }
     ibdev->channel = ibv_create_comp_channel(ibdev->port.context);
-    if (!ibdev->channel || !make_sink(ibdev) ||
+    if (!ibdev->channel || !make_sink(ibdev) || !ibdev_backend_init(ibdev) ||
         ibv_query_device(ibdev->port.context, &ibdev->caps)) {
         g_set_error(error, RDMA_ERROR, errno, "cannot use RDMA device '%s': %s",
                     config->device, g_strerror(errno));
@@ -220,7 +164,7 @@ static bool open_host(Ibdev *ibdev, const IbdevConfig *config, GError **error)
     if (!ibdev_subnets_parse(&ibdev->subnets, config->subnets, error)) {
         return false;
     }
-    ibdev->addresses = ibdev_addresses_new(ibdev->port.ifindex);
+    ibdev->addresses = ibdev_addresses_new(&ibdev->poller, ibdev->port.ifindex);
     if (ibdev->addresses && !ibdev->port.ifindex) {
         g_set_error(error, RDMA_ERROR, ENODEV,
                     "the host port has no GID that shows its interface; name "
@@ -232,33 +176,60 @@ static bool open_host(Ibdev *ibdev, const IbdevConfig *config, GError **error)
 
 Ibdev *ibdev_open(const IbdevConfig *config, GError **error)
 {
-    Ibdev *ibdev = g_new0(Ibdev, 1);
+    Ibdev *ibdev = g_new(Ibdev, 1);
 
-    ibdev->backend.fd = -1;
-    ibdev->port_changed = config->port_changed;
-    ibdev->opaque = config->opaque;
-    if (!open_host(ibdev, config, error) || !ibdev_backend_init(ibdev, error)) {
-        ibdev_close(ibdev);
-        return NULL;
+    *ibdev = (Ibdev) {
+        .cq_watch.fd = -1,
+        .async_watch.fd = -1,
+        .mux.watch.fd = -1,
+        .port_changed = config->port_changed,
+        .opaque = config->opaque,
+        .connecting = ibdev_connecting_new(),
+    };
+    ibdev_workers_init(&ibdev->workers, &ibdev->poller);
+    if (!rdma_poller_init(&ibdev->poller)) {
+        g_set_error(error, RDMA_ERROR, errno, "cannot wait for events: %s",
+                    g_strerror(errno));
+    } else if (ibdev_mux_init(ibdev, config->mux_path, error) &&
+               open_host(ibdev, config, error)) {
+        return ibdev;
     }
-    if (ibdev->addresses) {
-        ibdev_watch(ibdev, ibdev_addresses_fd(ibdev->addresses), EPOLLIN);
-    }
-    return ibdev;
+    ibdev_close(ibdev);
+    return NULL;
 }
 
-void ibdev_close(Ibdev *ibdev)
+static void *close_host(void *opaque)
 {
-    g_clear_pointer(&ibdev->mux, rdma_mux_stream_free);
-    g_clear_pointer(&ibdev->addresses, ibdev_addresses_free);
+    Ibdev *ibdev = opaque;
+
+    ibdev_workers_cleanup(&ibdev->workers);
+    rdma_watch_close(&ibdev->poller, &ibdev->cq_watch);
+    rdma_watch_close(&ibdev->poller, &ibdev->async_watch);
+    rdma_poller_cleanup(&ibdev->poller);
     g_clear_pointer(&ibdev->channel, ibv_destroy_comp_channel);
     g_clear_pointer(&ibdev->sink, ibdev_buffer_free);
     g_clear_pointer(&ibdev->sink_pd, ibv_dealloc_pd);
     rdma_host_port_close(&ibdev->port);
-    if (ibdev->backend.fd >= 0) {
-        close(ibdev->backend.fd);
-    }
+    g_tree_unref(ibdev->connecting);
     g_free(ibdev);
+    return NULL;
+}
+
+void ibdev_close(Ibdev *ibdev)
+{
+    GThread *closer = NULL;
+
+    ibdev_mux_close(ibdev);
+    g_clear_pointer(&ibdev->addresses, ibdev_addresses_free);
+    /* A worker may wait for an absent peer.  It has nothing of the guest's. */
+    if (ibdev->workers.jobs) {
+        closer = ibdev_thread_new("ibdev-close", close_host, ibdev);
+    }
+    if (closer) {
+        g_thread_unref(closer);
+    } else {
+        close_host(ibdev);
+    }
 }
 
 static void lower(uint32_t *limit, int64_t host)
@@ -303,6 +274,7 @@ void ibdev_attach(Ibdev *ibdev, RdmaDevice *dev)
     ibdev->dev = dev;
     dev->transport = ibdev;
     dev->transport_ops = &ibdev_ops;
+    ibdev_mux_start(ibdev, ibdev_gsi_receive);
 }
 
 RdmaBackend *ibdev_backend(Ibdev *ibdev)

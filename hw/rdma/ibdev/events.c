@@ -1,41 +1,45 @@
 /*
- * The transport's backend: completion events, async events, rdmacm-mux, and the
- * renewal of addresses.
+ * The transport's backend, and the host's completion and async events.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <glib-unix.h>
-#include <sys/epoll.h>
+#include <poll.h>
 
 #include "internal.h"
 
 /* For each dispatch.  What is left keeps the descriptor readable. */
 #define MAX_EVENTS 64
 
-void ibdev_watch(Ibdev *ibdev, int fd, uint32_t events)
+/* The descriptors of an unplugged adapter stay in error for good. */
+static void close_if_dead(Ibdev *ibdev, RdmaWatch *watch)
 {
-    struct epoll_event event = { .events = events, .data.fd = fd };
+    struct pollfd state = { watch->fd, POLLIN };
 
-    /* A descriptor that stays in the set reports a hang-up unasked. */
-    epoll_ctl(ibdev->backend.fd, EPOLL_CTL_DEL, fd, NULL);
-    if (events && epoll_ctl(ibdev->backend.fd, EPOLL_CTL_ADD, fd, &event)) {
-        ibdev_refused(ibdev, "be watched for events", errno);
+    if (poll(&state, 1, 0) > 0 && state.revents == POLLERR) {
+        rdma_watch_close(&ibdev->poller, watch);
     }
 }
 
-static void read_cq_events(Ibdev *ibdev)
+static void read_cq_events(void *opaque)
 {
-    struct ibv_cq *cq;
-    void *context;
+    Ibdev *ibdev = opaque;
 
-    for (int i = 0;
-         i < MAX_EVENTS && !ibv_get_cq_event(ibdev->channel, &cq, &context);
-         i++) {
-        IbdevQp *twin = context;
+    for (int i = 0; i < MAX_EVENTS && ibdev->running; i++) {
+        struct ibv_cq *cq;
+        IbdevQp *twin;
 
+        if (ibv_get_cq_event(ibdev->channel, &cq, (void **)&twin)) {
+            if (!i) {
+                close_if_dead(ibdev, &ibdev->cq_watch);
+            }
+            return;
+        }
         ibv_ack_cq_events(cq, 1);
         twin->armed = false;
-        ibdev_schedule(twin->guest);
+        if (twin->guest) {
+            ibdev_schedule(twin->guest);
+        }
     }
 }
 
@@ -43,8 +47,8 @@ static void on_qp_event(IbdevQp *twin, enum ibv_event_type type)
 {
     RdmaQp *qp = twin->guest;
 
-    /* The guest may have reset the QP since the host queued the event. */
-    if (qp->attr.state == RDMA_QPS_RESET) {
+    /* The guest may have reset or destroyed the QP since it was queued. */
+    if (!qp || twin->host_state == RDMA_QPS_RESET) {
         return;
     }
     if (type == IBV_EVENT_COMM_EST) {
@@ -64,8 +68,20 @@ static void on_qp_event(IbdevQp *twin, enum ibv_event_type type)
     }
 }
 
-static void on_srq_event(RdmaSrq *srq, enum ibv_event_type type)
+static void on_cq_error(IbdevQp *twin)
 {
+    if (twin->guest) {
+        rdma_qp_fail(twin->guest, RDMA_EVENT_QP_FATAL);
+    }
+}
+
+static void on_srq_event(IbdevSrq *twin, enum ibv_event_type type)
+{
+    RdmaSrq *srq = twin->guest;
+
+    if (!srq) {
+        return;
+    }
     if (type == IBV_EVENT_SRQ_ERR) {
         srq->failed = true;
     } else {
@@ -73,18 +89,6 @@ static void on_srq_event(RdmaSrq *srq, enum ibv_event_type type)
     }
     srq->obj.dev->frontend->event(srq->obj.dev, (RdmaEvent)type,
                                   srq->obj.handle);
-}
-
-void ibdev_refresh_port(Ibdev *ibdev)
-{
-    struct ibv_port_attr attr;
-    bool known = !ibv_query_port(ibdev->port.context, ibdev->port.number,
-                                 &attr);
-
-    rdma_store_relaxed(&ibdev->port_up, known && attr.state == IBV_PORT_ACTIVE);
-    if (known) {
-        rdma_store_relaxed(&ibdev->port_mtu, attr.active_mtu);
-    }
 }
 
 static void on_port_event(Ibdev *ibdev)
@@ -115,8 +119,7 @@ static void on_async_event(Ibdev *ibdev, const struct ibv_async_event *event)
         on_qp_event(event->element.qp->qp_context, event->event_type);
         break;
     case IBV_EVENT_CQ_ERR:
-        rdma_qp_fail(((IbdevQp *)event->element.cq->cq_context)->guest,
-                     RDMA_EVENT_QP_FATAL);
+        on_cq_error(event->element.cq->cq_context);
         break;
     case IBV_EVENT_SRQ_ERR:
     case IBV_EVENT_SRQ_LIMIT_REACHED:
@@ -134,13 +137,16 @@ static void on_async_event(Ibdev *ibdev, const struct ibv_async_event *event)
     }
 }
 
-static void read_async_events(Ibdev *ibdev)
+static void read_async_events(void *opaque)
 {
+    Ibdev *ibdev = opaque;
     struct ibv_async_event event;
 
-    for (int i = 0;
-         i < MAX_EVENTS && !ibv_get_async_event(ibdev->port.context, &event);
-         i++) {
+    for (int i = 0; i < MAX_EVENTS && ibdev->running; i++) {
+        if (ibv_get_async_event(ibdev->port.context, &event)) {
+            close_if_dead(ibdev, &ibdev->async_watch);
+            return;
+        }
         on_async_event(ibdev, &event);
         ibv_ack_async_event(&event);
     }
@@ -149,27 +155,10 @@ static void read_async_events(Ibdev *ibdev)
 static void dispatch(RdmaBackend *backend)
 {
     Ibdev *ibdev = rdma_container_of(backend, Ibdev, backend);
-    struct epoll_event ready[4];
-    int count = epoll_wait(backend->fd, ready, G_N_ELEMENTS(ready), 0);
 
-    for (int i = 0; i < count; i++) {
-        int fd = ready[i].data.fd;
-
-        if (fd == ibdev->channel->fd) {
-            read_cq_events(ibdev);
-        } else if (fd == ibdev->port.context->async_fd) {
-            read_async_events(ibdev);
-        } else if (ibdev->addresses &&
-                   fd == ibdev_addresses_fd(ibdev->addresses)) {
-            ibdev_addresses_renew(ibdev->addresses);
-        } else {
-            ibdev_mux_dispatch(ibdev);
-            continue;
-        }
-        /* The descriptors of an unplugged adapter stay in error for good. */
-        if (ready[i].events == EPOLLERR) {
-            ibdev_watch(ibdev, fd, 0);
-        }
+    rdma_poller_dispatch(&ibdev->poller);
+    if (ibdev->running && ibdev_workers_reap(&ibdev->workers)) {
+        ibdev_resume_all(ibdev);
     }
 }
 
@@ -178,9 +167,12 @@ static void set_running(RdmaBackend *backend, bool running)
     Ibdev *ibdev = rdma_container_of(backend, Ibdev, backend);
 
     ibdev->running = running;
-    ibdev_watch(ibdev, ibdev->channel->fd, running ? EPOLLIN : 0);
-    ibdev_watch(ibdev, ibdev->port.context->async_fd, running ? EPOLLIN : 0);
+    ibdev_watch_while_running(ibdev, &ibdev->cq_watch, EPOLLIN);
+    ibdev_watch_while_running(ibdev, &ibdev->async_watch, EPOLLIN);
     ibdev_mux_watch(ibdev);
+    if (running && ibdev->workers.jobs) {
+        rdma_poller_kick(&ibdev->poller);
+    }
 }
 
 /* The host's CQs are always armed, so all news comes by the descriptor. */
@@ -193,21 +185,31 @@ static void want_wakeups(RdmaBackend *backend, bool want)
 {
 }
 
-bool ibdev_backend_init(Ibdev *ibdev, GError **error)
+/* A watch closes its descriptor, and so does libibverbs. */
+static bool watch_copy(Ibdev *ibdev, RdmaWatch *watch, RdmaCallback *ready,
+                       int fd)
+{
+    rdma_watch_init(watch, ready, ibdev);
+    return g_unix_set_fd_nonblocking(fd, TRUE, NULL) &&
+           rdma_watch_open(&ibdev->poller, watch,
+                           fcntl(fd, F_DUPFD_CLOEXEC, 0));
+}
+
+bool ibdev_backend_init(Ibdev *ibdev)
 {
     ibdev->backend = (RdmaBackend) {
-        .fd = epoll_create1(EPOLL_CLOEXEC),
+        .fd = ibdev->poller.fd,
         .dispatch = dispatch,
         .set_running = set_running,
         .has_work = has_work,
         .want_wakeups = want_wakeups,
     };
-    if (ibdev->backend.fd < 0) {
-        g_set_error(error, RDMA_ERROR, errno, "cannot make an epoll set: %s",
-                    g_strerror(errno));
+    if (!watch_copy(ibdev, &ibdev->cq_watch, read_cq_events,
+                    ibdev->channel->fd) ||
+        !watch_copy(ibdev, &ibdev->async_watch, read_async_events,
+                    ibdev->port.context->async_fd)) {
         return false;
     }
-    return g_unix_set_fd_nonblocking(ibdev->channel->fd, TRUE, error) &&
-           g_unix_set_fd_nonblocking(ibdev->port.context->async_fd, TRUE,
-                                     error);
+    set_running(&ibdev->backend, false);
+    return true;
 }

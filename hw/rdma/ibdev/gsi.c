@@ -42,6 +42,7 @@ static RdmaCounter receive(Ibdev *ibdev, const RdmaMuxMessage *msg)
         .src_qpn = RDMA_QPN_GSI,
         .flags = RDMA_WC_GRH | (ipv4 ? RDMA_WC_IPV4 : 0),
     };
+    RdmaCounter why;
 
     if (ipv4 != rdma_gid_is_ipv4(&msg->remote)) {
         return RDMA_DROP_BAD_IP;
@@ -53,12 +54,9 @@ static RdmaCounter receive(Ibdev *ibdev, const RdmaMuxMessage *msg)
         qp->attr.state == RDMA_QPS_ERR) {
         return RDMA_DROP_QP_STATE;
     }
-    if (rdma_rq_take(qp, 0) != RDMA_ACCEPT) {
-        return RDMA_DROP_NO_BUFFER;
-    }
-    /* The guest never reposts a receive that failed, so it stays held. */
-    if (qp->recv->sgl.length < DATAGRAM_SIZE) {
-        return RDMA_DROP_BAD_LENGTH;
+    why = rdma_rq_take(qp, DATAGRAM_SIZE);
+    if (why != RDMA_ACCEPT) {
+        return why;
     }
     make_grh(msg, datagram);
     memcpy(datagram + RDMA_GRH_SIZE, msg->mad, RDMA_MAD_SIZE);
@@ -78,6 +76,7 @@ static void count_drop(RdmaDevice *dev, RdmaCounter why)
 
 void ibdev_gsi_receive(Ibdev *ibdev, const RdmaMuxMessage *msg)
 {
+    ibdev->dev->counters[RDMA_RX_MUX_MADS]++;
     count_drop(ibdev->dev, ibdev_nic_is_down(ibdev) ? RDMA_DROP_LINK_DOWN
                                                     : receive(ibdev, msg));
 }
@@ -98,7 +97,7 @@ static RdmaCounter route(Ibdev *ibdev, const RdmaMuxMessage *msg)
     if (!ibdev_may_use(ibdev, &msg->local)) {
         return RDMA_DROP_UNKNOWN_GID;
     }
-    if (!ibdev->mux) {
+    if (!ibdev->mux.stream) {
         rdma_host_warning("the guest's connection manager needs rdmacm-mux: "
                           "start that, and name its socket in mad-chardev=");
     }
@@ -151,6 +150,12 @@ int ibdev_gsi_run(RdmaQp *qp, int budget)
                    rdma_sq_pending(qp); done++) {
         RdmaStatus status = rdma_sq_read(qp, 0, &wr);
 
+        /* It may tell the peer to send, to a twin that is not yet ready. */
+        if (!status &&
+            ibdev_is_connecting(ibdev_of(&qp->obj), &wr.ud.av.dgid)) {
+            ibdev_suspend(qp->obj.transport);
+            break;
+        }
         ibdev_finish_send(qp, &wr, status ?: send_mad(qp, &wr));
     }
     rdma_qp_sq_idle(qp);

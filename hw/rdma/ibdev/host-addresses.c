@@ -8,7 +8,6 @@
  */
 #include <linux/rtnetlink.h>
 #include <sys/socket.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "host-addresses.h"
@@ -16,14 +15,15 @@
 #include "hw/rdma/trace.h"
 
 #define LIFE_SECONDS 20
-#define RENEWAL_SECONDS 4
+#define RENEWAL_INTERVAL (4 * RDMA_SECOND)
 /* The kernel puts no more than this in one part of a list. */
 #define MAX_REPLY 32768
 
 struct IbdevAddresses {
     unsigned ifindex;
     int netlink;
-    int timer;
+    RdmaPoller *poller;
+    RdmaTimer timer;
     GArray *wanted;     /* of RdmaGid */
 };
 
@@ -168,21 +168,29 @@ static void apply(const IbdevAddresses *addresses, uint16_t type,
 }
 
 /* An idle device has no timer running. */
-static void set_timer(const IbdevAddresses *addresses)
+static void renew_later(IbdevAddresses *addresses)
 {
-    struct timespec period = { addresses->wanted->len ? RENEWAL_SECONDS : 0 };
+    RdmaPoller *poller = addresses->poller;
 
-    timerfd_settime(addresses->timer, 0,
-                    &(struct itimerspec) { period, period }, NULL);
+    if (addresses->wanted->len) {
+        rdma_timer_advance(poller, &addresses->timer,
+                           rdma_poller_now(poller) + RENEWAL_INTERVAL);
+    }
+}
+
+static void renew(void *opaque)
+{
+    IbdevAddresses *addresses = opaque;
+
+    apply(addresses, RTM_NEWADDR, 0, addresses->wanted->len);
+    renew_later(addresses);
 }
 
 void ibdev_addresses_add(IbdevAddresses *addresses, const RdmaGid *gid)
 {
     g_array_append_vals(addresses->wanted, gid, 1);
     apply(addresses, RTM_NEWADDR, addresses->wanted->len - 1, 1);
-    if (addresses->wanted->len == 1) {
-        set_timer(addresses);
-    }
+    renew_later(addresses);
 }
 
 void ibdev_addresses_remove(IbdevAddresses *addresses, const RdmaGid *gid)
@@ -193,47 +201,31 @@ void ibdev_addresses_remove(IbdevAddresses *addresses, const RdmaGid *gid)
         apply(addresses, RTM_DELADDR, index, 1);
         g_array_remove_index_fast(addresses->wanted, index);
     }
-    if (!addresses->wanted->len) {
-        set_timer(addresses);
-    }
 }
 
 void ibdev_addresses_remove_all(IbdevAddresses *addresses)
 {
     apply(addresses, RTM_DELADDR, 0, addresses->wanted->len);
     g_array_set_size(addresses->wanted, 0);
-    set_timer(addresses);
 }
 
-int ibdev_addresses_fd(const IbdevAddresses *addresses)
-{
-    return addresses->timer;
-}
-
-void ibdev_addresses_renew(IbdevAddresses *addresses)
-{
-    uint64_t ticks;
-
-    if (read(addresses->timer, &ticks, sizeof(ticks)) > 0) {
-        apply(addresses, RTM_NEWADDR, 0, addresses->wanted->len);
-    }
-}
-
-IbdevAddresses *ibdev_addresses_new(unsigned ifindex)
+IbdevAddresses *ibdev_addresses_new(RdmaPoller *poller, unsigned ifindex)
 {
     IbdevAddresses *addresses = g_new(IbdevAddresses, 1);
 
     *addresses = (IbdevAddresses) {
         .ifindex = ifindex,
         .netlink = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE),
-        .timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC),
+        .poller = poller,
         .wanted = g_array_new(FALSE, FALSE, sizeof(RdmaGid)),
     };
     /* No interface has index 0, and the right is checked before that. */
-    if (addresses->netlink < 0 || addresses->timer < 0 ||
+    if (addresses->netlink < 0 ||
         change(addresses->netlink, RTM_DELADDR, 0, &(RdmaGid) { }) == EPERM) {
-        g_clear_pointer(&addresses, ibdev_addresses_free);
+        ibdev_addresses_free(addresses);
+        return NULL;
     }
+    rdma_timer_init(poller, &addresses->timer, renew, addresses);
     return addresses;
 }
 
@@ -242,9 +234,6 @@ void ibdev_addresses_free(IbdevAddresses *addresses)
     ibdev_addresses_remove_all(addresses);
     if (addresses->netlink >= 0) {
         close(addresses->netlink);
-    }
-    if (addresses->timer >= 0) {
-        close(addresses->timer);
     }
     g_array_unref(addresses->wanted);
     g_free(addresses);

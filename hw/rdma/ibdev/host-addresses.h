@@ -8,20 +8,17 @@
 #define HW_RDMA_IBDEV_HOST_ADDRESSES_H
 
 #include "hw/rdma/address.h"
+#include "hw/rdma/poller.h"
 
 typedef struct IbdevAddresses IbdevAddresses;
 
-/* NULL if this process may not add addresses. */
-IbdevAddresses *ibdev_addresses_new(unsigned ifindex);
+/* @poller renews them.  NULL if this process may not add addresses. */
+IbdevAddresses *ibdev_addresses_new(RdmaPoller *poller, unsigned ifindex);
 void ibdev_addresses_free(IbdevAddresses *addresses);
 
 /* These never change an address that is the host's own. */
 void ibdev_addresses_add(IbdevAddresses *addresses, const RdmaGid *gid);
 void ibdev_addresses_remove(IbdevAddresses *addresses, const RdmaGid *gid);
 void ibdev_addresses_remove_all(IbdevAddresses *addresses);
-
-/* Renew them whenever this descriptor is readable, even in a stopped VM. */
-int ibdev_addresses_fd(const IbdevAddresses *addresses);
-void ibdev_addresses_renew(IbdevAddresses *addresses);
 
 #endif

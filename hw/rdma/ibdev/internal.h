@@ -7,20 +7,25 @@
 #define HW_RDMA_IBDEV_INTERNAL_H
 
 #include <infiniband/verbs.h>
+#include <sys/un.h>
 
 #include "host-addresses.h"
 #include "hw/rdma/host-port.h"
+#include "hw/rdma/ibdev.h"
 #include "hw/rdma/mux.h"
 #include "hw/rdma/trace.h"
-#include "hw/rdma/ibdev.h"
 #include "subnets.h"
+#include "workers.h"
 
 /* The host's wr_id of every send.  Those of receives count from 1. */
 #define IBDEV_SEND_ID 0
+/* For each QP, behind a change that a worker has. */
+#define IBDEV_MAX_HELD_CHANGES 16
 
 /* An address handle, counted by g_rc_box. */
 typedef struct IbdevAh IbdevAh;
 typedef struct IbdevAnswer IbdevAnswer;
+typedef struct IbdevChange IbdevChange;
 typedef struct IbdevGroup IbdevGroup;
 
 typedef struct IbdevProvider {
@@ -46,15 +51,20 @@ typedef struct IbdevSgl {
     struct ibv_sge sge[RDMA_MAX_SGE + 1];
 } IbdevSgl;
 
+/* These two are counted by g_rc_box: a worker's job may outlast the guest's. */
+typedef struct IbdevPd {
+    Ibdev *ibdev;
+    struct ibv_pd *host;
+    GTree *paths;           /* of IbdevAh; NULL once the guest's PD has gone */
+    GQueue paths_by_age;
+} IbdevPd;
+
 typedef struct IbdevSrq {
+    RdmaSrq *guest;         /* NULL once that has gone */
+    IbdevPd *pd;
     struct ibv_srq *host;
     GHashTable *recvs;      /* what the host has, by its wr_id */
 } IbdevSrq;
-
-typedef struct IbdevPd {
-    struct ibv_pd *host;
-    GTree *paths;           /* the cache of address handles */
-} IbdevPd;
 
 /* What is kept of a send request while the host has it. */
 typedef struct IbdevSend {
@@ -68,12 +78,20 @@ typedef struct IbdevSend {
 } IbdevSend;
 
 typedef struct IbdevQp {
-    RdmaQp *guest;
-    GList link;             /* its data is set while it waits for a turn */
+    Ibdev *ibdev;
+    RdmaQp *guest;          /* NULL if that has gone, and @change has not */
+    GQueue *queue;          /* Ibdev.runnable, Ibdev.suspended or NULL */
+    GList link;
 
     /* The rest is unused for QP 1, which has no twin. */
     struct ibv_qp *host;
+    IbdevPd *pd;
+    IbdevSrq *srq;
     RdmaQpState host_state;
+    /* The change that the workers have, and those that wait for it. */
+    IbdevChange *change;
+    GQueue held;
+    RdmaGid peer;           /* its key in Ibdev.connecting */
     /*
      * The host reports every request, also those that the guest does not
      * signal.  Only a CQ for each QP can be sized to hold them all.
@@ -96,9 +114,23 @@ typedef struct IbdevQp {
     uint32_t answers_due;
 } IbdevQp;
 
+typedef void IbdevMadHandler(Ibdev *ibdev, const RdmaMuxMessage *msg);
+
+typedef struct IbdevMux {
+    struct sockaddr_un address;     /* its path is empty if there is none */
+    IbdevMadHandler *receive;
+    RdmaTimer timer;                /* for the next try to connect */
+    RdmaWatch watch;
+    RdmaMuxStream *stream;          /* NULL while there is no daemon */
+    bool blocked;
+} IbdevMux;
+
 struct Ibdev {
     RdmaDevice *dev;
     RdmaBackend backend;
+    RdmaPoller poller;
+    RdmaWatch cq_watch;
+    RdmaWatch async_watch;
     bool running;
 
     RdmaHostPort port;
@@ -119,15 +151,17 @@ struct Ibdev {
     uint32_t lingering_regions;
     uint64_t lingering_bytes;
     uint64_t uncounted_mappings;
-    GQueue runnable;
+    GQueue runnable;        /* of IbdevQp, as are the next two */
+    GQueue suspended;
+    GTree *connecting;      /* those whose peer the host has yet to resolve */
+    IbdevWorkers workers;
+    unsigned ah_jobs;
     GQueue groups;          /* of IbdevGroup */
     IbdevSubnets subnets;
     IbdevAddresses *addresses;  /* NULL if the operator must add them */
 
     RdmaQp *gsi;
-    RdmaMuxStream *mux;     /* NULL while there is no daemon */
-    int mux_fd;
-    bool mux_blocked;
+    IbdevMux mux;
 };
 
 static inline Ibdev *ibdev_of(const RdmaObject *obj)
@@ -140,22 +174,40 @@ static inline struct ibv_pd *ibdev_host_pd(const RdmaPd *pd)
     return ((IbdevPd *)pd->obj.transport)->host;
 }
 
-/* device.c */
+/* While the VM is stopped, @watch reports only a hang-up, and that once. */
+static inline void ibdev_watch_while_running(Ibdev *ibdev, RdmaWatch *watch,
+                                             uint32_t events)
+{
+    if (watch->fd >= 0) {
+        rdma_watch_set_events(&ibdev->poller, watch,
+                              ibdev->running ? events : EPOLLONESHOT);
+    }
+}
+
+/* warn.c */
 
 /* Tells the operator that the host refused to @action; returns -@err. */
 int ibdev_refused(const Ibdev *ibdev, const char *action, int err);
 void ibdev_warn_missing_gid(const Ibdev *ibdev, const RdmaGid *gid);
+/* Warns if the operator has not given @gid to the guest. */
+bool ibdev_may_use(const Ibdev *ibdev, const RdmaGid *gid);
+
+/* schedule.c */
+
 void ibdev_schedule(RdmaQp *qp);
+void ibdev_unschedule(IbdevQp *twin);
+/* It runs again when any worker's job is over, to see if that helped. */
+void ibdev_suspend(IbdevQp *twin);
+void ibdev_resume_all(Ibdev *ibdev);
 
 /* events.c */
 
+/* Sets errno if it fails. */
+bool ibdev_backend_init(Ibdev *ibdev);
+
+/* port.c */
+
 void ibdev_refresh_port(Ibdev *ibdev);
-bool ibdev_backend_init(Ibdev *ibdev, GError **error);
-/* Makes the source wake for @events on @fd; 0 for none. */
-void ibdev_watch(Ibdev *ibdev, int fd, uint32_t events);
-
-/* nic.c */
-
 bool ibdev_nic_is_down(const Ibdev *ibdev);
 
 /* provider.c */
@@ -193,32 +245,39 @@ void ibdev_regions_release(GSList *regions);
 
 /* path.c */
 
-/* Warns if the operator has not given @gid to the guest. */
-bool ibdev_may_use(const Ibdev *ibdev, const RdmaGid *gid);
 /* Fails, with a warning, unless @sgid is the guest's and the port has it. */
 bool ibdev_path(const Ibdev *ibdev, const RdmaGid *sgid, const RdmaAv *av,
                 struct ibv_ah_attr *attr);
 /* For messages that never leave the port; NULL if the host refuses. */
 struct ibv_ah *ibdev_path_to_self(const RdmaPd *pd);
-GTree *ibdev_path_cache_new(void);
-/* Valid until the next call; NULL if the source address is not usable. */
-IbdevAh *ibdev_ah_find(const RdmaPd *pd, const RdmaAv *av);
+int ibdev_pd_create(RdmaPd *pd);
+void ibdev_pd_destroy(IbdevPd *twin);
+void ibdev_pd_put(IbdevPd *twin);
+/*
+ * Sets *@ah, which is valid until the next call.  Else it returns -EINPROGRESS
+ * until a worker is done, -EHOSTUNREACH if the host found no such peer, or
+ * another error if the request is to fail.
+ */
+int ibdev_ah_find(const RdmaPd *pd, const RdmaAv *av, IbdevAh **ah);
 void ibdev_ah_put(IbdevAh *ah);
-/* NULL if the host cannot reach the destination. */
 struct ibv_ah *ibdev_ah_host(const IbdevAh *ah);
 
 /* qp.c */
 
 int ibdev_qp_create(RdmaQp *qp);
-void ibdev_qp_destroy(RdmaQp *qp);
-int ibdev_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask);
-void ibdev_qp_changed(RdmaQp *qp, uint32_t mask);
-void ibdev_qp_query(RdmaQp *qp, RdmaQpAttr *attr);
-/* After a failed completion: the guest's QP takes its twin's state. */
-void ibdev_qp_follow(IbdevQp *twin);
+void ibdev_qp_free(IbdevQp *twin);
 int ibdev_srq_create(RdmaSrq *srq);
 void ibdev_srq_destroy(IbdevSrq *twin);
 int ibdev_srq_modify(RdmaSrq *srq, uint32_t limit);
+
+/* modify.c */
+
+int ibdev_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask);
+void ibdev_qp_changed(RdmaQp *qp, uint32_t mask);
+void ibdev_qp_destroy(IbdevQp *twin);
+GTree *ibdev_connecting_new(void);
+/* Whether the guest believes a QP connected to @peer, whose twin is not. */
+bool ibdev_is_connecting(const Ibdev *ibdev, const RdmaGid *peer);
 
 /* recv.c */
 
@@ -242,6 +301,9 @@ void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status);
 
 /* Returns the work done.  If that is less than @budget, no more is left. */
 int ibdev_qp_run(IbdevQp *twin, int budget);
+void ibdev_qp_query(RdmaQp *qp, RdmaQpAttr *attr);
+/* After a failed completion: the guest's QP takes its twin's state. */
+void ibdev_qp_follow(IbdevQp *twin);
 /* Forgets all work of a twin that is reset or destroyed. */
 void ibdev_qp_forget_work(IbdevQp *twin);
 
@@ -252,8 +314,8 @@ int ibdev_qp_attach(RdmaQp *qp, const RdmaGid *mgid, bool attached);
  * If @wr is an attach message, serves it and makes @host and @sgl carry the
  * answer.  The QP must have no send in progress.
  */
-bool ibdev_answer(IbdevQp *twin, const RdmaSendWr *wr, struct ibv_send_wr *host,
-                  IbdevSgl *sgl);
+bool ibdev_answer(IbdevQp *twin, const RdmaSendWr *wr,
+                  struct ibv_send_wr *host, IbdevSgl *sgl);
 void ibdev_answer_free(IbdevAnswer *answer);
 
 /* gsi.c */
@@ -264,11 +326,13 @@ void ibdev_gsi_receive(Ibdev *ibdev, const RdmaMuxMessage *msg);
 
 /* mux-client.c */
 
+bool ibdev_mux_init(Ibdev *ibdev, const char *path, GError **error);
+void ibdev_mux_start(Ibdev *ibdev, IbdevMadHandler *receive);
+void ibdev_mux_close(Ibdev *ibdev);
 /* Returns false if the message is lost. */
 bool ibdev_mux_send(Ibdev *ibdev, const RdmaMuxMessage *msg);
 /* Claims or releases a GID. */
 void ibdev_mux_announce(Ibdev *ibdev, RdmaMuxType type, const RdmaGid *gid);
 void ibdev_mux_watch(Ibdev *ibdev);
-void ibdev_mux_dispatch(Ibdev *ibdev);
 
 #endif

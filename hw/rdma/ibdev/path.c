@@ -1,5 +1,6 @@
 /*
- * Turns a guest's address vector into the host's, and caches address handles.
+ * Turns a guest's address vector into the host's.  The twin of a PD caches the
+ * address handles.
  *
  * The guest's idea of the peer's MAC is not used: the host resolves it again.
  *
@@ -7,10 +8,13 @@
  */
 #include "internal.h"
 
+/* For each PD. */
 #define MAX_CACHED_PATHS 1024
+/* Handles in the making, so that connections find a worker too. */
+#define MAX_AH_JOBS (IBDEV_MAX_WORKERS / 2)
 /* A handle holds the peer's MAC, which may change. */
 #define HANDLE_LIFE (30000 * RDMA_MS)
-/* Finding that a peer is absent blocks for a second, so that is cached too. */
+/* Finding that a peer is absent takes a second, so that is cached too. */
 #define FAILURE_LIFE (5000 * RDMA_MS)
 #define SL_MASK 0xf
 
@@ -26,22 +30,13 @@ typedef struct PathKey {
 
 struct IbdevAh {
     PathKey key;
+    IbdevPd *pd;
+    GList link;             /* in IbdevPd.paths_by_age */
+    int64_t expires;        /* RDMA_NEVER until the job is done */
+    IbdevJob job;
+    struct ibv_ah_attr attr;
     struct ibv_ah *host;
-    int64_t expires;
 };
-
-bool ibdev_may_use(const Ibdev *ibdev, const RdmaGid *gid)
-{
-    RdmaGidText address;
-
-    if (ibdev_subnets_contain(&ibdev->subnets, gid)) {
-        return true;
-    }
-    address = rdma_gid_text(gid);
-    rdma_host_warning("the guest may not send from %s; if that address is its "
-                      "own, add it to gid-subnet=", address.text);
-    return false;
-}
 
 static void describe_path(const Ibdev *ibdev, int index, const RdmaAv *av,
                           struct ibv_ah_attr *attr)
@@ -77,7 +72,10 @@ bool ibdev_path(const Ibdev *ibdev, const RdmaGid *sgid, const RdmaAv *av,
     return true;
 }
 
-/* Any GID will do: the request's may be one that the host does not have. */
+/*
+ * Any GID will do: the request's may be one that the host does not have.  The
+ * host needs no ARP to find itself, so this needs no worker.
+ */
 struct ibv_ah *ibdev_path_to_self(const RdmaPd *pd)
 {
     const Ibdev *ibdev = ibdev_of(&pd->obj);
@@ -94,11 +92,22 @@ struct ibv_ah *ibdev_path_to_self(const RdmaPd *pd)
     return ah;
 }
 
+static void clear_pd(void *twin)
+{
+    ibv_dealloc_pd(((IbdevPd *)twin)->host);
+}
+
+void ibdev_pd_put(IbdevPd *twin)
+{
+    g_rc_box_release_full(twin, clear_pd);
+}
+
 static void clear_ah(void *data)
 {
     IbdevAh *ah = data;
 
     g_clear_pointer(&ah->host, ibv_destroy_ah);
+    ibdev_pd_put(ah->pd);
 }
 
 void ibdev_ah_put(IbdevAh *ah)
@@ -106,8 +115,11 @@ void ibdev_ah_put(IbdevAh *ah)
     g_rc_box_release_full(ah, clear_ah);
 }
 
-static void uncache(void *ah)
+static void uncache(void *data)
 {
+    IbdevAh *ah = data;
+
+    g_queue_unlink(&ah->pd->paths_by_age, &ah->link);
     ibdev_ah_put(ah);
 }
 
@@ -116,35 +128,91 @@ static int compare_keys(const void *a, const void *b, void *unused)
     return memcmp(a, b, sizeof(PathKey));
 }
 
-GTree *ibdev_path_cache_new(void)
-{
-    return g_tree_new_full(compare_keys, NULL, NULL, uncache);
-}
-
-static IbdevAh *create_ah(const RdmaPd *pd, const PathKey *key,
-                          const RdmaAv *av)
+int ibdev_pd_create(RdmaPd *pd)
 {
     Ibdev *ibdev = ibdev_of(&pd->obj);
+    IbdevPd twin = { ibdev, ibv_alloc_pd(ibdev->port.context) };
+
+    if (!twin.host) {
+        return ibdev_refused(ibdev, "make a PD", errno);
+    }
+    twin.paths = g_tree_new_full(compare_keys, NULL, NULL, uncache);
+    pd->obj.transport = g_rc_box_dup(sizeof(twin), &twin);
+    return 0;
+}
+
+void ibdev_pd_destroy(IbdevPd *twin)
+{
+    g_clear_pointer(&twin->paths, g_tree_unref);
+    ibdev_pd_put(twin);
+}
+
+static int resolve(IbdevJob *job)
+{
+    IbdevAh *ah = rdma_container_of(job, IbdevAh, job);
+
+    ah->host = ibv_create_ah(ah->pd->host, &ah->attr);
+    return ah->host ? 0 : errno;
+}
+
+static void on_resolved(IbdevJob *job)
+{
+    IbdevAh *ah = rdma_container_of(job, IbdevAh, job);
+    Ibdev *ibdev = ah->pd->ibdev;
+
+    ibdev->ah_jobs--;
+    /* If the guest's PD has gone, so may the whole device. */
+    if (ah->pd->paths) {
+        ah->expires = ibdev->dev->now + (ah->host ? HANDLE_LIFE : FAILURE_LIFE);
+        if (!ah->host) {
+            ibdev_refused(ibdev, "reach the destination of a datagram",
+                          job->err);
+        }
+    }
+    ibdev_ah_put(ah);
+}
+
+/* Returns as ibdev_ah_find() does, but never 0. */
+static int start_resolving(IbdevPd *pd, const PathKey *key, const RdmaAv *av)
+{
+    Ibdev *ibdev = pd->ibdev;
     struct ibv_ah_attr attr;
     IbdevAh *ah;
 
+    if (ibdev->ah_jobs == MAX_AH_JOBS) {
+        return -EINPROGRESS;
+    }
     if (!ibdev_path(ibdev, &key->sgid, av, &attr)) {
-        return NULL;
+        return -EINVAL;
     }
-    ah = g_rc_box_new0(IbdevAh);
-    ah->key = *key;
-    ah->host = ibv_create_ah(ibdev_host_pd(pd), &attr);
-    ah->expires = pd->obj.dev->now + (ah->host ? HANDLE_LIFE : FAILURE_LIFE);
-    if (!ah->host) {
-        ibdev_refused(ibdev, "reach the destination of a datagram", errno);
+    ah = g_rc_box_new(IbdevAh);
+    *ah = (IbdevAh) {
+        .key = *key,
+        .pd = g_rc_box_acquire(pd),
+        .link.data = ah,
+        .expires = RDMA_NEVER,
+        .job = { resolve, on_resolved },
+        .attr = attr,
+    };
+    if (ibdev_job_start(&ibdev->workers, &ah->job)) {
+        ibdev_ah_put(ah);
+        return ibdev_refused(ibdev, "have a worker thread", EAGAIN);
     }
-    return ah;
+    ibdev->ah_jobs++;
+    g_queue_push_tail_link(&pd->paths_by_age, &ah->link);
+    g_tree_replace(pd->paths, &ah->key, g_rc_box_acquire(ah));
+    if (pd->paths_by_age.length > MAX_CACHED_PATHS) {
+        const IbdevAh *oldest = g_queue_peek_head(&pd->paths_by_age);
+
+        g_tree_remove(pd->paths, &oldest->key);
+    }
+    return -EINPROGRESS;
 }
 
-IbdevAh *ibdev_ah_find(const RdmaPd *pd, const RdmaAv *av)
+int ibdev_ah_find(const RdmaPd *pd, const RdmaAv *av, IbdevAh **ah)
 {
     const RdmaGid *sgid = rdma_port_source(&pd->obj.dev->port, av);
-    GTree *cache = ((IbdevPd *)pd->obj.transport)->paths;
+    IbdevPd *twin = pd->obj.transport;
     PathKey key = {
         .dgid = av->dgid,
         .flow_label = av->flow_label,
@@ -152,24 +220,19 @@ IbdevAh *ibdev_ah_find(const RdmaPd *pd, const RdmaAv *av)
         .hop_limit = av->hop_limit,
         .traffic_class = av->traffic_class,
     };
-    IbdevAh *ah;
 
     if (!sgid) {
-        return NULL;
+        return -EINVAL;
     }
     key.sgid = *sgid;
-    ah = g_tree_lookup(cache, &key);
-    if (!ah || ah->expires <= pd->obj.dev->now) {
-        ah = create_ah(pd, &key, av);
-        if (!ah) {
-            return NULL;
-        }
-        if (g_tree_nnodes(cache) >= MAX_CACHED_PATHS) {
-            g_tree_remove_all(cache);
-        }
-        g_tree_replace(cache, &ah->key, ah);
+    *ah = g_tree_lookup(twin->paths, &key);
+    if (!*ah || (*ah)->expires <= pd->obj.dev->now) {
+        return start_resolving(twin, &key, av);
     }
-    return ah;
+    if ((*ah)->expires == RDMA_NEVER) {
+        return -EINPROGRESS;
+    }
+    return (*ah)->host ? 0 : -EHOSTUNREACH;
 }
 
 struct ibv_ah *ibdev_ah_host(const IbdevAh *ah)

@@ -121,7 +121,7 @@ void ibdev_post_recv(RdmaQp *qp)
         ibdev_schedule(qp);
         return;
     }
-    if (!twin->host || qp->init.srq || qp->attr.state == RDMA_QPS_RESET) {
+    if (!twin->host || twin->srq || twin->host_state == RDMA_QPS_RESET) {
         return;
     }
     pending = dev->frontend->pending(dev, qp->rq);
@@ -191,9 +191,7 @@ static RdmaStatus result(const Recv *recv, const struct ibv_wc *host)
 
 static GHashTable *recvs_of(const IbdevQp *twin)
 {
-    const RdmaSrq *srq = twin->guest->init.srq;
-
-    return srq ? ((IbdevSrq *)srq->obj.transport)->recvs : twin->recvs;
+    return twin->srq ? twin->srq->recvs : twin->recvs;
 }
 
 void ibdev_forget_recv(IbdevQp *twin, uint64_t host_id)

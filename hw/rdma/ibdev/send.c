@@ -89,8 +89,8 @@ static void translate_send(const RdmaQp *qp, const RdmaSendWr *wr,
 }
 
 /* If the host takes the request, its record takes the regions of @sgl. */
-static bool submit(IbdevQp *twin, const RdmaSendWr *wr,
-                   struct ibv_send_wr *host, IbdevSgl *sgl, IbdevAh *ah)
+static int submit(IbdevQp *twin, const RdmaSendWr *wr,
+                  struct ibv_send_wr *host, IbdevSgl *sgl, IbdevAh *ah)
 {
     uint32_t slot = (twin->first_send + twin->send_count) %
                     twin->guest->init.send_size.depth;
@@ -100,7 +100,7 @@ static bool submit(IbdevQp *twin, const RdmaSendWr *wr,
     host->sg_list = sgl->sge;
     host->num_sge = sgl->count;
     if (ibv_post_send(twin->host, host, &bad)) {
-        return false;
+        return -EINVAL;
     }
     twin->send_count++;
     twin->sends[slot] = (IbdevSend) {
@@ -112,55 +112,63 @@ static bool submit(IbdevQp *twin, const RdmaSendWr *wr,
         .opcode = wr->opcode,
         .signaled = wr->flags & RDMA_SEND_SIGNALED,
     };
-    return true;
+    return 0;
 }
 
-/*
- * Returns whether the host took @wr.  If not, *@status is its result: success
- * for a datagram that is lost.  Behind other sends, the result is not final.
- */
-static bool post_payload(IbdevQp *twin, const RdmaSendWr *wr, IbdevSgl *sgl,
-                         RdmaStatus *status)
+/* Returns as ibdev_ah_find() does. */
+static int post_payload(IbdevQp *twin, const RdmaSendWr *wr, IbdevSgl *sgl)
 {
     RdmaQp *qp = twin->guest;
     struct ibv_send_wr host = { 0 };
     IbdevAh *ah = NULL;
 
-    *status = RDMA_WC_LOC_QP_OP_ERR;
     if (qp->init.type == RDMA_QP_UD) {
+        int ret;
+
         if (rdma_membership_may_answer(qp, wr)) {
             if (twin->send_count) {
-                return false;
+                return -EBUSY;
             }
             if (ibdev_answer(twin, wr, &host, sgl)) {
                 twin->answers_due++;
                 return submit(twin, wr, &host, sgl, NULL);
             }
         }
-        ah = ibdev_ah_find(qp->init.pd, &wr->ud.av);
-        if (!ah || !ibdev_ah_host(ah)) {
-            *status = ah ? RDMA_WC_SUCCESS : RDMA_WC_LOC_QP_OP_ERR;
-            return false;
+        ret = ibdev_ah_find(qp->init.pd, &wr->ud.av, &ah);
+        if (ret) {
+            return ret;
         }
     }
     translate_send(qp, wr, ah, &host);
     return submit(twin, wr, &host, sgl, ah);
 }
 
-/* Like post_payload(). */
-static bool post_send(IbdevQp *twin, const RdmaSendWr *wr, RdmaStatus *status)
+/*
+ * Passes the next request to the host, and returns as post_payload() does.  If
+ * that fails, *@status is the result, which behind other sends is not final.
+ */
+static int post_send(IbdevQp *twin, RdmaSendWr *wr, RdmaStatus *status)
 {
     uint32_t bounce_tail = twin->bounce_tail;
+    int ret = -EINVAL;
     IbdevSgl sgl;
-    bool taken;
 
+    *status = rdma_sq_read(twin->guest, twin->send_count, wr);
+    if (*status != RDMA_WC_SUCCESS) {
+        return ret;
+    }
     *status = find_payload(twin, wr, &sgl);
-    taken = *status == RDMA_WC_SUCCESS && post_payload(twin, wr, &sgl, status);
+    if (*status == RDMA_WC_SUCCESS) {
+        ret = post_payload(twin, wr, &sgl);
+        /* The sender of a datagram does not learn that it was lost. */
+        *status = ret == -EHOSTUNREACH ? RDMA_WC_SUCCESS
+                                       : RDMA_WC_LOC_QP_OP_ERR;
+    }
     ibdev_regions_release(sgl.regions);
-    if (!taken) {
+    if (ret) {
         twin->bounce_tail = bounce_tail;
     }
-    return taken;
+    return ret;
 }
 
 void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status)
@@ -183,20 +191,23 @@ int ibdev_post_sends(IbdevQp *twin, int budget)
     for (done = 0; done < budget && qp->attr.state == RDMA_QPS_RTS &&
                    twin->send_count < MIN(rdma_sq_pending(qp),
                                          qp->init.send_size.depth); done++) {
-        RdmaStatus status = rdma_sq_read(qp, twin->send_count, &wr);
+        RdmaStatus status;
+        int ret = post_send(twin, &wr, &status);
 
-        if (status == RDMA_WC_SUCCESS && post_send(twin, &wr, &status)) {
+        if (!ret) {
             continue;
+        }
+        if (ret == -EINPROGRESS) {
+            ibdev_suspend(twin);
+            break;
         }
         /* Results come in order, so try again after those before it. */
         if (twin->send_count) {
             break;
         }
         ibdev_finish_send(qp, &wr, status);
-        if (status == RDMA_WC_SUCCESS) {
-            /* The host may have waited long for ARP, so let others run. */
+        if (ret == -EHOSTUNREACH) {
             qp->obj.dev->counters[RDMA_DROP_LINK_DOWN]++;
-            return budget;
         }
     }
     return done;

@@ -1,11 +1,52 @@
 /*
- * A QP's turn: it polls its twin's CQ, posts what waits, and flushes.
+ * A QP's turn: it polls its twin's CQ, follows the twin into error, posts what
+ * waits, and flushes.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "internal.h"
 
 #define POLL_BATCH 16
+
+static bool query_twin(IbdevQp *twin, struct ibv_qp_attr *attr, int mask)
+{
+    struct ibv_qp_init_attr init;
+
+    return twin->host && !ibv_query_qp(twin->host, attr, mask, &init);
+}
+
+void ibdev_qp_follow(IbdevQp *twin)
+{
+    struct ibv_qp_attr attr;
+
+    if (twin->host_state == RDMA_QPS_ERR) {
+        return;
+    }
+    if (!query_twin(twin, &attr, IBV_QP_STATE)) {
+        attr.qp_state = IBV_QPS_ERR;
+    }
+    if (attr.qp_state == IBV_QPS_ERR || attr.qp_state == IBV_QPS_SQE) {
+        twin->host_state = (RdmaQpState)attr.qp_state;
+        rdma_qp_enter(twin->guest, twin->host_state);
+    }
+}
+
+void ibdev_qp_query(RdmaQp *qp, RdmaQpAttr *attr)
+{
+    IbdevQp *twin = qp->obj.transport;
+    struct ibv_qp_attr host;
+
+    if (attr->state != RDMA_QPS_RESET && !twin->change &&
+        query_twin(twin, &host, IBV_QP_STATE | IBV_QP_RQ_PSN | IBV_QP_SQ_PSN)) {
+        attr->rq_psn = host.rq_psn;
+        attr->sq_psn = host.sq_psn;
+        /* rxe fails an idle responder without a completion or an event. */
+        if (host.qp_state == IBV_QPS_ERR) {
+            ibdev_qp_follow(twin);
+            attr->state = qp->attr.state;
+        }
+    }
+}
 
 static void complete(IbdevQp *twin, const struct ibv_wc *host)
 {
@@ -70,7 +111,9 @@ int ibdev_qp_run(IbdevQp *twin, int budget)
     } else if (done) {
         ibdev_post_recv(qp);
     }
-    done += ibdev_post_sends(twin, budget - done);
+    if (!twin->change) {
+        done += ibdev_post_sends(twin, budget - done);
+    }
     if (!twin->send_count) {
         rdma_qp_sq_idle(qp);
     }

@@ -25,6 +25,11 @@ typedef struct IbdevConfig {
      * CAP_NET_ADMIN, each is on the interface for as long as the guest has it.
      */
     const char *subnets;
+    /*
+     * Optional: the Unix socket of rdmacm-mux.  The transport connects when it
+     * is attached, and tries again each second while it has no connection.
+     */
+    const char *mux_path;
     /* Called under the device's lock when ibdev_limit_link() has news. */
     void (*port_changed)(void *opaque);
     void *opaque;
@@ -45,12 +50,6 @@ void ibdev_limit_link(Ibdev *ibdev, bool *up, uint32_t *mtu);
 /* Call it under the lock, when the device's port has changed. */
 void ibdev_follow_nic(Ibdev *ibdev);
 
-/*
- * Hands over a socket that is connected to rdmacm-mux; -1 for none.  If the
- * daemon breaks the protocol, the socket is shut down.  It needs the engine's
- * lock.
- */
-void ibdev_set_mux(Ibdev *ibdev, int fd);
 /* Takes back the host addresses, as the process ends.  It needs the lock. */
 void ibdev_withdraw_addresses(Ibdev *ibdev);
 

@@ -73,7 +73,7 @@ typedef struct RdmaMuxStream RdmaMuxStream;
 /* How many messages wait, beside those that the socket holds. */
 #define RDMA_MUX_BACKLOG 1024
 
-/* The stream owns @fd. */
+/* @fd stays the caller's. */
 RdmaMuxStream *rdma_mux_stream_new(int fd);
 void rdma_mux_stream_free(RdmaMuxStream *stream);
 /*

@@ -1,5 +1,5 @@
 /*
- * Keeps the twins in step with the guest's NIC.
+ * The port's state: that of the host's port, and of the guest's NIC.
  *
  * The adapter would go on serving peers while that NIC is down, and verbs have
  * no way to make a QP deaf for a while.  So the QPs fail, as those of rxe do.
@@ -9,6 +9,18 @@
  */
 #include "hw/rdma/packet.h"
 #include "internal.h"
+
+void ibdev_refresh_port(Ibdev *ibdev)
+{
+    struct ibv_port_attr attr;
+    bool known = !ibv_query_port(ibdev->port.context, ibdev->port.number,
+                                 &attr);
+
+    rdma_store_relaxed(&ibdev->port_up, known && attr.state == IBV_PORT_ACTIVE);
+    if (known) {
+        rdma_store_relaxed(&ibdev->port_mtu, attr.active_mtu);
+    }
+}
 
 void ibdev_limit_link(Ibdev *ibdev, bool *up, uint32_t *mtu)
 {

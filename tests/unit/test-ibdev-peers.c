@@ -1,0 +1,270 @@
+/*
+ * Peers that the host is slow to find, or never finds.  The mock blocks until
+ * it is released, so a device that waited for it would hang these tests.
+ *
+ * SPDX-License-Identifier: GPL-2.0-or-later
+ */
+#include <poll.h>
+
+#include "hw/rdma/ibdev/internal.h"
+#include "ibdev-fixture.h"
+
+/* The guest's IPv4 address is the slow peer, and this is a quick one. */
+#define QUICK .gid_index = TEST_GID_IPV6
+
+static void block(Rig *rig)
+{
+    RdmaGid peer = test_gid(&rig->host, TEST_GID_IPV4);
+
+    mock_block(&peer);
+}
+
+static void release(Rig *rig, int err)
+{
+    mock_release(err);
+    rig_settle(rig);
+}
+
+/* The guest takes rig->a to RTS, while its twin stays in INIT. */
+static Rig *connect_slowly(const TestOptions *options)
+{
+    Rig *rig = rig_new(RIG_RXE, options);
+
+    g_assert_cmpuint(test_qp_move(rig->a, RDMA_QPS_RESET), ==, 0);
+    block(rig);
+    test_qp_connect(rig->a, rig->b, options);
+    rig_settle(rig);
+    g_assert_cmpint(mock.blocked_calls, ==, 1);
+    return rig;
+}
+
+static void check_send(Rig *rig, TestQp *from, TestQp *to)
+{
+    test_post_recv(to, 8, 0, 100);
+    TEST_POST(from, RDMA_OP_SEND, .id = 9, .length = 8);
+    rig_settle(rig);
+    test_expect(from->send_cq, 9, RDMA_WC_SUCCESS);
+    test_expect(to->recv_cq, 8, RDMA_WC_SUCCESS);
+}
+
+static void test_work_waits(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+
+    test_post_recv(rig->b, 1, 0, 100);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 2, .length = 8);
+    rig_settle(rig);
+    g_assert_cmpuint(test_completions(rig->a->send_cq), ==, 0);
+    g_assert_cmpuint(test_qp_query(rig->a).state, ==, RDMA_QPS_RTS);
+    g_assert_cmpuint(test_qp_query(rig->a).sq_psn, ==, TEST_PSN);
+    release(rig, 0);
+    test_expect(rig->a->send_cq, 2, RDMA_WC_SUCCESS);
+    test_expect(rig->b->recv_cq, 1, RDMA_WC_SUCCESS);
+}
+
+static void test_others_go_on(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+
+    rig_connect(rig, TEST_OPTIONS(QUICK));
+    check_send(rig, rig->a, rig->b);
+}
+
+static void test_first_send_fails(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+
+    test_post_recv(rig->a, 1, 0, 100);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 2, .unsignaled = true);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 3);
+    release(rig, ETIMEDOUT);
+    test_expect(rig->a->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
+    test_expect(rig->a->send_cq, 3, RDMA_WC_FLUSH_ERR);
+    test_expect(rig->a->recv_cq, 1, RDMA_WC_FLUSH_ERR);
+    g_assert_cmpuint(test_qp_query(rig->a).state, ==, RDMA_QPS_ERR);
+}
+
+static void test_idle_qp_gets_an_event(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS(.with_srq = true));
+
+    release(rig, ETIMEDOUT);
+    test_expect_event(&rig->host, RDMA_EVENT_QP_FATAL, rig->a->handle);
+    test_expect_event(&rig->host, RDMA_EVENT_LAST_WQE, rig->a->handle);
+}
+
+static void test_stopped_vm_hears_later(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+    struct pollfd backend = { ibdev_backend(rig->ibdev)->fd, POLLIN };
+
+    rig_set_running(rig, false);
+    rig_advance(rig, 0);
+    mock_release(ETIMEDOUT);
+    g_assert_cmpint(poll(&backend, 1, -1), ==, 1);
+    rig_advance(rig, 0);
+    g_assert_cmpuint(test_ring_count(&rig->host.async), ==, 0);
+    rig_set_running(rig, true);
+    g_assert_cmpint(poll(&backend, 1, 0), ==, 1);
+    rig_settle(rig);
+    test_expect_event(&rig->host, RDMA_EVENT_QP_FATAL, rig->a->handle);
+}
+
+static void test_error_does_not_wait(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+
+    test_post_recv(rig->a, 1, 0, 100);
+    g_assert_cmpuint(test_qp_move(rig->a, RDMA_QPS_ERR), ==, 0);
+    rig_settle(rig);
+    test_expect(rig->a->recv_cq, 1, RDMA_WC_FLUSH_ERR);
+    release(rig, 0);
+    g_assert_cmpuint(test_events(&rig->host), ==, 0);
+}
+
+/* What the host says of the first peer must not touch the second. */
+static void test_reset_and_connect_again(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+
+    test_post_recv(rig->a, 1, 0, 100);
+    g_assert_cmpuint(test_qp_move(rig->a, RDMA_QPS_RESET), ==, 0);
+    rig->a->gid_index = TEST_GID_IPV6;
+    test_qp_connect(rig->a, rig->b, TEST_OPTIONS());
+    test_post_recv(rig->a, 2, 0, 100);
+    release(rig, ETIMEDOUT);
+    TEST_POST(rig->b, RDMA_OP_SEND, .length = 8);
+    rig_settle(rig);
+    test_expect(rig->a->recv_cq, 2, RDMA_WC_SUCCESS);
+    check_send(rig, rig->a, rig->b);
+}
+
+static void test_destroyed_qp_receives_nothing(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+
+    test_post_recv(rig->a, 1, 0, 100);
+    test_handle_command(&rig->host, PVRDMA_CMD_DESTROY_QP, rig->a->handle);
+    mock_release(0);
+    test_mr_fill(rig->b->mr, 0, 100, 7);
+    TEST_POST(rig->b, RDMA_OP_SEND, .id = 2, .length = 100);
+    rig_settle(rig);
+    test_expect(rig->b->send_cq, 2, RDMA_WC_RETRY_EXC_ERR);
+    g_assert_true(test_mr_holds(rig->a->mr, 0, 100, 0));
+}
+
+/* The mock checks that the QP, SRQ and PD go in order, and all in the end. */
+static void test_device_goes(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS(.with_srq = true));
+
+    rig_connect(rig, TEST_OPTIONS(.type = RDMA_QP_UD));
+    TEST_POST(rig->a, RDMA_OP_SEND);
+    rig_settle(rig);
+    g_assert_cmpint(mock.blocked_calls, ==, 2);
+}
+
+static void test_held_changes_are_limited(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+
+    for (int held = 1; held < IBDEV_MAX_HELD_CHANGES; held++) {
+        g_assert_cmpuint(test_qp_move(rig->a, RDMA_QPS_RTS), ==, 0);
+    }
+    g_assert_cmpuint(test_qp_move(rig->a, RDMA_QPS_RTS), !=, 0);
+    release(rig, 0);
+    check_send(rig, rig->a, rig->b);
+}
+
+static void test_threads_are_limited(void)
+{
+    const TestOptions *small = TEST_OPTIONS(.mr_size = 100);
+    g_autoptr(Rig) rig = connect_slowly(small);
+    TestQp *qp = NULL;
+
+    for (int i = 0; i < IBDEV_MAX_WORKERS + 1; i++) {
+        qp = test_qp_new(rig->context, small);
+        test_qp_connect(qp, qp, small);
+    }
+    rig_settle(rig);
+    g_assert_cmpint(mock.blocked_calls, ==, IBDEV_MAX_WORKERS);
+    g_assert_cmpuint(test_qp_move(qp, RDMA_QPS_RESET), ==, 0);
+    g_assert_cmpuint(rig->ibdev->workers.jobs, ==, IBDEV_MAX_WORKERS + 1);
+    test_qp_connect(qp, qp, small);
+    release(rig, 0);
+    check_send(rig, qp, qp);
+}
+
+static void test_mad_waits_for_the_twin(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+    TestQp *gsi = rig_gsi_new(rig);
+
+    TEST_POST(gsi, RDMA_OP_SEND, .id = 1,
+              .length = RDMA_MAD_SIZE)->ud.av.dgid.raw[15] = 9;
+    TEST_POST(gsi, RDMA_OP_SEND, .id = 2, .length = RDMA_MAD_SIZE);
+    rig_settle(rig);
+    test_expect(gsi->send_cq, 1, RDMA_WC_SUCCESS);
+    g_assert_cmpuint(test_completions(gsi->send_cq), ==, 0);
+    release(rig, 0);
+    test_expect(gsi->send_cq, 2, RDMA_WC_SUCCESS);
+}
+
+static void test_datagrams_are_dropped(void)
+{
+    g_autoptr(Rig) rig = RIG(RIG_RXE, .type = RDMA_QP_UD);
+
+    block(rig);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 1);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 2);
+    rig_settle(rig);
+    g_assert_cmpuint(test_completions(rig->a->send_cq), ==, 0);
+    release(rig, ETIMEDOUT);
+    test_expect(rig->a->send_cq, 1, RDMA_WC_SUCCESS);
+    test_expect(rig->a->send_cq, 2, RDMA_WC_SUCCESS);
+    g_assert_cmpuint(test_counter(&rig->host, RDMA_DROP_LINK_DOWN), ==, 2);
+    rig_advance(rig, 5 * RDMA_SECOND);
+    check_send(rig, rig->a, rig->b);
+}
+
+static void test_datagrams_leave_threads(void)
+{
+    const TestOptions *options = TEST_OPTIONS(.type = RDMA_QP_UD,
+                                              .mr_size = 100);
+    g_autoptr(Rig) rig = rig_new(RIG_RXE, options);
+    TestQp *qp = NULL;
+
+    block(rig);
+    for (int i = 0; i < IBDEV_MAX_WORKERS; i++) {
+        qp = test_qp_new(rig->context, options);
+        test_qp_connect(qp, qp, options);
+        TEST_POST(qp, RDMA_OP_SEND, .id = 1)->ud.av.hop_limit = i + 1;
+    }
+    rig_connect(rig, TEST_OPTIONS(QUICK));
+    check_send(rig, rig->a, rig->b);
+    g_assert_cmpint(mock.blocked_calls, ==, IBDEV_MAX_WORKERS / 2);
+    release(rig, ETIMEDOUT);
+    g_assert_cmpuint(test_completions(qp->send_cq), ==, 1);
+}
+
+#define ADD(name) g_test_add_func("/ibdev/peers/" #name, test_##name)
+
+int main(int argc, char **argv)
+{
+    g_test_init(&argc, &argv, NULL);
+    ADD(work_waits);
+    ADD(others_go_on);
+    ADD(first_send_fails);
+    ADD(idle_qp_gets_an_event);
+    ADD(stopped_vm_hears_later);
+    ADD(error_does_not_wait);
+    ADD(reset_and_connect_again);
+    ADD(destroyed_qp_receives_nothing);
+    ADD(device_goes);
+    ADD(held_changes_are_limited);
+    ADD(threads_are_limited);
+    ADD(mad_waits_for_the_twin);
+    ADD(datagrams_are_dropped);
+    ADD(datagrams_leave_threads);
+    return g_test_run();
+}

@@ -13,8 +13,6 @@
 #include "system/system.h"
 #include "state.h"
 
-#define MUX_RECONNECT_MS 1000
-
 static SocketChardev *mux_socket(PvrdmaHost *host)
 {
     Object *chardev = OBJECT(qemu_chr_fe_get_driver(&host->mux));
@@ -108,12 +106,14 @@ static void on_port_changed(void *opaque)
 static bool open_transport(PvrdmaState *s, Error **errp)
 {
     PvrdmaHost *host = &s->host;
+    const SocketChardev *mux = mux_socket(host);
     IbdevConfig config = {
         .device = host->ibdev,
         .port = host->ibport,
         .interface = s->netdev && !qemu_find_netdev(s->netdev) ? s->netdev
                                                                : NULL,
         .subnets = host->gid_subnet,
+        .mux_path = mux ? mux->addr->u.q_unix.path : NULL,
         .port_changed = on_port_changed,
         .opaque = host,
     };
@@ -154,25 +154,6 @@ void pvrdma_host_close(PvrdmaState *s)
     release_memory(&s->host);
 }
 
-/*
- * The chardev only makes the connection.  The transport does its own I/O on it,
- * which thus needs no BQL.
- */
-static void on_mux_event(void *opaque, QEMUChrEvent event)
-{
-    PvrdmaState *s = opaque;
-    int fd = -1;
-
-    if (event == CHR_EVENT_OPENED) {
-        fd = qemu_dup(mux_socket(&s->host)->sioc->fd);
-    } else if (event != CHR_EVENT_CLOSED) {
-        return;
-    }
-    pvrdma_lock(s);
-    ibdev_set_mux(s->host.opened, fd);
-    pvrdma_unlock(s);
-}
-
 /* QEMU does not unrealize devices when it exits. */
 static void on_qemu_exit(Notifier *notifier, void *data)
 {
@@ -191,17 +172,11 @@ static void follow_port(void *opaque)
 void pvrdma_host_start(PvrdmaState *s)
 {
     PvrdmaHost *host = &s->host;
-    SocketChardev *mux = mux_socket(host);
 
     host->port_bh = qemu_bh_new_guarded(follow_port, s, NULL);
     host->exit.notify = on_qemu_exit;
     qemu_add_exit_notifier(&host->exit);
-    if (mux) {
-        /* Command lines for QEMU 8.2 do not ask for this. */
-        mux->reconnect_time_ms = mux->reconnect_time_ms ?: MUX_RECONNECT_MS;
-        qemu_chr_fe_set_handlers(&host->mux, NULL, NULL, on_mux_event, NULL, s,
-                                 NULL, true);
-    }
+    qemu_chr_fe_disconnect(&host->mux);
 }
 
 void pvrdma_host_stop(PvrdmaState *s)
@@ -209,6 +184,4 @@ void pvrdma_host_stop(PvrdmaState *s)
     PvrdmaHost *host = &s->host;
 
     qemu_remove_exit_notifier(&host->exit);
-    qemu_chr_fe_set_handlers(&host->mux, NULL, NULL, NULL, NULL, NULL, NULL,
-                             true);
 }

@@ -20,8 +20,9 @@ from nesting import BOOT_TIMEOUT, launch_inside
 from pvrdma_lab import (Cluster, GuestSpec, LabError, Share, Switch,
                         wait_until)
 from pvrdma_lab.host import SYSTEM_PATH
+from stepping import RETRY_EXCEEDED, Stepper
 
-pytestmark = pytest.mark.soak
+soak = pytest.mark.soak
 
 SLOW = 300
 MEMORY = 384
@@ -29,7 +30,7 @@ MUX_SOCKET = '/var/run/rdmacm-mux-rxe0-1'
 SUBNET = '10.77.0.96/28'
 OLD_ADDRESSES = '10.77.0.101+10.77.0.150+fd77::101'
 PROGRAMS = ['ibv_rc_pingpong', 'ibv_ud_pingpong', 'ibv_srq_pingpong', 'rping',
-            'udaddy', 'mckey', 'rdma-check', 'verbs-cases']
+            'udaddy', 'mckey', 'rdma-check', 'verbs-cases', 'rc-steps']
 ADD_ON = BIN / 'libpvrdma-mcast.so'
 SEARCH_PATH = f'{BIN}:{SYSTEM_PATH}'
 UNPRIVILEGED = ['setpriv', '--bounding-set=-all', '--inh-caps=-all']
@@ -85,7 +86,7 @@ class Site:
 
     @functools.cached_property
     def old(self):
-        """With the options of QEMU 8.2, and addresses added by hand."""
+        """Without privileges, so its addresses are added by hand."""
         guest = self.boot_on_rxe('old', 100, {
             'netdev': 'eth0', 'ibport': 1, 'dev-caps-max-qp': 1024,
             'gid-subnet': OLD_ADDRESSES}, launcher=UNPRIVILEGED)
@@ -155,8 +156,21 @@ def await_message(guest, text):
     wait_until(lambda: text in guest.qemu.messages, f'"{text}"', 60)
 
 
+def test_pingpong_and_rping_across_a_mux_restart(site: Site) -> None:
+    guest = site.auto
+    pingpong('ibv_rc_pingpong', site.peer, guest)
+    rping(site.peer, guest)
+    site.mux.stop()
+    site.start_mux()
+    rping(guest, site.peer)
+    counters = guest.counters()
+    assert counters['tx-host-messages'] >= 100
+    assert counters['tx-mux-mads'] and counters['rx-mux-mads']
+
+
 @pytest.mark.parametrize('program', ['ibv_rc_pingpong', 'ibv_ud_pingpong',
                                      'ibv_srq_pingpong'])
+@soak
 def test_pingpong_with_host_program(site, program):
     before = site.old.counters()
     pingpong(program, site.host, site.old, '-s', KIB // 2)
@@ -166,11 +180,13 @@ def test_pingpong_with_host_program(site, program):
     assert moved['tx-netdev-packets'] == 0
 
 
+@soak
 def test_guest_writes_reads_and_swaps_host_memory(site):
     rdma_check(site.host, site.old, site.host.ip, '--tcp',
                server_options=['--tcp'])
 
 
+@soak
 def test_host_writes_reads_and_swaps_guest_memory(site):
     guest = site.old
     guest.qmp('human-monitor-command', command_line=(
@@ -182,12 +198,14 @@ def test_host_writes_reads_and_swaps_guest_memory(site):
 
 @pytest.mark.parametrize('case', ['inline', 'most-sges', 'zero-length',
                                   'reuse-after-reset'])
+@soak
 def test_transfer_cases(site, case):
     run_cases(site.old, f'/transfer/{case}', timeout=SLOW)
 
 
 @pytest.mark.parametrize('server, client', [
-    ('old', 'auto'), ('auto', 'old'), ('peer', 'old'), ('auto', 'peer')])
+    ('old', 'auto'), ('auto', 'old'), ('peer', 'old')])
+@soak
 def test_rping_through_mux(site, server, client):
     ends = [getattr(site, server), getattr(site, client)]
     before = {end: end.counters() for end in ends if end is not site.peer}
@@ -197,22 +215,26 @@ def test_rping_through_mux(site, server, client):
         assert moved['tx-mux-mads'] and moved['rx-mux-mads']
 
 
+@soak
 def test_rping_over_ipv6(site):
     rping(site.old, site.peer, site.old.ip6)
 
 
+@soak
 def test_rping_within_a_guest_needs_no_mux(site):
     before = site.old.counters()
     rping(site.old, site.old)
     assert counter_changes(site.old, before)['tx-mux-mads'] == 0
 
 
+@soak
 def test_datagram_service_lookup(site):
     for result in converse(site.peer, ['udaddy'],
                            site.old, ['udaddy', '-s', site.peer.ip]):
         assert 'data transfers complete' in result.stdout
 
 
+@soak
 def test_other_machine_checks_large_regions(site):
     rdma_check(site.auto, site.peer, site.auto.ip, '-s', '0:1M')
 
@@ -221,6 +243,7 @@ def mckey(guest, *options):
     return ['mckey', '-m', '239.77.0.1', '-b', guest.ip, '-C', 8, *options]
 
 
+@soak
 def test_guest_receives_multicast(site):
     guest = site.old
     with guest.spawn(mckey(guest), env={'LD_PRELOAD': str(ADD_ON)}) as member:
@@ -233,6 +256,7 @@ def test_guest_receives_multicast(site):
                'the host to leave the group')
 
 
+@soak
 def test_guest_sends_multicast(site):
     with site.peer.serve(['stdbuf', '-oL', *mckey(site.peer)],
                          output='receiving data') as member:
@@ -240,6 +264,7 @@ def test_guest_sends_multicast(site):
         assert 'return status 0' in member.wait(60).output
 
 
+@soak
 def test_mux_restart(site):
     guest = site.old
     with site.peer.serve(['rdma-check'], output=LISTENING) as server, \
@@ -253,6 +278,7 @@ def test_mux_restart(site):
     rping(guest, site.peer)
 
 
+@soak
 def test_mux_says_what_to_unload(site):
     site.mux.kill(signal.SIGTERM)
     site.mux.wait()
@@ -271,6 +297,7 @@ def mux_message(kind, local, remote='0.0.0.0', mad=b''):
         for address in (local, remote)), mad)
 
 
+@soak
 def test_absent_peer_does_not_stall_other_clients(site):
     """The host's kernel waits a second for ARP in each of these sends."""
     guest, claim, mad = site.old, 1, 3
@@ -286,6 +313,17 @@ def test_absent_peer_does_not_stall_other_clients(site):
         rping(site.peer, guest)
 
 
+@soak
+def test_guest_runs_while_the_host_seeks_an_absent_peer(site: Site) -> None:
+    """Only a send that is posted within that second gets this status."""
+    end = Stepper(site.auto, 1)
+    end.answer()
+    end.ask('connect ::ffff:10.77.0.201 0 0 17\nsend 1')
+    assert [end.answer(), end.answer()] == ['ok', RETRY_EXCEEDED]
+    await_message(site.auto, 'cannot reach the peer of a QP')
+
+
+@soak
 def test_missing_gid_names_the_command(site):
     guest, address = site.old, '10.77.0.150'
     command = f'ip address add {address}/32 dev eth0'
@@ -300,6 +338,7 @@ def test_missing_gid_names_the_command(site):
     pingpong('ibv_rc_pingpong', site.peer, guest, client_options=options)
 
 
+@soak
 def test_guest_cannot_send_from_the_hosts_address(site):
     guest, address = site.old, site.host.ip
     guest.run(f'ip address add {address}/32 dev eth0')
@@ -312,6 +351,7 @@ def test_guest_cannot_send_from_the_hosts_address(site):
     await_message(guest, f'may not send from {address};')
 
 
+@soak
 def test_addresses_follow_the_guest_within_the_subnet(site):
     inside, outside, hosts_own = '10.77.0.110', '10.77.0.112', '10.77.0.111'
     site.host.run(f'ip address add {hosts_own}/32 dev eth0')
@@ -322,6 +362,7 @@ def test_addresses_follow_the_guest_within_the_subnet(site):
         assert site.host_has(hosts_own) and not site.host_has(outside)
 
 
+@soak
 def test_addresses_end_with_qemu(site):
     guest = site.boot_on_rxe('brief', 102, {'gid-subnet': SUBNET})
     assert site.host_has(guest.ip)
@@ -329,6 +370,7 @@ def test_addresses_end_with_qemu(site):
     assert not site.host_has(guest.ip)
 
 
+@soak
 def test_driver_reload_starts_afresh(site):
     guest = site.auto
     guest.run('rmmod vmw_pvrdma', timeout=SLOW)
@@ -339,6 +381,7 @@ def test_driver_reload_starts_afresh(site):
     rping(guest, site.peer)
 
 
+@soak
 def test_addresses_outlast_a_pause_but_not_sigkill(site):
     guest = site.auto
     lives = []
@@ -355,6 +398,7 @@ def test_addresses_outlast_a_pause_but_not_sigkill(site):
     wait_until(lambda: not site.host_has(guest.ip), 'the expiry', SLOW)
 
 
+@soak
 def test_low_memlock_limit_is_explained(site):
     guest = site.old
     limit = 'prlimit --pid $(cat /tmp/old.pid) --memlock='
@@ -366,6 +410,7 @@ def test_low_memlock_limit_is_explained(site):
     await_message(guest, 'may lock only 64 KiB')
 
 
+@soak
 def test_limits_are_the_lower_of_both(site):
     def limits(guest):
         lines = guest.run(['ibv_devinfo', '-v']).stdout.splitlines()
@@ -379,6 +424,7 @@ def test_limits_are_the_lower_of_both(site):
     assert 'MEM_MGT_EXTENSIONS' not in ours
 
 
+@soak
 def test_port_follows_the_hosts_carrier(site):
     guest = site.old
     site.host.qmp('set_link', name='nic0', up=False)
@@ -391,6 +437,7 @@ def test_port_follows_the_hosts_carrier(site):
     rping(guest, site.peer)
 
 
+@soak
 def test_nothing_passes_while_the_guests_link_is_down(site):
     guest = site.old
     with guest.serve(['rdma-check'], output=LISTENING, timeout=SLOW), \
@@ -408,6 +455,7 @@ def test_nothing_passes_while_the_guests_link_is_down(site):
     rping(guest, site.peer)
 
 
+@soak
 def test_migration_is_refused(site):
     with pytest.raises(LabError, match='ibdev='):
         site.old.qmp('migrate', uri='file:/tmp/state')
@@ -424,6 +472,7 @@ def test_migration_is_refused(site):
     ('ibdev=rxe0', SHARED_RAM, 'add them as in gid-subnet='),
     (f'gid-subnet={SUBNET}', SHARED_RAM, 'needs ibdev='),
 ])
+@soak
 def test_bad_setup_is_explained(site, properties, ram, message):
     result = site.host.run([
         *UNPRIVILEGED, site.qemu, '-nodefaults', '-display', 'none', '-S',
@@ -434,6 +483,7 @@ def test_bad_setup_is_explained(site, properties, ram, message):
     assert message in result.stderr
 
 
+@soak
 def test_without_ibdev_a_guest_reaches_rxe_on_its_bridge(site):
     host = site.host
     host.run('ip link add br0 up type bridge && '

@@ -26,7 +26,7 @@ static int create_twin(Ibdev *ibdev, IbdevQp *twin)
             .max_recv_wr = srq ? 0 : MAX(recv->depth, 1),
             .max_recv_sge = srq ? 0 : recv_sges(ibdev, recv),
         },
-        .qp_type = init->type == RDMA_QP_RC ? IBV_QPT_RC : IBV_QPT_UD,
+        .qp_type = (enum ibv_qp_type)init->type,
         .sq_sig_all = 1,
     };
     int err;

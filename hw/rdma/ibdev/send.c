@@ -122,7 +122,7 @@ static int post_payload(IbdevQp *twin, const RdmaSendWr *wr, IbdevSgl *sgl)
     struct ibv_send_wr host = { 0 };
     IbdevAh *ah = NULL;
 
-    if (qp->init.type == RDMA_QP_UD) {
+    if (!rdma_qp_type(qp)->connected) {
         int ret;
 
         if (rdma_membership_may_answer(qp, wr)) {
@@ -176,8 +176,8 @@ void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status)
     RdmaWc wc = { .wr_id = wr->wr_id, .opcode = wr->opcode, .status = status };
 
     if (status != RDMA_WC_SUCCESS) {
-        rdma_qp_enter(qp, qp->init.type == RDMA_QP_RC ? RDMA_QPS_ERR
-                                                      : RDMA_QPS_SQE);
+        rdma_qp_enter(qp, rdma_qp_type(qp)->reliable ? RDMA_QPS_ERR
+                                                     : RDMA_QPS_SQE);
     }
     rdma_sq_complete(qp, &wc, wr->flags & RDMA_SEND_SIGNALED);
 }

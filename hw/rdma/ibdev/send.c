@@ -7,49 +7,52 @@
 #include "internal.h"
 
 /* A power of two. */
-#define STAGE_SIZE (4 * RDMA_MAX_INLINE)
+#define BOUNCE_SIZE (4 * RDMA_MAX_INLINE)
 
 /*
  * Copies inline data to where the host can read it.  A provider's own inline
- * data would do for only a few hundred bytes.  A full stage fails the request,
- * which is then tried again after those that fill it.
+ * data would do for only a few hundred bytes.  A full bounce buffer fails the
+ * request, which is then tried again after those that fill it.
  */
-static RdmaStatus stage(IbdevQp *vqp, const RdmaSendWr *wr, IbdevSgl *sgl)
+static RdmaStatus copy_inline(IbdevQp *twin, const RdmaSendWr *wr,
+                              IbdevSgl *sgl)
 {
-    uint32_t rest = STAGE_SIZE - vqp->stage_tail % STAGE_SIZE;
+    uint32_t rest = BOUNCE_SIZE - twin->bounce_tail % BOUNCE_SIZE;
     uint32_t length = wr->sgl.length;
-    uint32_t start = vqp->stage_tail + (length > rest ? rest : 0);
+    uint32_t start = twin->bounce_tail + (length > rest ? rest : 0);
     uint8_t *bytes;
 
     sgl->regions = NULL;
-    if (start + length - vqp->stage_head > STAGE_SIZE) {
+    if (start + length - twin->bounce_head > BOUNCE_SIZE) {
         return RDMA_WC_GENERAL_ERR;
     }
-    vqp->stage = vqp->stage ?: ibdev_buffer_new(vqp->host->pd, STAGE_SIZE);
-    if (!vqp->stage) {
-        ibdev_refused(ibdev_of(&vqp->guest->obj), "hold inline data", errno);
+    if (!twin->bounce) {
+        twin->bounce = ibdev_buffer_new(twin->host->pd, BOUNCE_SIZE);
+    }
+    if (!twin->bounce) {
+        ibdev_refused(ibdev_of(&twin->guest->obj), "hold inline data", errno);
         return RDMA_WC_GENERAL_ERR;
     }
-    bytes = (uint8_t *)vqp->stage->addr + start % STAGE_SIZE;
+    bytes = (uint8_t *)twin->bounce->addr + start % BOUNCE_SIZE;
     memcpy(bytes, wr->inline_data, length);
     sgl->count = 1;
     sgl->sge[0] = (struct ibv_sge) {
-        .addr = (uintptr_t)bytes, .length = length, .lkey = vqp->stage->lkey,
+        .addr = (uintptr_t)bytes, .length = length, .lkey = twin->bounce->lkey,
     };
-    vqp->stage_tail = start + length;
+    twin->bounce_tail = start + length;
     return RDMA_WC_SUCCESS;
 }
 
 /* What the host is to send from, or fetch to. */
-static RdmaStatus find_payload(IbdevQp *vqp, const RdmaSendWr *wr,
+static RdmaStatus find_payload(IbdevQp *twin, const RdmaSendWr *wr,
                                IbdevSgl *sgl)
 {
     uint32_t access = rdma_op_fetches(wr->opcode) ? RDMA_ACCESS_LOCAL_WRITE : 0;
 
     if (wr->inline_data) {
-        return stage(vqp, wr, sgl);
+        return copy_inline(twin, wr, sgl);
     }
-    if (!ibdev_sgl_translate(vqp->guest->init.pd, &wr->sgl, access, sgl)) {
+    if (!ibdev_sgl_translate(twin->guest->init.pd, &wr->sgl, access, sgl)) {
         return RDMA_WC_LOC_PROT_ERR;
     }
     /* Providers put all eight bytes at the first entry, however short it is. */
@@ -86,78 +89,86 @@ static void translate_send(const RdmaQp *qp, const RdmaSendWr *wr,
 }
 
 /* If the host takes the request, its record takes the regions of @sgl. */
-static bool submit(IbdevQp *vqp, const RdmaSendWr *wr, struct ibv_send_wr *host,
-                   IbdevSgl *sgl, IbdevAh *ah)
+static int submit(IbdevQp *twin, const RdmaSendWr *wr,
+                  struct ibv_send_wr *host, IbdevSgl *sgl, IbdevAh *ah)
 {
-    uint32_t slot = (vqp->first_send + vqp->send_count) %
-                    vqp->guest->init.send_size.depth;
+    uint32_t slot = (twin->first_send + twin->send_count) %
+                    twin->guest->init.send_size.depth;
     struct ibv_send_wr *bad;
 
     host->wr_id = IBDEV_SEND_ID;
     host->sg_list = sgl->sge;
     host->num_sge = sgl->count;
-    if (ibv_post_send(vqp->host, host, &bad)) {
-        return false;
+    if (ibv_post_send(twin->host, host, &bad)) {
+        return -EINVAL;
     }
-    vqp->send_count++;
-    vqp->sends[slot] = (IbdevSend) {
+    twin->send_count++;
+    twin->sends[slot] = (IbdevSend) {
         .wr_id = wr->wr_id,
         .ah = ah ? g_rc_box_acquire(ah) : NULL,
         .regions = g_steal_pointer(&sgl->regions),
-        .stage_end = vqp->stage_tail,
+        .bounce_end = twin->bounce_tail,
         .length = wr->sgl.length,
         .opcode = wr->opcode,
         .signaled = wr->flags & RDMA_SEND_SIGNALED,
     };
-    return true;
+    return 0;
 }
 
-/*
- * Returns whether the host took @wr.  If not, *@status is its result: success
- * for a datagram that is lost.  Behind other sends, the result is not final.
- */
-static bool post_payload(IbdevQp *vqp, const RdmaSendWr *wr, IbdevSgl *sgl,
-                         RdmaStatus *status)
+/* Returns as ibdev_ah_find() does. */
+static int post_payload(IbdevQp *twin, const RdmaSendWr *wr, IbdevSgl *sgl)
 {
-    RdmaQp *qp = vqp->guest;
+    RdmaQp *qp = twin->guest;
     struct ibv_send_wr host = { 0 };
     IbdevAh *ah = NULL;
 
-    *status = RDMA_WC_LOC_QP_OP_ERR;
-    if (qp->init.type == RDMA_QP_UD) {
+    if (!rdma_qp_type(qp)->connected) {
+        int ret;
+
         if (rdma_membership_may_answer(qp, wr)) {
-            if (vqp->send_count) {
-                return false;
+            if (twin->send_count) {
+                return -EBUSY;
             }
-            if (ibdev_answer(vqp, wr, &host, sgl)) {
-                vqp->answers_due++;
-                return submit(vqp, wr, &host, sgl, NULL);
+            if (ibdev_answer(twin, wr, &host, sgl)) {
+                twin->answers_due++;
+                return submit(twin, wr, &host, sgl, NULL);
             }
         }
-        ah = ibdev_ah_find(qp->init.pd, &wr->ud.av);
-        if (!ah || !ibdev_ah_host(ah)) {
-            *status = ah ? RDMA_WC_SUCCESS : RDMA_WC_LOC_QP_OP_ERR;
-            return false;
+        ret = ibdev_ah_find(qp->init.pd, &wr->ud.av, &ah);
+        if (ret) {
+            return ret;
         }
     }
     translate_send(qp, wr, ah, &host);
-    return submit(vqp, wr, &host, sgl, ah);
+    return submit(twin, wr, &host, sgl, ah);
 }
 
-/* Like post_payload(). */
-static bool post_send(IbdevQp *vqp, const RdmaSendWr *wr, RdmaStatus *status)
+/*
+ * Passes the next request to the host, and returns as post_payload() does.  If
+ * that fails, *@status is the result, which behind other sends is not final.
+ */
+static int post_send(IbdevQp *twin, RdmaSendWr *wr, RdmaStatus *status)
 {
-    uint32_t stage_tail = vqp->stage_tail;
+    uint32_t bounce_tail = twin->bounce_tail;
+    int ret = -EINVAL;
     IbdevSgl sgl;
-    bool taken;
 
-    *status = find_payload(vqp, wr, &sgl);
-    taken = *status == RDMA_WC_SUCCESS && post_payload(vqp, wr, &sgl, status);
-    ibdev_regions_release(sgl.regions);
-    if (!taken) {
-        vqp->stage_tail = stage_tail;
+    *status = rdma_sq_read(twin->guest, twin->send_count, wr);
+    if (*status != RDMA_WC_SUCCESS) {
+        return ret;
     }
-    return taken;
+    *status = find_payload(twin, wr, &sgl);
+    if (*status == RDMA_WC_SUCCESS) {
+        ret = post_payload(twin, wr, &sgl);
+        /* The sender of a datagram does not learn that it was lost. */
+        *status = ret == -EHOSTUNREACH ? RDMA_WC_SUCCESS
+                                       : RDMA_WC_LOC_QP_OP_ERR;
+    }
+    ibdev_regions_release(sgl.regions);
+    if (ret) {
+        twin->bounce_tail = bounce_tail;
+    }
+    return ret;
 }
 
 void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status)
@@ -165,55 +176,59 @@ void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status)
     RdmaWc wc = { .wr_id = wr->wr_id, .opcode = wr->opcode, .status = status };
 
     if (status != RDMA_WC_SUCCESS) {
-        rdma_qp_enter(qp, qp->init.type == RDMA_QP_RC ? RDMA_QPS_ERR
-                                                      : RDMA_QPS_SQE);
+        rdma_qp_enter(qp, rdma_qp_type(qp)->reliable ? RDMA_QPS_ERR
+                                                     : RDMA_QPS_SQE);
     }
     rdma_sq_complete(qp, &wc, wr->flags & RDMA_SEND_SIGNALED);
 }
 
-int ibdev_post_sends(IbdevQp *vqp, int budget)
+int ibdev_post_sends(IbdevQp *twin, int budget)
 {
-    RdmaQp *qp = vqp->guest;
+    RdmaQp *qp = twin->guest;
     RdmaSendWr wr;
     int done;
 
     for (done = 0; done < budget && qp->attr.state == RDMA_QPS_RTS &&
-                   vqp->send_count < MIN(rdma_sq_pending(qp),
+                   twin->send_count < MIN(rdma_sq_pending(qp),
                                          qp->init.send_size.depth); done++) {
-        RdmaStatus status = rdma_sq_read(qp, vqp->send_count, &wr);
+        RdmaStatus status;
+        int ret = post_send(twin, &wr, &status);
 
-        if (status == RDMA_WC_SUCCESS && post_send(vqp, &wr, &status)) {
+        if (!ret) {
             continue;
         }
+        if (ret == -EINPROGRESS) {
+            ibdev_suspend(twin);
+            break;
+        }
         /* Results come in order, so try again after those before it. */
-        if (vqp->send_count) {
+        if (twin->send_count) {
             break;
         }
         ibdev_finish_send(qp, &wr, status);
-        if (status == RDMA_WC_SUCCESS) {
-            /* The host may have waited long for ARP, so let others run. */
+        if (ret == -EHOSTUNREACH) {
             qp->obj.dev->counters[RDMA_DROP_LINK_DOWN]++;
-            return budget;
         }
     }
     return done;
 }
 
-void ibdev_forget_send(IbdevQp *vqp)
+void ibdev_forget_send(IbdevQp *twin)
 {
-    IbdevSend *send = &vqp->sends[vqp->first_send];
+    IbdevSend *send = &twin->sends[twin->first_send];
 
     g_clear_pointer(&send->ah, ibdev_ah_put);
     ibdev_regions_release(send->regions);
-    vqp->stage_head = send->stage_end;
-    vqp->first_send = (vqp->first_send + 1) % vqp->guest->init.send_size.depth;
-    vqp->send_count--;
+    twin->bounce_head = send->bounce_end;
+    twin->first_send++;
+    twin->first_send %= twin->guest->init.send_size.depth;
+    twin->send_count--;
 }
 
-void ibdev_complete_send(IbdevQp *vqp, const struct ibv_wc *host)
+void ibdev_complete_send(IbdevQp *twin, const struct ibv_wc *host)
 {
-    uint64_t *counters = vqp->guest->obj.dev->counters;
-    const IbdevSend *send = &vqp->sends[vqp->first_send];
+    uint64_t *counters = twin->guest->obj.dev->counters;
+    const IbdevSend *send = &twin->sends[twin->first_send];
     bool signaled = send->signaled;
     RdmaWc wc = {
         .wr_id = send->wr_id,
@@ -224,12 +239,12 @@ void ibdev_complete_send(IbdevQp *vqp, const struct ibv_wc *host)
 
     if (wc.status == RDMA_WC_SUCCESS && ibdev_regions_lost(send->regions)) {
         wc.status = RDMA_WC_LOC_PROT_ERR;
-        rdma_qp_enter(vqp->guest, RDMA_QPS_ERR);
+        rdma_qp_enter(twin->guest, RDMA_QPS_ERR);
     }
     if (wc.status == RDMA_WC_SUCCESS) {
         counters[RDMA_TX_HOST_MESSAGES]++;
         counters[RDMA_TX_HOST_BYTES] += send->length;
     }
-    ibdev_forget_send(vqp);
-    rdma_sq_complete(vqp->guest, &wc, signaled);
+    ibdev_forget_send(twin);
+    rdma_sq_complete(twin->guest, &wc, signaled);
 }

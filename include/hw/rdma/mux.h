@@ -9,7 +9,6 @@
 #define HW_RDMA_MUX_H
 
 #include "hw/rdma/address.h"
-#include "hw/rdma/membership.h"
 
 /* "MUX" and the protocol's version. */
 #define RDMA_MUX_MAGIC 0x4d555801U
@@ -74,7 +73,7 @@ typedef struct RdmaMuxStream RdmaMuxStream;
 /* How many messages wait, beside those that the socket holds. */
 #define RDMA_MUX_BACKLOG 1024
 
-/* The stream owns @fd. */
+/* @fd stays the caller's. */
 RdmaMuxStream *rdma_mux_stream_new(int fd);
 void rdma_mux_stream_free(RdmaMuxStream *stream);
 /*

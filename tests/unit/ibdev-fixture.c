@@ -75,6 +75,7 @@ Rig *rig_open(const IbdevConfig *config)
     rdma_device_set_ethernet(&host->dev.rdma, &host->mac, ETHERNET_MTU, true);
     backend = ibdev_backend(rig->ibdev);
     backend->set_running(backend, true);
+    test_host_use_device(host);
     test_probe(host);
     rig->context = test_context_new(host, false);
     return rig;

@@ -41,26 +41,58 @@ uint64_t test_ring_place(TestHost *host, TestRing *ring)
 
 uint32_t test_ring_count(const TestRing *ring)
 {
-    return (ring->state->tail - ring->state->head) & (2 * ring->depth - 1);
+    return (rdma_load_acquire(&ring->state->tail) -
+            rdma_load_acquire(&ring->state->head)) & (2 * ring->depth - 1);
 }
 
-static void *step(TestRing *ring, uint32_t *index)
+static void *slot_at(const TestRing *ring, uint32_t index)
 {
-    size_t slot = *index & (ring->depth - 1);
+    return ring->slots + (size_t)(index & (ring->depth - 1)) * ring->stride;
+}
 
-    *index = (*index + 1) & (2 * ring->depth - 1);
-    return ring->slots + slot * ring->stride;
+static void advance(const TestRing *ring, uint32_t *index)
+{
+    rdma_store_release(index, (*index + 1) & (2 * ring->depth - 1));
+}
+
+void *test_ring_next(TestRing *ring)
+{
+    g_assert_cmpuint(test_ring_count(ring), !=, ring->depth);
+    return memset(slot_at(ring, ring->state->tail), 0, ring->stride);
+}
+
+void test_ring_publish(TestRing *ring)
+{
+    advance(ring, &ring->state->tail);
 }
 
 void *test_ring_push(TestRing *ring)
 {
-    g_assert_cmpuint(test_ring_count(ring), !=, ring->depth);
-    return memset(step(ring, &ring->state->tail), 0, ring->stride);
+    void *slot = test_ring_next(ring);
+
+    test_ring_publish(ring);
+    return slot;
+}
+
+bool test_ring_take(TestRing *ring, void *entry)
+{
+    if (!test_ring_count(ring)) {
+        return false;
+    }
+    memcpy(entry, slot_at(ring, ring->state->head), ring->stride);
+    advance(ring, &ring->state->head);
+    return true;
 }
 
 const void *test_ring_pop(TestRing *ring)
 {
-    return test_ring_count(ring) ? step(ring, &ring->state->head) : NULL;
+    const void *slot = slot_at(ring, ring->state->head);
+
+    if (!test_ring_count(ring)) {
+        return NULL;
+    }
+    advance(ring, &ring->state->head);
+    return slot;
 }
 
 static PvrdmaRingPages place_event_ring(TestHost *host, TestRing *ring,
@@ -90,16 +122,16 @@ void test_share(TestHost *host)
     host->dsr->notify_ring = place_event_ring(host, &host->notify,
                                               PVRDMA_NOTIFY_RING_DEPTH,
                                               sizeof(uint32_t));
-    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_LOW, page);
-    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_HIGH, page >> 32);
+    host->write_register(host, PVRDMA_REG_DSR_LOW, page);
+    host->write_register(host, PVRDMA_REG_DSR_HIGH, page >> 32);
 }
 
 void test_probe(TestHost *host)
 {
     test_share(host);
-    pvrdma_register_write(&host->dev, PVRDMA_REG_IMR, 0);
-    pvrdma_register_write(&host->dev, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE);
-    g_assert_cmpuint(pvrdma_register_read(&host->dev, PVRDMA_REG_ERR), ==, 0);
+    host->write_register(host, PVRDMA_REG_IMR, 0);
+    host->write_register(host, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE);
+    g_assert_cmpuint(host->read_register(host, PVRDMA_REG_ERR), ==, 0);
     for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
         RdmaGid gid = test_gid(host, i);
 
@@ -113,11 +145,11 @@ uint32_t test_command(TestHost *host, const PvrdmaCommand *cmd,
     uint8_t *page = test_ram(host, host->shared_region);
 
     memcpy(page + COMMAND_OFFSET, cmd, sizeof(*cmd));
-    pvrdma_register_write(&host->dev, PVRDMA_REG_REQUEST, 0);
+    host->write_register(host, PVRDMA_REG_REQUEST, 0);
     if (resp) {
         memcpy(resp, page + RESPONSE_OFFSET, sizeof(*resp));
     }
-    return pvrdma_register_read(&host->dev, PVRDMA_REG_ERR);
+    return host->read_register(host, PVRDMA_REG_ERR);
 }
 
 PvrdmaResponse test_command_ok(TestHost *host, const PvrdmaCommand *cmd)
@@ -170,6 +202,6 @@ uint32_t test_bind(TestHost *host, uint32_t index, const RdmaGid *gid)
 
 void test_doorbell(const TestContext *context, unsigned offset, uint32_t value)
 {
-    pvrdma_doorbell_write(&context->host->dev,
-                          context->handle * RDMA_PAGE_SIZE + offset, value);
+    context->host->ring(context->host,
+                        context->handle * RDMA_PAGE_SIZE + offset, value);
 }

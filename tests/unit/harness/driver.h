@@ -139,9 +139,13 @@ uint32_t test_ring_pages(const TestRing *ring);
 /* Allocates a ring whose depth and stride are set.  Returns its directory. */
 uint64_t test_ring_place(TestHost *host, TestRing *ring);
 uint32_t test_ring_count(const TestRing *ring);
-/* Publishes a zeroed slot, for the caller to fill before the device runs. */
+/* The next slot, zeroed.  The device sees it once it is published. */
+void *test_ring_next(TestRing *ring);
+void test_ring_publish(TestRing *ring);
+/* Copies the oldest entry, and removes it.  False if there is none. */
+bool test_ring_take(TestRing *ring, void *entry);
+/* The same in place, which is safe only while the device does not run. */
 void *test_ring_push(TestRing *ring);
-/* NULL if it is empty. */
 const void *test_ring_pop(TestRing *ring);
 
 /* objects.c; a *_command() lays out the memory and leaves the rest to do. */
@@ -225,6 +229,9 @@ typedef struct TestWr {
     uint64_t swap;
 } TestWr;
 
+/* Fills the next slot, which a test may change before it submits it. */
+PvrdmaSendWqe *test_prepare(TestQp *qp, const TestWr *wr);
+void test_submit(TestQp *qp);
 /* These return the slot, which a test may spoil before the device runs. */
 PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr);
 #define TEST_POST(qp, op, ...) \

@@ -51,6 +51,36 @@ static void close_device(TestHost *host)
     roce_detach(&host->dev.rdma);
 }
 
+static uint32_t read_register(TestHost *host, uint64_t offset)
+{
+    return pvrdma_register_read(&host->dev, offset);
+}
+
+static void write_register(TestHost *host, uint64_t offset, uint32_t value)
+{
+    pvrdma_register_write(&host->dev, offset, value);
+}
+
+static void ring(TestHost *host, uint64_t offset, uint32_t value)
+{
+    pvrdma_doorbell_write(&host->dev, offset, value);
+}
+
+static void run(TestHost *host)
+{
+    for (int round = 0; pvrdma_device_run(&host->dev, RUN_BUDGET); round++) {
+        g_assert_cmpint(round, <, MAX_ROUNDS);
+    }
+}
+
+void test_host_use_device(TestHost *host)
+{
+    host->read_register = read_register;
+    host->write_register = write_register;
+    host->ring = ring;
+    host->run = run;
+}
+
 TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
                         size_t ram_size)
 {
@@ -64,6 +94,7 @@ TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
     host->mac = (RdmaMac) { { 0x52, 0x54, 0, 0, 0, net->count } };
     host->ram = (RdmaRam) { TEST_RAM_BASE, ram_size, g_malloc(ram_size), host };
     host->owned = g_ptr_array_new_full(16, g_free);
+    test_host_use_device(host);
     test_link_init(host);
     open_device(host);
     return host;
@@ -143,13 +174,6 @@ void *test_ram(TestHost *host, uint64_t addr)
 {
     g_assert_cmphex(addr - TEST_RAM_BASE, <, host->ram.size);
     return host->ram.host + (addr - TEST_RAM_BASE);
-}
-
-void test_run(TestHost *host)
-{
-    for (int round = 0; pvrdma_device_run(&host->dev, RUN_BUDGET); round++) {
-        g_assert_cmpint(round, <, MAX_ROUNDS);
-    }
 }
 
 void test_settle(TestNet *net)

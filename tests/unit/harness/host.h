@@ -37,7 +37,15 @@ typedef struct TestRing {
     uint32_t stride;
 } TestRing;
 
-typedef struct TestHost {
+typedef struct TestHost TestHost;
+
+struct TestHost {
+    /* The driver's only ways to the device. */
+    uint32_t (*read_register)(TestHost *host, uint64_t offset);
+    void (*write_register)(TestHost *host, uint64_t offset, uint32_t value);
+    void (*ring)(TestHost *host, uint64_t offset, uint32_t value);
+    void (*run)(TestHost *host);
+
     PvrdmaDevice dev;
     PvrdmaConfig config;
     TestNet *net;
@@ -62,7 +70,7 @@ typedef struct TestHost {
     TestRing notify;
     uint32_t contexts;
     GPtrArray *owned;
-} TestHost;
+};
 
 struct TestNet {
     int64_t now;
@@ -88,6 +96,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestNet, test_net_free)
 /* A host whose driver has not started.  @config may be NULL. */
 TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
                         size_t ram_size);
+/* Points the driver at host->dev, as test_host_new() does. */
+void test_host_use_device(TestHost *host);
 /* Replaces the device with a new one.  RAM and the driver's state stay. */
 void test_host_replace_device(TestHost *host);
 GBytes *test_save(TestHost *host);
@@ -101,7 +111,11 @@ uint64_t test_pages(TestHost *host, size_t count);
 void *test_ram(TestHost *host, uint64_t addr);
 
 /* Runs the device until it is idle.  Its frames gather in host->sent. */
-void test_run(TestHost *host);
+static inline void test_run(TestHost *host)
+{
+    host->run(host);
+}
+
 /* Runs all hosts and delivers their frames, until all is quiet. */
 void test_settle(TestNet *net);
 int64_t test_deadline(TestNet *net);

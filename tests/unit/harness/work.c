@@ -34,9 +34,9 @@ static void set_remote(const TestQp *qp, const TestWr *wr, PvrdmaSendWqe *wqe)
     }
 }
 
-PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
+PvrdmaSendWqe *test_prepare(TestQp *qp, const TestWr *wr)
 {
-    PvrdmaSendWqe *wqe = test_ring_push(&qp->sq);
+    PvrdmaSendWqe *wqe = test_ring_next(&qp->sq);
     PvrdmaSge sge = test_sge(qp->mr, wr->offset, wr->length);
 
     wqe->wr_id = wr->id;
@@ -51,13 +51,28 @@ PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
     } else {
         set_destination(qp, wqe);
     }
+    return wqe;
+}
+
+void test_submit(TestQp *qp)
+{
+    test_ring_publish(&qp->sq);
     test_doorbell(qp->context, PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | qp->handle);
+}
+
+PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
+{
+    PvrdmaSendWqe *wqe = test_prepare(qp, wr);
+
+    test_submit(qp);
     return wqe;
 }
 
 PvrdmaSendWqe *test_post_fast_reg(TestQp *qp, TestMr *mr, uint32_t access)
 {
-    PvrdmaSendWqe *wqe = TEST_POST(qp, PVRDMA_WR_FAST_REG);
+    PvrdmaSendWqe *wqe = test_prepare(qp, &(TestWr) {
+        .opcode = PVRDMA_WR_FAST_REG,
+    });
 
     mr->key = (mr->key & ~0xffU) | ((mr->key + 1) & 0xff);
     wqe->reg.iova = mr->start;
@@ -67,17 +82,20 @@ PvrdmaSendWqe *test_post_fast_reg(TestQp *qp, TestMr *mr, uint32_t access)
     wqe->reg.length = mr->length;
     wqe->reg.access = access;
     wqe->reg.key = mr->key;
+    test_submit(qp);
     return wqe;
 }
 
 PvrdmaRecvWqe *test_post_recv_sges(TestQp *qp, uint64_t id,
                                    const PvrdmaSge *sges, uint32_t num_sge)
 {
-    PvrdmaRecvWqe *wqe = test_ring_push(qp->srq ? &qp->srq->ring : &qp->rq);
+    TestRing *ring = qp->srq ? &qp->srq->ring : &qp->rq;
+    PvrdmaRecvWqe *wqe = test_ring_next(ring);
 
     wqe->wr_id = id;
     wqe->num_sge = num_sge;
     memcpy(wqe + 1, sges, num_sge * sizeof(*sges));
+    test_ring_publish(ring);
     if (qp->srq) {
         test_doorbell(qp->context, PVRDMA_DOORBELL_SRQ,
                       PVRDMA_SRQ_RECV | qp->srq->handle);
@@ -109,13 +127,13 @@ unsigned test_completions(TestCq *cq)
 
 PvrdmaCqe test_expect(TestCq *cq, uint64_t id, RdmaStatus status)
 {
-    const PvrdmaCqe *cqe;
+    PvrdmaCqe cqe;
 
     g_assert_cmpuint(test_completions(cq), >, 0);
-    cqe = test_ring_pop(&cq->ring);
-    g_assert_cmpuint(cqe->wr_id, ==, id);
-    g_assert_cmpuint(cqe->status, ==, status);
-    return *cqe;
+    test_ring_take(&cq->ring, &cqe);
+    g_assert_cmpuint(cqe.wr_id, ==, id);
+    g_assert_cmpuint(cqe.status, ==, status);
+    return cqe;
 }
 
 unsigned test_events(TestHost *host)
@@ -126,12 +144,12 @@ unsigned test_events(TestHost *host)
 
 void test_expect_event(TestHost *host, RdmaEvent type, uint32_t handle)
 {
-    const PvrdmaAsyncEvent *event;
+    PvrdmaAsyncEvent event;
 
     g_assert_cmpuint(test_events(host), >, 0);
-    event = test_ring_pop(&host->async);
-    g_assert_cmpuint(event->type, ==, type);
-    g_assert_cmpuint(event->handle, ==, handle);
+    test_ring_take(&host->async, &event);
+    g_assert_cmpuint(event.type, ==, type);
+    g_assert_cmpuint(event.handle, ==, handle);
 }
 
 RocePacket test_packet(const TestQp *qp, uint8_t opcode, uint32_t psn)

@@ -200,9 +200,9 @@ uint16_t rdma_group_join(RdmaDevice *dev, uint64_t mask, RdmaMcRecord *record,
         !rdma_port_has_gid(&dev->port, &record->port_gid)) {
         return RDMA_SA_INVALID_GID;
     }
-    if (group ? !rdma_record_agrees(&group->record, mask, record)
+    if (group ? !rdma_mcmember_agrees(&group->record, mask, record)
               : !(record->join_state & JOIN_HOLDS_GROUP) ||
-                !rdma_record_choose(&dev->port, mask, record, &values)) {
+                !rdma_mcmember_choose(&dev->port, mask, record, &values)) {
         return RDMA_SA_INVALID;
     }
     status = add_member(dev, group ? &group->record : &values, &member);
@@ -224,7 +224,7 @@ uint16_t rdma_group_leave(RdmaDevice *dev, uint64_t mask, RdmaMcRecord *record,
     if ((mask & RDMA_MC_BASIC) != RDMA_MC_BASIC) {
         return RDMA_SA_INSUFFICIENT;
     }
-    if (!state || !rdma_record_agrees(&group->record, mask, record)) {
+    if (!state || !rdma_mcmember_agrees(&group->record, mask, record)) {
         return RDMA_SA_INVALID;
     }
     answer(record, group, state);
@@ -254,7 +254,7 @@ uint16_t rdma_group_get(const RdmaDevice *dev, uint64_t mask,
         }
     }
     if (!state || (state & wanted) != wanted ||
-        !rdma_record_agrees(&group->record, mask, record)) {
+        !rdma_mcmember_agrees(&group->record, mask, record)) {
         return RDMA_SA_NO_RECORDS;
     }
     answer(record, group, state);
@@ -322,10 +322,10 @@ static void stream_group(RdmaStream *s, RdmaDevice *dev, const RdmaGroup *group)
     RdmaMcMemberRecord wire;
     uint32_t count;
 
-    rdma_record_encode(&values, &wire);
+    rdma_mcmember_encode(&values, &wire);
     rdma_stream_bytes(s, &wire, sizeof(wire));
-    rdma_record_decode(&wire, &values);
-    rdma_stream_check(s, rdma_record_valid(&dev->port, &values) &&
+    rdma_mcmember_decode(&wire, &values);
+    rdma_stream_check(s, rdma_mcmember_valid(&dev->port, &values) &&
                          rdma_group_find(dev, &values.mgid) == group, "group");
 
     count = rdma_stream_count(s, group ? group->members->len : 0,

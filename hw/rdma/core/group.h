@@ -8,16 +8,16 @@
 
 #include "hw/rdma/multicast.h"
 
-/* record.c */
-void rdma_record_decode(const RdmaMcMemberRecord *wire, RdmaMcRecord *record);
-void rdma_record_encode(const RdmaMcRecord *record, RdmaMcMemberRecord *wire);
+/* mcmember.c */
+void rdma_mcmember_decode(const RdmaMcMemberRecord *wire, RdmaMcRecord *record);
+void rdma_mcmember_encode(const RdmaMcRecord *record, RdmaMcMemberRecord *wire);
 /* Whether a group's values are what the masked fields of @request ask for. */
-bool rdma_record_agrees(const RdmaMcRecord *group, uint64_t mask,
-                        const RdmaMcRecord *request);
+bool rdma_mcmember_agrees(const RdmaMcRecord *group, uint64_t mask,
+                          const RdmaMcRecord *request);
 /* Chooses a new group's values; false if the port cannot meet @request. */
-bool rdma_record_choose(const RdmaPort *port, uint64_t mask,
-                        const RdmaMcRecord *request, RdmaMcRecord *group);
-bool rdma_record_valid(const RdmaPort *port, const RdmaMcRecord *group);
+bool rdma_mcmember_choose(const RdmaPort *port, uint64_t mask,
+                          const RdmaMcRecord *request, RdmaMcRecord *group);
+bool rdma_mcmember_valid(const RdmaPort *port, const RdmaMcRecord *group);
 
 /* group.c */
 void rdma_groups_init(RdmaDevice *dev);

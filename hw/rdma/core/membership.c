@@ -46,7 +46,7 @@ static uint16_t serve(RdmaDevice *dev, uint8_t method, uint64_t mask,
     RdmaMcRecord record;
     uint16_t status;
 
-    rdma_record_decode(wire, &record);
+    rdma_mcmember_decode(wire, &record);
     switch (method) {
     case RDMA_SA_GET:
         status = rdma_group_get(dev, mask, &record);
@@ -61,7 +61,7 @@ static uint16_t serve(RdmaDevice *dev, uint8_t method, uint64_t mask,
         return RDMA_SA_BAD_METHOD;
     }
     if (status == RDMA_SA_OK) {
-        rdma_record_encode(&record, wire);
+        rdma_mcmember_encode(&record, wire);
     }
     return status;
 }

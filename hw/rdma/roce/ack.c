@@ -15,16 +15,6 @@
 /* A wrong guess costs ROCE_ACK_DELAY, so wait for this many exchanges. */
 #define DIALOGUE_LENGTH 32
 
-void roce_reply_wake(RoceQp *q)
-{
-    if (q->reply_task.queue == &q->engine->late_acks.waiters ||
-        q->reply_task.queue == &q->engine->held_acks.waiters) {
-        roce_task_force(&q->reply_task);
-    } else {
-        roce_task_wake(&q->reply_task);
-    }
-}
-
 void roce_ack_now(RoceQp *q)
 {
     q->resp.ack_due = true;

@@ -76,7 +76,7 @@ void roce_requester_sent(RoceQp *q)
     }
     if (r->probe_at == RDMA_NEVER) {
         r->probe_interval = MAX(r->probe_interval,
-                                roce_peer_patience(q->peer, r->lossy));
+                                roce_peer_probe_timeout(q->peer, r->lossy));
         r->probe_at = now(q) + r->probe_interval;
     }
     set_timer(q);
@@ -326,22 +326,9 @@ static void receive_data(RoceQp *q, const RocePacket *pkt)
 RdmaCounter roce_requester_receive(RoceQp *q, RocePacket *pkt)
 {
     RoceRequester *r = &q->req;
-    uint8_t kind, value;
+    uint8_t kind = pkt->syndrome & ROCE_AETH_KIND_MASK;
+    uint8_t value = pkt->syndrome & ROCE_AETH_VALUE_MASK;
 
-    if (q->unverified && !roce_resume_receive(q, pkt)) {
-        return RDMA_ACCEPT;
-    }
-    if (roce_resume_is_false_ack(q, pkt)) {
-        return RDMA_DROP_STALE;
-    }
-    /* This answers a question of resume.c.  No packet is missing. */
-    if (pkt->opcode == ROCE_ACKNOWLEDGE && pkt->syndrome == ROCE_NAK_SEQUENCE &&
-        pkt->psn == r->fresh_psn) {
-        pkt->syndrome = ROCE_ACK_NO_CREDITS;
-        pkt->psn = roce_psn_add(pkt->psn, -1);
-    }
-    kind = pkt->syndrome & ROCE_AETH_KIND_MASK;
-    value = pkt->syndrome & ROCE_AETH_VALUE_MASK;
     if (!roce_packet_skip_to(pkt, r->unacked_psn) ||
         roce_psn_diff(pkt->psn, r->unacked_psn) +
         (int32_t)roce_packet_count(pkt) >

@@ -8,11 +8,6 @@
 /* Low numbers are left alone, as adapters reserve them. */
 #define FIRST_QPN 0x11
 
-RoceQp *roce_qp_find(RoceEngine *e, uint32_t qpn)
-{
-    return g_hash_table_lookup(e->qps, GUINT_TO_POINTER(qpn));
-}
-
 static uint32_t free_qpn(RoceEngine *e)
 {
     uint32_t qpn;
@@ -78,7 +73,7 @@ static int roce_create(RdmaObject *obj)
 static int roce_modify_qp(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
 {
     if ((mask & RDMA_ATTR_STATE) && attr->state == RDMA_QPS_RESET) {
-        roce_part(roce_qp(qp));
+        roce_last_answers_keep(roce_qp(qp));
     }
     return 0;
 }
@@ -90,7 +85,7 @@ static void roce_destroy(RdmaObject *obj)
     if (obj->kind != RDMA_KIND_QP) {
         return;
     }
-    roce_part(q);
+    roce_last_answers_keep(q);
     roce_task_cancel(&q->send_task);
     roce_task_cancel(&q->reply_task);
     roce_timer_cancel(q);
@@ -106,7 +101,7 @@ static void roce_forget(RdmaDevice *dev)
 {
     RoceEngine *e = dev->transport;
 
-    roce_partings_forget(e);
+    roce_last_answers_forget(e);
     e->time_lost = 0;
 }
 
@@ -175,8 +170,11 @@ static bool roce_run(RdmaDevice *dev, int budget)
 {
     RoceEngine *e = dev->transport;
     bool more = e->link->receive(e->link, budget);
+    int64_t now = roce_now(e);
 
-    roce_timers_run(e);
+    for (RoceQp *q; (q = roce_timer_take(e, now));) {
+        roce_requester_timer(q);
+    }
     roce_acks_run(e);
     roce_schedule_run(e, budget);
     for (uint64_t lanes = e->link->flush(e->link); lanes; lanes &= lanes - 1) {
@@ -224,7 +222,7 @@ void roce_detach(RdmaDevice *dev)
 {
     RoceEngine *e = g_steal_pointer(&dev->transport);
 
-    roce_partings_forget(e);
+    roce_last_answers_forget(e);
     g_hash_table_destroy(e->qps);
     g_hash_table_destroy(e->peers);
     g_ptr_array_free(e->timers, true);

@@ -18,7 +18,7 @@
 #define ROCE_MAX_WORK 256
 /* The most packets that one QP has in flight on a lossless route. */
 #define ROCE_MAX_IN_FLIGHT 65536
-/* How long an ACK may be held back; well below any requester's patience. */
+/* How long an ACK may be held back; well below any requester's timeout. */
 #define ROCE_ACK_DELAY (500 * RDMA_US)
 
 typedef struct RoceEngine RoceEngine;
@@ -183,7 +183,7 @@ struct RoceEngine {
     RoceGate late_acks;
     RoceGate held_acks;
     int64_t late_acks_at;   /* when all of them leave */
-    GQueue partings;
+    GQueue last_answers;    /* of RoceQp */
     GPtrArray *timers;      /* a binary heap of QPs */
     int64_t time_lost;      /* see roce_now() */
 };
@@ -191,6 +191,11 @@ struct RoceEngine {
 static inline RoceQp *roce_qp(const RdmaQp *qp)
 {
     return qp->obj.transport;
+}
+
+static inline RoceQp *roce_qp_find(RoceEngine *e, uint32_t qpn)
+{
+    return g_hash_table_lookup(e->qps, GUINT_TO_POINTER(qpn));
 }
 
 static inline void roce_count(RoceQp *q, RdmaCounter counter)
@@ -248,9 +253,6 @@ static inline uint32_t roce_work_end(const RoceWork *work)
     return roce_psn_add(work->first_psn, work->packets);
 }
 
-/* engine.c */
-RoceQp *roce_qp_find(RoceEngine *e, uint32_t qpn);
-
 /* schedule.c */
 /* Makes a task ready.  One that waits at a gate keeps its place there. */
 void roce_task_wake(RoceTask *task);
@@ -274,7 +276,8 @@ int64_t roce_now(RoceEngine *e);
 void roce_timer_set(RoceQp *q, int64_t when);
 void roce_timer_cancel(RoceQp *q);
 int64_t roce_timers_deadline(const RoceEngine *e);
-void roce_timers_run(RoceEngine *e);
+/* Cancels a timer that is due at @now, and returns its QP; or NULL. */
+RoceQp *roce_timer_take(RoceEngine *e, int64_t now);
 
 /* peer.c */
 /* Follows the QP's path; leaves its peer if it has none. */
@@ -286,7 +289,7 @@ void roce_peer_acked(RocePeer *peer, uint32_t packets);
 void roce_peer_congested(RocePeer *peer);
 void roce_peer_timed(RocePeer *peer, int64_t round_trip);
 /* How long a silence lasts before a requester asks again for an ACK. */
-int64_t roce_peer_patience(const RocePeer *peer, bool lossy);
+int64_t roce_peer_probe_timeout(const RocePeer *peer, bool lossy);
 
 /* transmit.c */
 /* A frame on its way to the link. */
@@ -333,23 +336,16 @@ RdmaStatus roce_work_reload(RoceQp *q, uint32_t n, RdmaSendWr *wr);
 bool roce_resume_is_question(const RoceQp *q, const RocePacket *pkt);
 /* Whether the duplicate @pkt must be a new request, from after the save. */
 bool roce_resume_is_wrapped(const RoceQp *q, const RocePacket *pkt);
-/* The next two are for a QP that is unverified. */
-/* Returns false if the task now waits for room. */
+/* For an unverified QP.  Returns false if the task now waits for room. */
 bool roce_resume_ask(RoceQp *q, RoceTx *tx);
-/* Whether a question drew @pkt, and it names a PSN that has not arrived. */
-bool roce_resume_is_false_ack(const RoceQp *q, const RocePacket *pkt);
-/* Sees a response first.  Returns whether the completer should see it too. */
-bool roce_resume_receive(RoceQp *q, RocePacket *pkt);
+/* Sees each response first, and passes on what the completer needs. */
+RdmaCounter roce_resume_receive(RoceQp *q, RocePacket *pkt);
 
 /* responder.c */
 void roce_responder_reset(RoceQp *q);
 RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt);
-/* Ends the connection with the NAK @syndrome for @psn. */
-void roce_responder_fail(RoceQp *q, uint8_t syndrome, uint32_t psn);
 
 /* ack.c */
-/* Makes the responder's task ready, even if it holds an ACK back. */
-void roce_reply_wake(RoceQp *q);
 void roce_ack_now(RoceQp *q);
 /* A packet of a SEND or WRITE has come again. */
 void roce_ack_duplicate(RoceQp *q, const RocePacket *pkt);
@@ -380,25 +376,33 @@ static inline uint32_t roce_reply_depth(const RoceQp *q)
     return depth > 1 ? 1U << g_bit_storage(depth - 1) : depth;
 }
 
+/* Makes the responder's task ready, even if it holds an ACK back. */
+void roce_reply_wake(RoceQp *q);
+void roce_reply_nak(RoceQp *q, uint8_t syndrome, uint32_t psn);
+/*
+ * Ends the connection with a NAK.  The receive request in use completes with
+ * @status; if there is none, the guest gets an event.
+ */
+void roce_reply_fail(RoceQp *q, uint8_t syndrome, uint32_t psn,
+                     RdmaStatus status);
 int roce_reply_run(RoceQp *q, int budget);
 /* Queues a duplicate's reply, in place of the first.  False if it is full. */
 bool roce_reply_repeat(RoceQp *q, const RoceReply *repeat);
 /* Forgets the READs that are not yet answered. */
 void roce_reply_abandon_reads(RoceQp *q);
 
-/* parting.c */
+/* last-answers.c */
+/* A QP of no guest, which sends what its responder is given and then goes. */
+RoceQp *roce_last_answers_new(RoceEngine *e);
 /* Takes over what the responder owes, as its QP is destroyed or reset. */
-void roce_part(RoceQp *q);
-void roce_partings_forget(RoceEngine *e);
-void roce_partings_stream(RdmaStream *s, RoceEngine *e);
+void roce_last_answers_keep(RoceQp *q);
+void roce_last_answers_forget(RoceEngine *e);
 
 /* state.c: see RdmaTransportOps. */
 void roce_stream(RdmaStream *s, RdmaDevice *dev);
 void roce_stream_qp(RdmaStream *s, RdmaQp *qp);
-/* All that a QP in error has yet to send. */
-void roce_stream_answers(RdmaStream *s, RoceQp *q);
 
-/* datagram.c */
+/* datagram-send.c and datagram-receive.c */
 int roce_datagram_run(RoceQp *q, int budget);
 RdmaCounter roce_datagram_receive(RoceQp *q, const RocePacket *pkt,
                                   uint16_t pkey_index);

@@ -1,9 +1,10 @@
 rdma_sources += files(
   'ack.c',
   'completer.c',
-  'datagram.c',
+  'datagram-receive.c',
+  'datagram-send.c',
   'engine.c',
-  'parting.c',
+  'last-answers.c',
   'peer.c',
   'receive.c',
   'reply.c',

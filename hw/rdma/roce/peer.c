@@ -18,9 +18,9 @@
 #define FIRST_ROUND_TRIP (2 * RDMA_MS)
 #define MAX_ROUND_TRIP (100 * RDMA_MS)
 /* A busy host takes this long to schedule the peer. */
-#define MIN_PATIENCE (2 * RDMA_MS)
+#define MIN_PROBE_TIMEOUT (2 * RDMA_MS)
 /* Such a route loses packets only when a guest stops, or is not ready. */
-#define LOSSLESS_PATIENCE (4 * FIRST_ROUND_TRIP)
+#define LOSSLESS_PROBE_TIMEOUT (4 * FIRST_ROUND_TRIP)
 
 static uint64_t peer_key(const RdmaMac *mac)
 {
@@ -108,7 +108,8 @@ void roce_peer_timed(RocePeer *peer, int64_t round_trip)
                          peer->round_trip) / 8;
 }
 
-int64_t roce_peer_patience(const RocePeer *peer, bool lossy)
+int64_t roce_peer_probe_timeout(const RocePeer *peer, bool lossy)
 {
-    return MAX(4 * peer->round_trip, lossy ? MIN_PATIENCE : LOSSLESS_PATIENCE);
+    return MAX(4 * peer->round_trip,
+               lossy ? MIN_PROBE_TIMEOUT : LOSSLESS_PROBE_TIMEOUT);
 }

@@ -128,7 +128,7 @@ static RdmaCounter deliver(RoceQp *q, RocePacket *pkt)
     if (roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST) {
         return roce_responder_receive(q, pkt);
     }
-    return roce_requester_receive(q, pkt);
+    return roce_resume_receive(q, pkt);
 }
 
 static RdmaCounter receive_unicast(RoceEngine *e, const RoceFrame *frame,

@@ -5,6 +5,40 @@
  */
 #include "engine.h"
 
+void roce_reply_wake(RoceQp *q)
+{
+    if (q->reply_task.queue == &q->engine->late_acks.waiters ||
+        q->reply_task.queue == &q->engine->held_acks.waiters) {
+        roce_task_force(&q->reply_task);
+    } else {
+        roce_task_wake(&q->reply_task);
+    }
+}
+
+void roce_reply_nak(RoceQp *q, uint8_t syndrome, uint32_t psn)
+{
+    q->resp.nak_due = syndrome;
+    q->resp.nak_psn = psn;
+    q->resp.gap_reported = true;
+    roce_reply_wake(q);
+}
+
+void roce_reply_fail(RoceQp *q, uint8_t syndrome, uint32_t psn,
+                     RdmaStatus status)
+{
+    RdmaQp *qp = q->qp;
+
+    roce_reply_nak(q, syndrome, psn);
+    if (qp->recv_held) {
+        rdma_rq_complete(qp, &(RdmaWc) { .opcode = RDMA_OP_RECV,
+                                         .status = status });
+        rdma_qp_enter(qp, RDMA_QPS_ERR);
+    } else {
+        rdma_qp_fail(qp, syndrome == ROCE_NAK_ACCESS ? RDMA_EVENT_QP_ACCESS_ERR
+                                                     : RDMA_EVENT_QP_REQ_ERR);
+    }
+}
+
 static bool is_fatal(uint8_t syndrome)
 {
     return syndrome > ROCE_NAK_SEQUENCE;
@@ -17,7 +51,7 @@ static void abandon_read(RoceQp *q, const RoceReply *reply, uint32_t psn)
         roce_fifo_pop(&q->resp.replies);
     } else {
         q->resp.replies.count = 0;
-        roce_responder_fail(q, ROCE_NAK_ACCESS, psn);
+        roce_reply_fail(q, ROCE_NAK_ACCESS, psn, RDMA_WC_LOC_ACCESS_ERR);
     }
 }
 
@@ -107,7 +141,7 @@ static bool precedes(const RoceQp *q, const RoceReply *a, const RoceReply *b)
 }
 
 /*
- * The later replies stay.  The requester may only have been impatient, and
+ * The later replies stay.  The requester may only have timed out early, and
  * without them it could not complete what we go on to acknowledge.
  */
 bool roce_reply_repeat(RoceQp *q, const RoceReply *repeat)

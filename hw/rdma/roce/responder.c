@@ -22,36 +22,6 @@ void roce_responder_reset(RoceQp *q)
     roce_task_cancel(&q->reply_task);
 }
 
-static void nak(RoceQp *q, uint8_t syndrome, uint32_t psn)
-{
-    q->resp.nak_due = syndrome;
-    q->resp.nak_psn = psn;
-    q->resp.gap_reported = true;
-    roce_reply_wake(q);
-}
-
-/* The fault goes to the receive request in use, or else into an event. */
-static void fail(RoceQp *q, uint8_t syndrome, uint32_t psn, RdmaStatus status)
-{
-    RdmaQp *qp = q->qp;
-
-    nak(q, syndrome, psn);
-    if (qp->recv_held) {
-        rdma_rq_complete(qp, &(RdmaWc) { .opcode = RDMA_OP_RECV,
-                                         .status = status });
-        rdma_qp_enter(qp, RDMA_QPS_ERR);
-    } else {
-        rdma_qp_fail(qp, syndrome == ROCE_NAK_ACCESS ? RDMA_EVENT_QP_ACCESS_ERR
-                                                     : RDMA_EVENT_QP_REQ_ERR);
-    }
-}
-
-void roce_responder_fail(RoceQp *q, uint8_t syndrome, uint32_t psn)
-{
-    fail(q, syndrome, psn, syndrome == ROCE_NAK_ACCESS ?
-                           RDMA_WC_LOC_ACCESS_ERR : RDMA_WC_REM_INV_REQ_ERR);
-}
-
 /* Whether the packet may follow the last one, and has a length to match. */
 static bool in_order(const RoceQp *q, const RocePacket *pkt, uint16_t flags)
 {
@@ -108,7 +78,7 @@ static uint8_t execute_send(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     if (status != RDMA_WC_SUCCESS) {
         result = status == RDMA_WC_LOC_LEN_ERR ? ROCE_NAK_INVALID
                                                : ROCE_NAK_OPERATION;
-        fail(q, result, pkt->psn, status);
+        roce_reply_fail(q, result, pkt->psn, status);
         return result;
     }
     if ((flags & ROCE_HAS_IETH) && !rdma_mr_invalidate(qp->init.pd, pkt->imm)) {
@@ -378,7 +348,7 @@ RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
         if (!r->gap_reported ||
             (!r->nak_due && roce_resume_is_question(q, pkt))) {
             roce_count(q, RDMA_SEQUENCE_NAKS_SENT);
-            nak(q, ROCE_NAK_SEQUENCE, r->expected_psn);
+            roce_reply_nak(q, ROCE_NAK_SEQUENCE, r->expected_psn);
         }
         return RDMA_DROP_OUT_OF_SEQUENCE;
     }
@@ -387,12 +357,13 @@ RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
     result = execute(q, pkt, flags);
     if (result == NOT_READY) {
         roce_count(q, RDMA_RNR_NAKS_SENT);
-        nak(q, ROCE_AETH_RNR | q->qp->attr.min_rnr_timer, pkt->psn);
+        roce_reply_nak(q, ROCE_AETH_RNR | q->qp->attr.min_rnr_timer, pkt->psn);
     } else if (result != SUCCEEDED) {
-        roce_responder_fail(q, result, pkt->psn);
+        roce_reply_fail(q, result, pkt->psn, result == ROCE_NAK_ACCESS ?
+                        RDMA_WC_LOC_ACCESS_ERR : RDMA_WC_REM_INV_REQ_ERR);
     } else if (q->qp->attr.state == RDMA_QPS_ERR) {
         /* The CQ overflowed, so the guest will never learn of the message. */
-        nak(q, ROCE_NAK_OPERATION, pkt->psn);
+        roce_reply_nak(q, ROCE_NAK_OPERATION, pkt->psn);
     } else {
         step_past(q, pkt, flags);
     }

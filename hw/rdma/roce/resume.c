@@ -139,7 +139,7 @@ static uint32_t messages_after(const RoceQp *q, uint32_t psn)
  * Until Linux rxe has executed a SEND or a WRITE, it answers the question
  * behind with the highest PSN.  If we have sent that one, only the MSN tells.
  */
-bool roce_resume_is_false_ack(const RoceQp *q, const RocePacket *pkt)
+static bool is_false_ack(const RoceQp *q, const RocePacket *pkt)
 {
     const RoceRequester *r = &q->req;
 
@@ -149,7 +149,8 @@ bool roce_resume_is_false_ack(const RoceQp *q, const RocePacket *pkt)
            roce_psn_diff(pkt->msn, r->msn - messages_after(q, pkt->psn)) < 0;
 }
 
-bool roce_resume_receive(RoceQp *q, RocePacket *pkt)
+/* Returns whether the completer should see the response too. */
+static bool verify(RoceQp *q, const RocePacket *pkt)
 {
     RoceRequester *r = &q->req;
     bool nak = pkt->syndrome == ROCE_NAK_SEQUENCE;
@@ -176,4 +177,21 @@ bool roce_resume_receive(RoceQp *q, RocePacket *pkt)
         r->msn_known = true;
     }
     return verdict == UNCLEAR || r->unacked_psn != r->fresh_psn;
+}
+
+RdmaCounter roce_resume_receive(RoceQp *q, RocePacket *pkt)
+{
+    if (q->unverified && !verify(q, pkt)) {
+        return RDMA_ACCEPT;
+    }
+    if (is_false_ack(q, pkt)) {
+        return RDMA_DROP_STALE;
+    }
+    /* This answers a question.  No packet is missing. */
+    if (pkt->opcode == ROCE_ACKNOWLEDGE && pkt->syndrome == ROCE_NAK_SEQUENCE &&
+        pkt->psn == q->req.fresh_psn) {
+        pkt->syndrome = ROCE_ACK_NO_CREDITS;
+        pkt->psn = roce_psn_add(pkt->psn, -1);
+    }
+    return roce_requester_receive(q, pkt);
 }

@@ -215,10 +215,16 @@ void roce_stream_qp(RdmaStream *s, RdmaQp *qp)
     }
 }
 
-void roce_stream_answers(RdmaStream *s, RoceQp *q)
+static void stream_answers(RdmaStream *s, RoceQp *q)
 {
     RoceResponder *r = &q->resp;
+    RdmaQp *qp = q->qp;
 
+    RDMA_STREAM(s, qp->qpn);
+    RDMA_STREAM(s, qp->attr.dest_qpn);
+    RDMA_STREAM(s, qp->attr.pkey_index);
+    rdma_stream_bytes(s, &qp->sgid, sizeof(qp->sgid));
+    rdma_stream_av(s, &qp->attr.av);
     stream_psn(s, &r->msn);
     RDMA_STREAM(s, r->nak_due);
     stream_psn(s, &r->nak_psn);
@@ -226,6 +232,29 @@ void roce_stream_answers(RdmaStream *s, RoceQp *q)
     stream_psn(s, &r->ack_psn);
     stream_replies(s, q, &r->replies, 2 * RDMA_MAX_RD_ATOMIC);
     rdma_stream_check(s, nak_valid(r->nak_due), "NAK");
+    rdma_stream_check(s, rdma_qp_attr_valid(qp->obj.dev, &qp->attr,
+                                            RDMA_ATTR_AV | RDMA_ATTR_DEST_QPN |
+                                            RDMA_ATTR_PKEY_INDEX) &&
+                         rdma_gid_is_ipv4(&qp->sgid) ==
+                         rdma_gid_is_ipv4(&qp->attr.av.dgid), "path");
+}
+
+static void stream_last_answers(RdmaStream *s, RoceEngine *e)
+{
+    GList *item = e->last_answers.head;
+    uint32_t count;
+
+    if (!rdma_stream_enter(s, "last-answers", item)) {
+        return;
+    }
+    count = rdma_stream_count(s, e->last_answers.length,
+                              e->dev->limits.handles[RDMA_KIND_QP],
+                              "number of QPs");
+    while (count-- && !s->error) {
+        stream_answers(s, item ? item->data : roce_last_answers_new(e));
+        item = item ? item->next : NULL;
+    }
+    rdma_stream_leave(s);
 }
 
 static bool is_connected(const RdmaQp *qp)
@@ -256,5 +285,5 @@ void roce_stream(RdmaStream *s, RdmaDevice *dev)
         RDMA_STREAM(s, next_qpn);
     }
     rdma_stream_qps(s, dev, &connections);
-    roce_partings_stream(s, dev->transport);
+    stream_last_answers(s, dev->transport);
 }

@@ -90,14 +90,13 @@ int64_t roce_now(RoceEngine *e)
     return e->dev->now - e->time_lost;
 }
 
-void roce_timers_run(RoceEngine *e)
+RoceQp *roce_timer_take(RoceEngine *e, int64_t now)
 {
-    int64_t now = roce_now(e);
+    RoceQp *q = e->timers->len ? heap_at(e->timers, 0) : NULL;
 
-    while (e->timers->len && heap_at(e->timers, 0)->timer_at <= now) {
-        RoceQp *q = heap_at(e->timers, 0);
-
-        roce_timer_cancel(q);
-        roce_requester_timer(q);
+    if (!q || q->timer_at > now) {
+        return NULL;
     }
+    roce_timer_cancel(q);
+    return q;
 }

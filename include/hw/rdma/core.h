@@ -395,8 +395,6 @@ int rdma_device_set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
 void rdma_device_stream(RdmaStream *s, RdmaDevice *dev);
 void rdma_stream_av(RdmaStream *s, RdmaAv *av);
 
-/* section.c */
-
 /* A section with a record for each QP that uses a feature. */
 typedef struct RdmaQpSection {
     const char *name;
@@ -412,7 +410,7 @@ void rdma_stream_qps(RdmaStream *s, RdmaDevice *dev,
 uint32_t rdma_random_key(RdmaDevice *dev);
 uint32_t rdma_random_qpn(RdmaDevice *dev);
 
-/* object.c */
+/* object.c and destroy.c */
 
 static inline void *rdma_object_find(const RdmaDevice *dev, RdmaKind kind,
                                      uint32_t handle)

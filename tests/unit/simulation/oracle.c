@@ -10,7 +10,7 @@
 
 #define TRIES 8
 /* Below the ACK timeout of 2.1 s, which no recovery may have to wait for. */
-#define PATIENCE (2 * SIM_SECOND)
+#define MAX_SILENCE (2 * SIM_SECOND)
 
 static void require(bool holds, const End *end, uint32_t n, const char *fault)
 {
@@ -220,7 +220,7 @@ bool oracle_poll(Connection *connection)
     return found;
 }
 
-int64_t oracle_patience(const Simulation *sim)
+int64_t oracle_max_silence(const Simulation *sim)
 {
     int64_t retries = 0;
 
@@ -231,7 +231,7 @@ int64_t oracle_patience(const Simulation *sim)
             retries = MAX(retries, TRIES * SIM_TIMEOUT_TIME(end->timeout));
         }
     }
-    return PATIENCE + retries;
+    return MAX_SILENCE + retries;
 }
 
 static bool is_gone(const End *end)

@@ -127,7 +127,7 @@ void sim_run(uint32_t seed, const char *fabric_dir, Totals *totals)
         if (silence > HORIZON) {
             break;
         }
-        if (silence > SIM_SECOND && silence > oracle_patience(&sim)) {
+        if (silence > SIM_SECOND && silence > oracle_max_silence(&sim)) {
             oracle_check_settled(&sim);
         }
         pass_time(&sim, next);

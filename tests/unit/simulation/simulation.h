@@ -288,7 +288,7 @@ int64_t program_step(End *end);
 /* Takes and checks both ends' completions.  Returns whether there were any. */
 bool oracle_poll(Connection *connection);
 /* How long nothing may happen before oracle_check_settled() must hold. */
-int64_t oracle_patience(const Simulation *sim);
+int64_t oracle_max_silence(const Simulation *sim);
 void oracle_check_settled(const Simulation *sim);
 void oracle_finish(const Simulation *sim);
 

@@ -22,7 +22,7 @@ static const uint8_t rates[] = {
 #define DEFAULT_LIFETIME 16
 #define SCOPE_GLOBAL 0xe
 
-void rdma_record_decode(const RdmaMcMemberRecord *wire, RdmaMcRecord *record)
+void rdma_mcmember_decode(const RdmaMcMemberRecord *wire, RdmaMcRecord *record)
 {
     uint32_t word = rdma_get_be32(wire->sl_flow_hops);
 
@@ -45,7 +45,7 @@ void rdma_record_decode(const RdmaMcMemberRecord *wire, RdmaMcRecord *record)
     memcpy(&record->port_gid, wire->port_gid, sizeof(wire->port_gid));
 }
 
-void rdma_record_encode(const RdmaMcRecord *record, RdmaMcMemberRecord *wire)
+void rdma_mcmember_encode(const RdmaMcRecord *record, RdmaMcMemberRecord *wire)
 {
     *wire = (RdmaMcMemberRecord) {
         .mtu = record->mtu,
@@ -100,8 +100,8 @@ static bool selects(uint64_t mask, uint64_t bit, uint8_t request, uint8_t group)
     }
 }
 
-bool rdma_record_agrees(const RdmaMcRecord *group, uint64_t mask,
-                        const RdmaMcRecord *request)
+bool rdma_mcmember_agrees(const RdmaMcRecord *group, uint64_t mask,
+                          const RdmaMcRecord *request)
 {
     uint64_t differing =
         (group->qkey != request->qkey ? RDMA_MC_QKEY : 0) |
@@ -131,7 +131,7 @@ static uint8_t scope_of(const RdmaGid *mgid)
     return rdma_gid_is_ipv4(mgid) ? SCOPE_GLOBAL : mgid->raw[1] & 0xf;
 }
 
-bool rdma_record_valid(const RdmaPort *port, const RdmaMcRecord *group)
+bool rdma_mcmember_valid(const RdmaPort *port, const RdmaMcRecord *group)
 {
     return rdma_gid_is_multicast(&group->mgid) &&
            (group->pkey & RDMA_PKEY_FULL_MEMBER) &&
@@ -142,8 +142,8 @@ bool rdma_record_valid(const RdmaPort *port, const RdmaMcRecord *group)
            group->scope == scope_of(&group->mgid) && !group->proxy;
 }
 
-bool rdma_record_choose(const RdmaPort *port, uint64_t mask,
-                        const RdmaMcRecord *request, RdmaMcRecord *group)
+bool rdma_mcmember_choose(const RdmaPort *port, uint64_t mask,
+                          const RdmaMcRecord *request, RdmaMcRecord *group)
 {
     unsigned mtu = rdma_port_active_mtu(port);
     unsigned rate = 0;
@@ -176,6 +176,6 @@ bool rdma_record_choose(const RdmaPort *port, uint64_t mask,
         .hop_limit = mask & RDMA_MC_HOP_LIMIT ? request->hop_limit : 1,
         .scope = scope_of(&request->mgid),
     };
-    return rdma_record_valid(port, group) &&
-           rdma_record_agrees(group, mask, request);
+    return rdma_mcmember_valid(port, group) &&
+           rdma_mcmember_agrees(group, mask, request);
 }

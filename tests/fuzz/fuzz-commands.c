@@ -114,9 +114,7 @@ static void probe_again(Scene *scene, Input *in)
     TestHost *host = scene->host;
 
     input_spoil(in, host->dsr, offsetof(PvrdmaSharedRegion, caps));
-    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_LOW, host->shared_region);
-    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_HIGH,
-                          host->shared_region >> 32);
+    test_share_again(host);
     pvrdma_register_write(&host->dev, PVRDMA_REG_CTL, input_below(in, 4));
 }
 

@@ -81,7 +81,8 @@ static PvrdmaCommand qp_command(TestQp *qp, uint32_t depth, uint32_t sges)
 static void test_unknown_codes(void)
 {
     static const uint32_t codes[] = {
-        PVRDMA_CMD_RESIZE_CQ, PVRDMA_CMD_DESTROY_SRQ + 1, UINT32_MAX,
+        PVRDMA_CMD_RESIZE_CQ, PVRDMA_CMD_DESTROY_SRQ + 1, 1 << 16, 1U << 31,
+        UINT32_MAX,
     };
     g_autoptr(TestPair) p = limited_pair(false);
 
@@ -99,7 +100,8 @@ static void test_unknown_handles(void)
         PVRDMA_CMD_MODIFY_QP, PVRDMA_CMD_QUERY_QP, PVRDMA_CMD_MODIFY_SRQ,
         PVRDMA_CMD_QUERY_SRQ,
     };
-    static const uint32_t handles[] = { 0, HANDLES - 1, HANDLES, UINT32_MAX };
+    static const uint32_t handles[] = { 0, HANDLES - 1, HANDLES, 1 << 16,
+                                        1U << 31, UINT32_MAX };
     g_autoptr(TestPair) p = limited_pair(false);
 
     for (size_t i = 0; i < G_N_ELEMENTS(codes); i++) {
@@ -186,6 +188,8 @@ static void test_contexts(void)
     expect_result(host, cmd, 0);
     EXPECT_INVALID(host, (PvrdmaCommand) { .code = PVRDMA_CMD_CREATE_PD },
                    handle, 2);
+    EXPECT_INVALID(host, (PvrdmaCommand) { .code = PVRDMA_CMD_CREATE_PD },
+                   handle, UINT32_MAX);
 }
 
 static void test_user_region(void)
@@ -201,7 +205,6 @@ static void test_user_region(void)
     EXPECT_INVALID(host, cmd, create_mr.pages, 0);
     EXPECT_INVALID(host, cmd, create_mr.pages, pages - 1);
     EXPECT_INVALID(host, cmd, create_mr.pages, pages + 1);
-    EXPECT_INVALID(host, cmd, create_mr.pages, UINT32_MAX);
     EXPECT_INVALID(host, cmd, create_mr.pd, 2);
     EXPECT_INVALID(host, cmd, create_mr.access, RDMA_ACCESS_REMOTE_WRITE);
     EXPECT_INVALID(host, cmd, create_mr.access, RDMA_ACCESS_REMOTE_ATOMIC);
@@ -226,6 +229,7 @@ static void test_kernel_regions(void)
         cmd.create_mr.pages = RDMA_MAX_FAST_REG_PAGES;
         EXPECT_INVALID(host, cmd, create_mr.pages, 0);
         EXPECT_INVALID(host, cmd, create_mr.pages, RDMA_MAX_FAST_REG_PAGES + 1);
+        EXPECT_INVALID(host, cmd, create_mr.pages, UINT32_MAX);
         expect_result(host, cmd, kernel ? 0 : EINVAL);
     }
 }
@@ -254,10 +258,8 @@ static void test_cq(void)
     expect_result(host, cq_command(p->a, 2 * MAX_CQE), EINVAL);
     EXPECT_INVALID(host, cmd, create_cq.depth, 0);
     EXPECT_INVALID(host, cmd, create_cq.depth, MAX_CQE - 1);
-    EXPECT_INVALID(host, cmd, create_cq.depth, 1U << 31);
     EXPECT_INVALID(host, cmd, create_cq.pages, 0);
     EXPECT_INVALID(host, cmd, create_cq.pages, cmd.create_cq.pages - 1);
-    EXPECT_INVALID(host, cmd, create_cq.pages, PVRDMA_MAX_PAGES + 1);
     EXPECT_INVALID(host, cmd, create_cq.context, 2);
     g_assert_cmpuint(test_command_ok(host, &cmd).create_cq.depth, ==, MAX_CQE);
 }
@@ -271,7 +273,8 @@ static void test_srq(void)
     expect_result(host, srq_command(p->a, 2 * MAX_WR, 1), EINVAL);
     expect_result(host, srq_command(p->a, 1, MAX_SGE + 1), EINVAL);
     EXPECT_INVALID(host, cmd, create_srq.attr.max_wr, 0);
-    EXPECT_INVALID(host, cmd, create_srq.attr.max_sge, UINT32_MAX);
+    EXPECT_INVALID(host, cmd, create_srq.attr.max_wr, 3);
+    EXPECT_INVALID(host, cmd, create_srq.pages, 0);
     EXPECT_INVALID(host, cmd, create_srq.pages, cmd.create_srq.pages - 1);
     EXPECT_INVALID(host, cmd, create_srq.pd, 0);
     EXPECT_INVALID(host, cmd, create_srq.type, 1);
@@ -294,11 +297,41 @@ static void test_qp_sizes(void)
     EXPECT_INVALID(host, cmd, create_qp.sizes.max_send_wr, 0);
     EXPECT_INVALID(host, cmd, create_qp.sizes.max_recv_wr, 3);
     EXPECT_INVALID(host, cmd, create_qp.pages, cmd.create_qp.pages - 1);
+    EXPECT_INVALID(host, cmd, create_qp.pages, 0);
     EXPECT_INVALID(host, cmd, create_qp.send_pages, 0);
+    EXPECT_INVALID(host, cmd, create_qp.send_pages,
+                   cmd.create_qp.send_pages + 1);
     EXPECT_INVALID(host, cmd, create_qp.send_pages, UINT16_MAX);
     EXPECT_INVALID(host, cmd, create_qp.send_pages,
                    cmd.create_qp.send_pages - 1);
     expect_result(host, cmd, 0);
+}
+
+/* A product or a sum of these would wrap. */
+static void test_huge_sizes(void)
+{
+    static const uint32_t sizes[] = {
+        PVRDMA_MAX_PAGES + 1, 1 << 26, 1 << 28, 1 << 29, 1U << 31, UINT32_MAX,
+    };
+    g_autoptr(TestPair) p = limited_pair(false);
+    TestHost *host = p->a->host;
+    PvrdmaCommand cq = cq_command(p->a, 1), srq = srq_command(p->a, 1, 1);
+    PvrdmaCommand mr = mr_command(p->a, 1), qp = qp_command(p->a, 1, 1);
+
+    for (const uint32_t *n = sizes; n < sizes + G_N_ELEMENTS(sizes); n++) {
+        EXPECT_INVALID(host, cq, create_cq.depth, *n);
+        EXPECT_INVALID(host, cq, create_cq.pages, *n);
+        EXPECT_INVALID(host, srq, create_srq.attr.max_wr, *n);
+        EXPECT_INVALID(host, srq, create_srq.attr.max_sge, *n);
+        EXPECT_INVALID(host, srq, create_srq.pages, *n);
+        EXPECT_INVALID(host, mr, create_mr.pages, *n);
+        EXPECT_INVALID(host, qp, create_qp.sizes.max_send_wr, *n);
+        EXPECT_INVALID(host, qp, create_qp.sizes.max_recv_wr, *n);
+        EXPECT_INVALID(host, qp, create_qp.sizes.max_send_sge, *n);
+        EXPECT_INVALID(host, qp, create_qp.sizes.max_recv_sge, *n);
+    }
+    EXPECT_INVALID(host, mr, create_mr.length, UINT64_C(1) << 32 | 1);
+    EXPECT_INVALID(host, mr, create_mr.length, UINT64_MAX);
 }
 
 static void test_qp_parents(void)
@@ -427,6 +460,7 @@ int main(int argc, char **argv)
     g_test_add_func("/commands/cq", test_cq);
     g_test_add_func("/commands/srq", test_srq);
     g_test_add_func("/commands/qp-sizes", test_qp_sizes);
+    g_test_add_func("/commands/huge-sizes", test_huge_sizes);
     g_test_add_func("/commands/qp-parents", test_qp_parents);
     g_test_add_func("/commands/qp-types", test_qp_types);
     g_test_add_func("/commands/pages-must-be-ram", test_pages_must_be_ram);

@@ -13,16 +13,7 @@
 
 static uint32_t control(TestHost *host, uint32_t value)
 {
-    pvrdma_register_write(&host->dev, PVRDMA_REG_CTL, value);
-    return pvrdma_register_read(&host->dev, PVRDMA_REG_ERR);
-}
-
-static uint32_t share_again(TestHost *host)
-{
-    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_LOW, host->shared_region);
-    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_HIGH,
-                          host->shared_region >> 32);
-    return pvrdma_register_read(&host->dev, PVRDMA_REG_ERR);
+    return test_write(host, PVRDMA_REG_CTL, value);
 }
 
 static uint32_t query_port(TestHost *host)
@@ -121,25 +112,42 @@ static void test_old_driver_is_refused(void)
     g_autoptr(TestPair) p = TEST_PAIR();
 
     p->a->host->dsr->driver_version = 19;
-    share_again(p->a->host);
+    test_share_again(p->a->host);
     g_assert_cmpuint(control(p->a->host, PVRDMA_CTL_ACTIVATE), ==, EPROTO);
+}
+
+static void expect_share_refused(TestHost *host)
+{
+    g_assert_cmpuint(test_share_again(host), ==, EINVAL);
+    g_assert_cmpuint(control(host, PVRDMA_CTL_ACTIVATE), ==, EINVAL);
+    g_assert_cmpuint(host->dev.rdma.pages_in_use, ==, 0);
 }
 
 static void test_bad_shared_region(void)
 {
+    static const uint32_t counts[] = { 0, 1, PVRDMA_MAX_PAGES + 1, UINT32_MAX };
     g_autoptr(TestPair) p = TEST_PAIR();
     TestHost *host = p->a->host;
+    uint64_t *table;
 
-    host->dsr->notify_ring.count = 1;
-    g_assert_cmpuint(share_again(host), ==, EINVAL);
-    g_assert_cmpuint(host->dev.rdma.pages_in_use, ==, 0);
-    host->dsr->notify_ring.count = 2;
+    for (size_t i = 0; i < 2 * G_N_ELEMENTS(counts); i++) {
+        test_share(host);
+        (i % 2 ? &host->dsr->async_ring : &host->dsr->notify_ring)->count =
+            counts[i / 2];
+        expect_share_refused(host);
+    }
+    test_share(host);
+    table = test_ram(host, host->dsr->notify_ring.directory + RDMA_PAGE_SIZE);
+    table[1] = TEST_NOT_RAM;
+    expect_share_refused(host);
+
+    test_share(host);
     host->dsr->response_slot = TEST_NOT_RAM;
-    g_assert_cmpuint(share_again(host), ==, 0);
+    g_assert_cmpuint(test_share_again(host), ==, 0);
     control(host, PVRDMA_CTL_ACTIVATE);
     g_assert_cmpuint(query_port(host), ==, EFAULT);
     host->shared_region = TEST_NOT_RAM;
-    g_assert_cmpuint(share_again(host), ==, EINVAL);
+    g_assert_cmpuint(test_share_again(host), ==, EINVAL);
 }
 
 static void test_masked_interrupt_waits(void)

@@ -374,6 +374,26 @@ static void test_events_wait_in_order(void)
     test_expect_event(host, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
 }
 
+static void test_events_outlast_corrupt_rings(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    TestHost *host = p->b->host;
+
+    host->async.state->head = UINT32_MAX;
+    host->notify.state->head = UINT32_MAX;
+    test_arm(p->b->recv_cq, PVRDMA_CQ_ARM);
+    send_one(p, 0);
+    set_link(host, false);
+    g_assert_cmpuint(host->notify.state->tail, ==, 0);
+    g_assert_cmpuint(host->async.state->tail, ==, 0);
+
+    host->async.state->head = 0;
+    host->notify.state->head = 0;
+    test_wait(p->net, 200 * RDMA_MS);
+    test_expect_event(host, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
+    g_assert_true(notified(p->b->recv_cq));
+}
+
 static void test_last_port_event_is_the_truth(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
@@ -423,6 +443,8 @@ int main(int argc, char **argv)
     g_test_add_func("/queues/notifications-wait-for-room",
                     test_notifications_wait_for_room);
     g_test_add_func("/queues/events-wait-in-order", test_events_wait_in_order);
+    g_test_add_func("/queues/events-outlast-corrupt-rings",
+                    test_events_outlast_corrupt_rings);
     g_test_add_func("/queues/last-port-event-is-the-truth",
                     test_last_port_event_is_the_truth);
     return g_test_run();

@@ -30,9 +30,13 @@ static void expect_local_error(TestPair *p, RdmaStatus status)
     expect_send_error(p, status);
 }
 
-/* @spoil turns the description of the peer's region into a wrong one. */
-static void check_access_refused(void (*spoil)(TestQp *, TestMr *, uint32_t))
+/* Turns the description of the peer's region into a wrong one. */
+typedef void Spoil(TestQp *qp, TestMr *mr, uint32_t right);
+
+static void test_access_refused(const void *data)
 {
+    Spoil *spoil = data;
+
     for (size_t i = 0; i < G_N_ELEMENTS(remote_ops); i++) {
         g_autoptr(TestPair) p = TEST_PAIR();
         TestMr remote = *p->b->mr;
@@ -54,19 +58,9 @@ static void change_key(TestQp *qp, TestMr *mr, uint32_t right)
     mr->key++;
 }
 
-static void test_rkey_wrong(void)
-{
-    check_access_refused(change_key);
-}
-
 static void destroy_region(TestQp *qp, TestMr *mr, uint32_t right)
 {
     test_handle_command(qp->host, PVRDMA_CMD_DESTROY_MR, mr->handle);
-}
-
-static void test_rkey_destroyed(void)
-{
-    check_access_refused(destroy_region);
 }
 
 static void use_other_pd(TestQp *qp, TestMr *mr, uint32_t right)
@@ -74,19 +68,9 @@ static void use_other_pd(TestQp *qp, TestMr *mr, uint32_t right)
     *mr = *test_mr_new(test_context_new(qp->host, false), 8, RDMA_ACCESS_ALL);
 }
 
-static void test_rkey_of_other_pd(void)
-{
-    check_access_refused(use_other_pd);
-}
-
 static void withhold_right(TestQp *qp, TestMr *mr, uint32_t right)
 {
     *mr = *test_mr_new(qp->context, 8, RDMA_ACCESS_ALL & ~right);
-}
-
-static void test_rkey_without_right(void)
-{
-    check_access_refused(withhold_right);
 }
 
 static void start_early(TestQp *qp, TestMr *mr, uint32_t right)
@@ -94,29 +78,14 @@ static void start_early(TestQp *qp, TestMr *mr, uint32_t right)
     mr->start -= 8;
 }
 
-static void test_remote_before_start(void)
-{
-    check_access_refused(start_early);
-}
-
 static void end_early(TestQp *qp, TestMr *mr, uint32_t right)
 {
     *mr = *test_mr_new(qp->context, 7, RDMA_ACCESS_ALL);
 }
 
-static void test_remote_past_end(void)
-{
-    check_access_refused(end_early);
-}
-
 static void wrap_round(TestQp *qp, TestMr *mr, uint32_t right)
 {
     mr->start = -8;
-}
-
-static void test_remote_address_wraps(void)
-{
-    check_access_refused(wrap_round);
 }
 
 static void test_last_byte_is_usable(void)
@@ -250,12 +219,16 @@ static void test_atomic_wrong_length(void)
     expect_local_error(p, RDMA_WC_LOC_LEN_ERR);
 }
 
+static const uint32_t too_many_sges[] = { 3, RDMA_MAX_SGE + 1, UINT32_MAX };
+
 static void test_too_many_sges(void)
 {
-    g_autoptr(TestPair) p = TEST_PAIR(.max_sge = 2);
+    for (size_t i = 0; i < G_N_ELEMENTS(too_many_sges); i++) {
+        g_autoptr(TestPair) p = TEST_PAIR(.max_sge = 2);
 
-    TEST_POST(p->a, RDMA_OP_WRITE)->num_sge = 3;
-    expect_local_error(p, RDMA_WC_LOC_QP_OP_ERR);
+        TEST_POST(p->a, RDMA_OP_WRITE)->num_sge = too_many_sges[i];
+        expect_local_error(p, RDMA_WC_LOC_QP_OP_ERR);
+    }
 }
 
 static void test_error_waits_its_turn(void)
@@ -311,12 +284,25 @@ static void test_receive_into_unwritable_region(void)
     expect_receive_error(p, RDMA_WC_REM_OP_ERR, RDMA_WC_LOC_PROT_ERR);
 }
 
-static void test_receive_with_too_many_sges(void)
+static void test_receive_into_destroyed_region(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
 
-    test_post_recv(p->b, 1, 0, 2000)->num_sge = 4;
-    expect_receive_error(p, RDMA_WC_REM_OP_ERR, RDMA_WC_LOC_QP_OP_ERR);
+    test_mr_fill(p->a->mr, 0, 2000, 1);
+    test_post_recv(p->b, 1, 0, 2000);
+    destroy_region(p->b, p->b->mr, 0);
+    expect_receive_error(p, RDMA_WC_REM_OP_ERR, RDMA_WC_LOC_PROT_ERR);
+    g_assert_true(test_mr_holds(p->b->mr, 0, 2000, 0));
+}
+
+static void test_receive_with_too_many_sges(void)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(too_many_sges); i++) {
+        g_autoptr(TestPair) p = TEST_PAIR(.max_sge = 2);
+
+        test_post_recv(p->b, 1, 0, 2000)->num_sge = too_many_sges[i];
+        expect_receive_error(p, RDMA_WC_REM_OP_ERR, RDMA_WC_LOC_QP_OP_ERR);
+    }
 }
 
 static void test_malformed_requests(void)
@@ -395,13 +381,20 @@ static void test_malformed_responses(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/errors/rkey-wrong", test_rkey_wrong);
-    g_test_add_func("/errors/rkey-destroyed", test_rkey_destroyed);
-    g_test_add_func("/errors/rkey-of-other-pd", test_rkey_of_other_pd);
-    g_test_add_func("/errors/rkey-without-right", test_rkey_without_right);
-    g_test_add_func("/errors/remote-before-start", test_remote_before_start);
-    g_test_add_func("/errors/remote-past-end", test_remote_past_end);
-    g_test_add_func("/errors/remote-address-wraps", test_remote_address_wraps);
+    g_test_add_data_func("/errors/rkey-wrong", change_key,
+                         test_access_refused);
+    g_test_add_data_func("/errors/rkey-destroyed", destroy_region,
+                         test_access_refused);
+    g_test_add_data_func("/errors/rkey-of-other-pd", use_other_pd,
+                         test_access_refused);
+    g_test_add_data_func("/errors/rkey-without-right", withhold_right,
+                         test_access_refused);
+    g_test_add_data_func("/errors/remote-before-start", start_early,
+                         test_access_refused);
+    g_test_add_data_func("/errors/remote-past-end", end_early,
+                         test_access_refused);
+    g_test_add_data_func("/errors/remote-address-wraps", wrap_round,
+                         test_access_refused);
     g_test_add_func("/errors/last-byte-is-usable", test_last_byte_is_usable);
     g_test_add_func("/errors/qp-without-right", test_qp_without_right);
     g_test_add_func("/errors/atomic-misaligned", test_atomic_misaligned);
@@ -426,6 +419,8 @@ int main(int argc, char **argv)
     g_test_add_func("/errors/receive-too-small", test_receive_too_small);
     g_test_add_func("/errors/receive-into-unwritable-region",
                     test_receive_into_unwritable_region);
+    g_test_add_func("/errors/receive-into-destroyed-region",
+                    test_receive_into_destroyed_region);
     g_test_add_func("/errors/receive-with-too-many-sges",
                     test_receive_with_too_many_sges);
     g_test_add_func("/errors/malformed-requests", test_malformed_requests);

@@ -1,12 +1,37 @@
 /*
- * The test driver's probe, command channel and rings.
+ * The test driver's memory, probe, command channel and rings.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "driver.h"
 
-#define COMMAND_OFFSET 1024
-#define RESPONSE_OFFSET 2048
+/* The pages behind the shared region. */
+#define COMMAND_OFFSET RDMA_PAGE_SIZE
+#define RESPONSE_OFFSET (2 * RDMA_PAGE_SIZE)
+
+void *test_host_alloc(TestHost *host, size_t size)
+{
+    void *memory = g_malloc0(size);
+
+    g_ptr_array_add(host->owned, memory);
+    return memory;
+}
+
+uint64_t test_pages(TestHost *host, size_t count)
+{
+    uint64_t offset = host->ram_used;
+
+    host->ram_used += count * RDMA_PAGE_SIZE;
+    g_assert_cmpuint(host->ram_used, <=, host->ram.size);
+    memset(host->ram.host + offset, 0, count * RDMA_PAGE_SIZE);
+    return host->ram.addr + offset;
+}
+
+void *test_ram(TestHost *host, uint64_t addr)
+{
+    g_assert_cmphex(addr - host->ram.addr, <, host->ram.size);
+    return host->ram.host + (addr - host->ram.addr);
+}
 
 uint64_t test_directory(TestHost *host, uint64_t first, uint32_t count,
                         uint32_t flip)
@@ -103,9 +128,21 @@ static PvrdmaRingPages place_event_ring(TestHost *host, TestRing *ring,
                                .directory = test_ring_place(host, ring) };
 }
 
+uint32_t test_write(TestHost *host, uint64_t reg, uint32_t value)
+{
+    host->write_register(host, reg, value);
+    return host->read_register(host, PVRDMA_REG_ERR);
+}
+
+uint32_t test_share_again(TestHost *host)
+{
+    test_write(host, PVRDMA_REG_DSR_LOW, host->shared_region);
+    return test_write(host, PVRDMA_REG_DSR_HIGH, host->shared_region >> 32);
+}
+
 void test_share(TestHost *host)
 {
-    uint64_t page = test_pages(host, 1);
+    uint64_t page = test_pages(host, 3);
 
     host->shared_region = page;
     host->contexts = 0;
@@ -122,16 +159,15 @@ void test_share(TestHost *host)
     host->dsr->notify_ring = place_event_ring(host, &host->notify,
                                               PVRDMA_NOTIFY_RING_DEPTH,
                                               sizeof(uint32_t));
-    host->write_register(host, PVRDMA_REG_DSR_LOW, page);
-    host->write_register(host, PVRDMA_REG_DSR_HIGH, page >> 32);
+    g_assert_cmpuint(test_share_again(host), ==, 0);
 }
 
 void test_probe(TestHost *host)
 {
     test_share(host);
-    host->write_register(host, PVRDMA_REG_IMR, 0);
-    host->write_register(host, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE);
-    g_assert_cmpuint(host->read_register(host, PVRDMA_REG_ERR), ==, 0);
+    test_write(host, PVRDMA_REG_IMR, 0);
+    g_assert_cmpuint(test_write(host, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE), ==,
+                     0);
     for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
         RdmaGid gid = test_gid(host, i);
 

@@ -1,7 +1,8 @@
 /*
- * A small guest driver.  It reaches the device only as a guest can: through
- * registers, commands, rings and doorbells.  A function that returns no error
- * asserts success.  The host owns the objects that these return.
+ * A small guest driver, for the unit tests and the qtests.  It reaches the
+ * device only as a guest can: through registers, commands, rings and doorbells.
+ * A function that returns no error asserts success.  The host owns the objects
+ * that these return.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -23,6 +24,8 @@ typedef struct TestContext {
     TestHost *host;
     uint32_t handle;
     uint32_t pd;
+    /* Its regions start on a page, and their pages lie in order. */
+    bool plain_regions;
 } TestContext;
 
 typedef struct TestMr {
@@ -34,6 +37,7 @@ typedef struct TestMr {
     uint64_t first_page;
     uint64_t directory;
     uint32_t pages;
+    uint32_t flip;          /* see test_directory() */
 } TestMr;
 
 typedef struct TestCq {
@@ -69,7 +73,7 @@ typedef struct TestOptions {
     /* For test_pair_new(). */
     const PvrdmaConfig *config;
     size_t ram_size;
-    const RoceRoute *route;
+    const RoceRoute *route; /* NULL for test_wire */
     bool kernel;
     bool with_srq;
 
@@ -107,7 +111,7 @@ typedef struct TestOptions {
 /* The defaults, with those members changed that the arguments name. */
 #pragma GCC diagnostic ignored "-Woverride-init"
 #define TEST_OPTIONS(...) (&(TestOptions) { \
-    .ram_size = 4 * RDMA_MIB, .route = &test_wire, .type = RDMA_QP_RC, \
+    .ram_size = 4 * RDMA_MIB, .type = RDMA_QP_RC, \
     .depth = 16, .max_sge = 3, .cq_depth = 64, .mr_size = 64 * RDMA_KIB, \
     .gid_index = TEST_GID_IPV4, .state = RDMA_QPS_RTS, .mtu = RDMA_MTU_1024, \
     .psn = TEST_PSN, .access = RDMA_ACCESS_ALL, .timeout = 14, \
@@ -116,8 +120,19 @@ typedef struct TestOptions {
 
 /* driver.c: the device as a whole */
 
+/* Zeroed memory that lasts as long as @host. */
+void *test_host_alloc(TestHost *host, size_t size);
+
+/* The guest address of @count adjacent zeroed pages. */
+uint64_t test_pages(TestHost *host, size_t count);
+void *test_ram(TestHost *host, uint64_t addr);
+
+/* Writes a register.  Returns the ERR register. */
+uint32_t test_write(TestHost *host, uint64_t reg, uint32_t value);
 /* Builds the shared region and the event rings, and tells the device. */
 void test_share(TestHost *host);
+/* Tells the device of the same region anew.  Returns the ERR register. */
+uint32_t test_share_again(TestHost *host);
 /* test_share(), activation, and the two GIDs. */
 void test_probe(TestHost *host);
 /* Returns the ERR register.  @resp may be NULL. */
@@ -154,7 +169,7 @@ TestContext *test_context_new(TestHost *host, bool kernel);
 
 PvrdmaCommand test_mr_command(TestContext *context, TestMr *mr, uint64_t length,
                               uint32_t access);
-/* It starts inside a page, and only some of its pages are adjacent. */
+/* Unless plain, it starts inside a page, and few of its pages are adjacent. */
 TestMr *test_mr_new(TestContext *context, uint64_t length, uint32_t access);
 /* The same memory, for the request that test_post_fast_reg() posts. */
 TestMr *test_fast_mr_new(TestContext *context, uint64_t length);
@@ -194,20 +209,6 @@ uint32_t test_qp_move(TestQp *qp, RdmaQpState state);
 PvrdmaQpAttr test_qp_query(TestQp *qp);
 /* Takes @qp from RESET to options->state, which is RTS at most. */
 void test_qp_connect(TestQp *qp, TestQp *peer, const TestOptions *options);
-
-/* Two hosts with a QP each, connected to each other. */
-typedef struct TestPair {
-    TestNet *net;
-    TestQp *a;
-    TestQp *b;
-} TestPair;
-
-TestPair *test_pair_new(const TestOptions *options);
-/* One more connection, in the same two contexts. */
-TestPair test_pair_add(const TestPair *pair, const TestOptions *options);
-void test_pair_free(TestPair *pair);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestPair, test_pair_free)
-#define TEST_PAIR(...) test_pair_new(TEST_OPTIONS(__VA_ARGS__))
 
 /* work.c */
 
@@ -251,6 +252,22 @@ unsigned test_completions(TestCq *cq);
 PvrdmaCqe test_expect(TestCq *cq, uint64_t id, RdmaStatus status);
 unsigned test_events(TestHost *host);
 void test_expect_event(TestHost *host, RdmaEvent type, uint32_t handle);
+
+/* pair.c, which needs the hosts of host.c */
+
+/* Two hosts with a QP each, connected to each other. */
+typedef struct TestPair {
+    TestNet *net;
+    TestQp *a;
+    TestQp *b;
+} TestPair;
+
+TestPair *test_pair_new(const TestOptions *options);
+/* One more connection, in the same two contexts. */
+TestPair test_pair_add(const TestPair *pair, const TestOptions *options);
+void test_pair_free(TestPair *pair);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestPair, test_pair_free)
+#define TEST_PAIR(...) test_pair_new(TEST_OPTIONS(__VA_ARGS__))
 
 /* A packet as qp->peer would send it, with no payload, into qp->mr. */
 RocePacket test_packet(const TestQp *qp, uint8_t opcode, uint32_t psn);

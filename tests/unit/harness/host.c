@@ -133,14 +133,6 @@ void test_migrate(TestHost *host)
     pvrdma_doorbell_rescan(&host->dev);
 }
 
-void *test_host_alloc(TestHost *host, size_t size)
-{
-    void *memory = g_malloc0(size);
-
-    g_ptr_array_add(host->owned, memory);
-    return memory;
-}
-
 TestNet *test_net_new(void)
 {
     return g_new0(TestNet, 1);
@@ -158,22 +150,6 @@ void test_net_free(TestNet *net)
         g_free(host);
     }
     g_free(net);
-}
-
-uint64_t test_pages(TestHost *host, size_t count)
-{
-    uint64_t offset = host->ram_used;
-
-    host->ram_used += count * RDMA_PAGE_SIZE;
-    g_assert_cmpuint(host->ram_used, <=, host->ram.size);
-    memset(host->ram.host + offset, 0, count * RDMA_PAGE_SIZE);
-    return TEST_RAM_BASE + offset;
-}
-
-void *test_ram(TestHost *host, uint64_t addr)
-{
-    g_assert_cmphex(addr - TEST_RAM_BASE, <, host->ram.size);
-    return host->ram.host + (addr - TEST_RAM_BASE);
 }
 
 void test_settle(TestNet *net)

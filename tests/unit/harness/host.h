@@ -40,7 +40,10 @@ typedef struct TestRing {
 typedef struct TestHost TestHost;
 
 struct TestHost {
-    /* The driver's only ways to the device. */
+    /*
+     * The driver reaches a device only by these and by @ram.  A test that has
+     * a device of its own sets them, @mac and @owned, and no more.
+     */
     uint32_t (*read_register)(TestHost *host, uint64_t offset);
     void (*write_register)(TestHost *host, uint64_t offset, uint32_t value);
     void (*ring)(TestHost *host, uint64_t offset, uint32_t value);
@@ -103,12 +106,6 @@ void test_host_replace_device(TestHost *host);
 GBytes *test_save(TestHost *host);
 /* Moves the state to a new device, and checks that it saves the same. */
 void test_migrate(TestHost *host);
-/* Zeroed memory that lasts as long as @host. */
-void *test_host_alloc(TestHost *host, size_t size);
-
-/* The guest address of @count adjacent zeroed pages. */
-uint64_t test_pages(TestHost *host, size_t count);
-void *test_ram(TestHost *host, uint64_t addr);
 
 /* Runs the device until it is idle.  Its frames gather in host->sent. */
 static inline void test_run(TestHost *host)

@@ -2,7 +2,7 @@
 
 # It names no copy of the device, since the fuzzers have their own.
 harness_library = static_library(
-  'harness', 'driver.c', 'host.c', 'link.c', 'objects.c', 'qp.c',
+  'harness', 'driver.c', 'host.c', 'link.c', 'objects.c', 'pair.c', 'qp.c',
   'real-link.c', 'work.c',
   dependencies: rdma_dep.partial_dependency(compile_args: true, includes: true))
 harness_dep = declare_dependency(link_with: harness_library,

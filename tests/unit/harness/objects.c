@@ -5,7 +5,8 @@
  */
 #include "driver.h"
 
-#define MR_START UINT64_C(0x7f0000000238)
+#define MR_START UINT64_C(0x7f0000000000)
+#define MR_OFFSET 0x238
 /* A region's pages lie in the order 2, 3, 0, 1, 6, 7, 4, 5 and so on. */
 #define MR_FLIP 2
 
@@ -32,10 +33,14 @@ PvrdmaCommand test_mr_command(TestContext *context, TestMr *mr, uint64_t length,
     TestHost *host = context->host;
 
     *mr = (TestMr) { .host = host, .start = MR_START, .length = length };
-    mr->pages = ((MR_START & RDMA_PAGE_MASK) + length + RDMA_PAGE_MASK) /
+    if (!context->plain_regions) {
+        mr->start += MR_OFFSET;
+        mr->flip = MR_FLIP;
+    }
+    mr->pages = ((mr->start & RDMA_PAGE_MASK) + length + RDMA_PAGE_MASK) /
                 RDMA_PAGE_SIZE;
     mr->first_page = test_pages(host, (mr->pages + 3) & ~3U);
-    mr->directory = test_directory(host, mr->first_page, mr->pages, MR_FLIP);
+    mr->directory = test_directory(host, mr->first_page, mr->pages, mr->flip);
     return (PvrdmaCommand) {
         .code = PVRDMA_CMD_CREATE_MR,
         .create_mr = { .start = mr->start, .length = length,
@@ -91,7 +96,7 @@ static uint8_t *locate(const TestMr *mr, uint64_t offset, size_t len,
     g_assert_true(rdma_range_within(offset, len, 0, mr->length));
     *part = MIN(len, RDMA_PAGE_SIZE - (place & RDMA_PAGE_MASK));
     return test_ram(mr->host,
-                    mr->first_page + (place ^ (MR_FLIP << RDMA_PAGE_SHIFT)));
+                    mr->first_page + (place ^ (mr->flip << RDMA_PAGE_SHIFT)));
 }
 
 void test_mr_put(TestMr *mr, uint64_t offset, const void *data, size_t len)

@@ -1,5 +1,5 @@
 /*
- * The test driver's requests and completions, and the packets of a peer.
+ * The test driver's requests and completions.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -150,50 +150,4 @@ void test_expect_event(TestHost *host, RdmaEvent type, uint32_t handle)
     test_ring_take(&host->async, &event);
     g_assert_cmpuint(event.type, ==, type);
     g_assert_cmpuint(event.handle, ==, handle);
-}
-
-RocePacket test_packet(const TestQp *qp, uint8_t opcode, uint32_t psn)
-{
-    return (RocePacket) {
-        .dmac = qp->host->mac,
-        .smac = qp->peer->host->mac,
-        .dgid = test_gid(qp->host, qp->gid_index),
-        .sgid = test_gid(qp->peer->host, qp->gid_index),
-        .hop_limit = TEST_HOP_LIMIT,
-        .src_port = 0xc000,
-        .opcode = opcode,
-        .ack_request = true,
-        .pkey = RDMA_PKEY_DEFAULT,
-        .dest_qpn = qp->qpn,
-        .psn = psn & RDMA_PSN_MASK,
-        .qkey = qp->type == RDMA_QP_GSI ? RDMA_QKEY_GSI : TEST_QKEY,
-        .src_qpn = qp->peer->qpn,
-        .addr = qp->mr->start,
-        .rkey = qp->mr->key,
-        .syndrome = ROCE_ACK_NO_CREDITS,
-    };
-}
-
-const RocePacket *test_expect_packet(TestHost *host, uint8_t opcode,
-                                     uint32_t psn)
-{
-    const RocePacket *pkt = test_take(host);
-
-    g_assert_cmphex(pkt->opcode, ==, opcode);
-    g_assert_cmpuint(pkt->psn, ==, psn & RDMA_PSN_MASK);
-    return pkt;
-}
-
-void test_expect_ack(TestHost *host, uint8_t syndrome, uint32_t psn)
-{
-    g_assert_cmphex(test_expect_packet(host, ROCE_ACKNOWLEDGE, psn)->syndrome,
-                    ==, syndrome);
-}
-
-RdmaCounter test_inject_ack(TestQp *qp, uint8_t syndrome, uint32_t psn)
-{
-    RocePacket pkt = test_packet(qp, ROCE_ACKNOWLEDGE, psn);
-
-    pkt.syndrome = syndrome;
-    return test_inject(qp->host, &pkt);
 }

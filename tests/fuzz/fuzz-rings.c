@@ -70,14 +70,12 @@ static void spoil_page_list(Scene *scene, Input *in)
 
 static void ring_doorbell(Scene *scene, Input *in)
 {
-    PvrdmaDevice *dev = &scene->host->dev;
     uint64_t offset = (uint64_t)input_below(in, 3) * RDMA_PAGE_SIZE;
     uint32_t value = input_below(in, 16) << 28;
 
     offset += input_below(in, 4) * sizeof(value);
     value |= input_below(in, 9);
-    pvrdma_doorbell_classify(dev, offset, value);
-    pvrdma_doorbell_write(dev, offset, value);
+    scene->host->ring(scene->host, offset, value);
 }
 
 /* As a MAD on QP 1, or else as a user program's attach message. */

@@ -79,6 +79,7 @@ Rig *rig_open(const IbdevConfig *config)
     host->dev.rdma.memory = (RdmaMemory) { &host->ram, 1 };
     ibdev_attach(rig->ibdev, &host->dev.rdma);
     rdma_device_set_ethernet(&host->dev.rdma, &host->mac, ETHERNET_MTU, true);
+    test_host_use_device(host);
     rig_set_running(rig, true);
     test_probe(host);
     rig->context = test_context_new(host, false);

@@ -73,4 +73,22 @@ foreach name : ibdev_tests
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
 
+test('test-runtime',
+     executable('test-runtime', 'test-runtime.c', 'runtime-fixture.c',
+                dependencies: harness_dep),
+     protocol: 'tap', suite: 'unit', timeout: 120)
+
+# ThreadSanitizer goes with no other, so this has its own copy of everything.
+if meson.get_compiler('c').get_id() == 'clang'
+  thread_sanitizer = ['-fno-sanitize=all', '-fsanitize=thread']
+  test('test-runtime-threads',
+       executable('test-runtime-threads', 'test-runtime-threads.c',
+                  'runtime-fixture.c', harness_sources, rdma_library_sources,
+                  c_args: thread_sanitizer, link_args: thread_sanitizer,
+                  include_directories: rdma_includes,
+                  dependencies: [glib, rdma_libraries]),
+       env: {'TSAN_OPTIONS': 'halt_on_error=1', 'G_SLICE': 'always-malloc'},
+       protocol: 'tap', suite: 'unit', timeout: 300)
+endif
+
 subdir('simulation')

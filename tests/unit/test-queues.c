@@ -221,22 +221,6 @@ static void test_meaningless_doorbells(void)
     }
 }
 
-static void test_poll_doorbell_tells_of_arm(void)
-{
-    g_autoptr(TestPair) p = TEST_PAIR(.kernel = true);
-    PvrdmaDevice *dev = &p->a->host->dev;
-    uint32_t poll = PVRDMA_CQ_POLL | p->a->send_cq->handle;
-
-    g_assert_cmpint(pvrdma_doorbell_classify(dev, PVRDMA_DOORBELL_CQ, poll), ==,
-                    PVRDMA_DOORBELL_POLL);
-    g_assert_cmpint(pvrdma_doorbell_classify(dev, PVRDMA_DOORBELL_CQ,
-                                             poll | PVRDMA_CQ_ARM), ==,
-                    PVRDMA_DOORBELL_ARM);
-    test_arm(p->a->send_cq, PVRDMA_CQ_ARM);
-    g_assert_cmpint(pvrdma_doorbell_classify(dev, PVRDMA_DOORBELL_CQ, poll), ==,
-                    PVRDMA_DOORBELL_POLL_ARMED);
-}
-
 static void test_srq_serves_interleaved_messages(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR(.with_srq = true);
@@ -374,6 +358,26 @@ static void test_events_wait_in_order(void)
     test_expect_event(host, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
 }
 
+static void test_events_outlast_corrupt_rings(void)
+{
+    g_autoptr(TestPair) p = TEST_PAIR();
+    TestHost *host = p->b->host;
+
+    host->async.state->head = UINT32_MAX;
+    host->notify.state->head = UINT32_MAX;
+    test_arm(p->b->recv_cq, PVRDMA_CQ_ARM);
+    send_one(p, 0);
+    set_link(host, false);
+    g_assert_cmpuint(host->notify.state->tail, ==, 0);
+    g_assert_cmpuint(host->async.state->tail, ==, 0);
+
+    host->async.state->head = 0;
+    host->notify.state->head = 0;
+    test_wait(p->net, 200 * RDMA_MS);
+    test_expect_event(host, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
+    g_assert_true(notified(p->b->recv_cq));
+}
+
 static void test_last_port_event_is_the_truth(void)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
@@ -412,8 +416,6 @@ int main(int argc, char **argv)
                     test_doorbells_of_other_context);
     g_test_add_func("/queues/meaningless-doorbells",
                     test_meaningless_doorbells);
-    g_test_add_func("/queues/poll-doorbell-tells-of-arm",
-                    test_poll_doorbell_tells_of_arm);
     g_test_add_func("/queues/srq-serves-interleaved-messages",
                     test_srq_serves_interleaved_messages);
     g_test_add_func("/queues/srq-limit-fires-once", test_srq_limit_fires_once);
@@ -423,6 +425,8 @@ int main(int argc, char **argv)
     g_test_add_func("/queues/notifications-wait-for-room",
                     test_notifications_wait_for_room);
     g_test_add_func("/queues/events-wait-in-order", test_events_wait_in_order);
+    g_test_add_func("/queues/events-outlast-corrupt-rings",
+                    test_events_outlast_corrupt_rings);
     g_test_add_func("/queues/last-port-event-is-the-truth",
                     test_last_port_event_is_the_truth);
     return g_test_run();

@@ -70,7 +70,7 @@ static void put_gid(const Output *out, const char *name, const RdmaGid *gid)
 
 typedef struct QpSummary {
     uint32_t qpn;
-    RdmaQpType type;
+    const char *type;
     bool kernel;
     RdmaQpAttr attr;
 } QpSummary;
@@ -85,7 +85,7 @@ static unsigned next_qps(PvrdmaRuntime *rt, uint32_t *handle, QpSummary *part)
     while (count < PART &&
            (qp = rdma_object_next(&rt->dev.rdma, RDMA_KIND_QP, handle))) {
         part[count].qpn = qp->qpn;
-        part[count].type = qp->init.type;
+        part[count].type = rdma_qp_type(qp)->name;
         part[count].kernel = qp->obj.context == RDMA_KERNEL_CONTEXT;
         rdma_qp_query(qp, &part[count++].attr);
     }
@@ -99,8 +99,7 @@ static void put_qp(const Output *out, const QpSummary *qp)
 
     put(out, PVRDMA_BEGIN_DICT, NULL);
     put_number(out, "qpn", qp->qpn);
-    put_text(out, "type", qp->type == RDMA_QP_RC ? "RC" :
-                          qp->type == RDMA_QP_UD ? "UD" : "GSI");
+    put_text(out, "type", qp->type);
     put_text(out, "state", rdma_qp_state_name(attr->state));
     out->write(out->opaque, PVRDMA_FLAG, "kernel", qp->kernel, NULL);
     put_number(out, "sq-psn", attr->sq_psn);

@@ -1,12 +1,37 @@
 /*
- * The test driver's probe, command channel and rings.
+ * The test driver's memory, probe, command channel and rings.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "driver.h"
 
-#define COMMAND_OFFSET 1024
-#define RESPONSE_OFFSET 2048
+/* The pages behind the shared region. */
+#define COMMAND_OFFSET RDMA_PAGE_SIZE
+#define RESPONSE_OFFSET (2 * RDMA_PAGE_SIZE)
+
+void *test_host_alloc(TestHost *host, size_t size)
+{
+    void *memory = g_malloc0(size);
+
+    g_ptr_array_add(host->owned, memory);
+    return memory;
+}
+
+uint64_t test_pages(TestHost *host, size_t count)
+{
+    uint64_t offset = host->ram_used;
+
+    host->ram_used += count * RDMA_PAGE_SIZE;
+    g_assert_cmpuint(host->ram_used, <=, host->ram.size);
+    memset(host->ram.host + offset, 0, count * RDMA_PAGE_SIZE);
+    return host->ram.addr + offset;
+}
+
+void *test_ram(TestHost *host, uint64_t addr)
+{
+    g_assert_cmphex(addr - host->ram.addr, <, host->ram.size);
+    return host->ram.host + (addr - host->ram.addr);
+}
 
 uint64_t test_directory(TestHost *host, uint64_t first, uint32_t count,
                         uint32_t flip)
@@ -41,26 +66,58 @@ uint64_t test_ring_place(TestHost *host, TestRing *ring)
 
 uint32_t test_ring_count(const TestRing *ring)
 {
-    return (ring->state->tail - ring->state->head) & (2 * ring->depth - 1);
+    return (rdma_load_acquire(&ring->state->tail) -
+            rdma_load_acquire(&ring->state->head)) & (2 * ring->depth - 1);
 }
 
-static void *step(TestRing *ring, uint32_t *index)
+static void *slot_at(const TestRing *ring, uint32_t index)
 {
-    size_t slot = *index & (ring->depth - 1);
+    return ring->slots + (size_t)(index & (ring->depth - 1)) * ring->stride;
+}
 
-    *index = (*index + 1) & (2 * ring->depth - 1);
-    return ring->slots + slot * ring->stride;
+static void advance(const TestRing *ring, uint32_t *index)
+{
+    rdma_store_release(index, (*index + 1) & (2 * ring->depth - 1));
+}
+
+void *test_ring_next(TestRing *ring)
+{
+    g_assert_cmpuint(test_ring_count(ring), !=, ring->depth);
+    return memset(slot_at(ring, ring->state->tail), 0, ring->stride);
+}
+
+void test_ring_publish(TestRing *ring)
+{
+    advance(ring, &ring->state->tail);
 }
 
 void *test_ring_push(TestRing *ring)
 {
-    g_assert_cmpuint(test_ring_count(ring), !=, ring->depth);
-    return memset(step(ring, &ring->state->tail), 0, ring->stride);
+    void *slot = test_ring_next(ring);
+
+    test_ring_publish(ring);
+    return slot;
+}
+
+bool test_ring_take(TestRing *ring, void *entry)
+{
+    if (!test_ring_count(ring)) {
+        return false;
+    }
+    memcpy(entry, slot_at(ring, ring->state->head), ring->stride);
+    advance(ring, &ring->state->head);
+    return true;
 }
 
 const void *test_ring_pop(TestRing *ring)
 {
-    return test_ring_count(ring) ? step(ring, &ring->state->head) : NULL;
+    const void *slot = slot_at(ring, ring->state->head);
+
+    if (!test_ring_count(ring)) {
+        return NULL;
+    }
+    advance(ring, &ring->state->head);
+    return slot;
 }
 
 static PvrdmaRingPages place_event_ring(TestHost *host, TestRing *ring,
@@ -71,9 +128,21 @@ static PvrdmaRingPages place_event_ring(TestHost *host, TestRing *ring,
                                .directory = test_ring_place(host, ring) };
 }
 
+uint32_t test_write(TestHost *host, uint64_t reg, uint32_t value)
+{
+    host->write_register(host, reg, value);
+    return host->read_register(host, PVRDMA_REG_ERR);
+}
+
+uint32_t test_share_again(TestHost *host)
+{
+    test_write(host, PVRDMA_REG_DSR_LOW, host->shared_region);
+    return test_write(host, PVRDMA_REG_DSR_HIGH, host->shared_region >> 32);
+}
+
 void test_share(TestHost *host)
 {
-    uint64_t page = test_pages(host, 1);
+    uint64_t page = test_pages(host, 3);
 
     host->shared_region = page;
     host->contexts = 0;
@@ -90,16 +159,15 @@ void test_share(TestHost *host)
     host->dsr->notify_ring = place_event_ring(host, &host->notify,
                                               PVRDMA_NOTIFY_RING_DEPTH,
                                               sizeof(uint32_t));
-    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_LOW, page);
-    pvrdma_register_write(&host->dev, PVRDMA_REG_DSR_HIGH, page >> 32);
+    g_assert_cmpuint(test_share_again(host), ==, 0);
 }
 
 void test_probe(TestHost *host)
 {
     test_share(host);
-    pvrdma_register_write(&host->dev, PVRDMA_REG_IMR, 0);
-    pvrdma_register_write(&host->dev, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE);
-    g_assert_cmpuint(pvrdma_register_read(&host->dev, PVRDMA_REG_ERR), ==, 0);
+    test_write(host, PVRDMA_REG_IMR, 0);
+    g_assert_cmpuint(test_write(host, PVRDMA_REG_CTL, PVRDMA_CTL_ACTIVATE), ==,
+                     0);
     for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
         RdmaGid gid = test_gid(host, i);
 
@@ -113,11 +181,11 @@ uint32_t test_command(TestHost *host, const PvrdmaCommand *cmd,
     uint8_t *page = test_ram(host, host->shared_region);
 
     memcpy(page + COMMAND_OFFSET, cmd, sizeof(*cmd));
-    pvrdma_register_write(&host->dev, PVRDMA_REG_REQUEST, 0);
+    host->write_register(host, PVRDMA_REG_REQUEST, 0);
     if (resp) {
         memcpy(resp, page + RESPONSE_OFFSET, sizeof(*resp));
     }
-    return pvrdma_register_read(&host->dev, PVRDMA_REG_ERR);
+    return host->read_register(host, PVRDMA_REG_ERR);
 }
 
 PvrdmaResponse test_command_ok(TestHost *host, const PvrdmaCommand *cmd)
@@ -170,6 +238,6 @@ uint32_t test_bind(TestHost *host, uint32_t index, const RdmaGid *gid)
 
 void test_doorbell(const TestContext *context, unsigned offset, uint32_t value)
 {
-    pvrdma_doorbell_write(&context->host->dev,
-                          context->handle * RDMA_PAGE_SIZE + offset, value);
+    context->host->ring(context->host,
+                        context->handle * RDMA_PAGE_SIZE + offset, value);
 }

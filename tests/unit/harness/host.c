@@ -51,6 +51,38 @@ static void close_device(TestHost *host)
     roce_detach(&host->dev.rdma);
 }
 
+static uint32_t read_register(TestHost *host, uint64_t offset)
+{
+    return pvrdma_register_read(&host->dev, offset);
+}
+
+static void write_register(TestHost *host, uint64_t offset, uint32_t value)
+{
+    pvrdma_register_write(&host->dev, offset, value);
+}
+
+static void ring(TestHost *host, uint64_t offset, uint32_t value)
+{
+    PvrdmaDoorbell bell = pvrdma_doorbell_decode(&host->dev, offset, value);
+
+    pvrdma_doorbell_ring(&host->dev, &bell);
+}
+
+static void run(TestHost *host)
+{
+    for (int round = 0; pvrdma_device_run(&host->dev, RUN_BUDGET); round++) {
+        g_assert_cmpint(round, <, MAX_ROUNDS);
+    }
+}
+
+void test_host_use_device(TestHost *host)
+{
+    host->read_register = read_register;
+    host->write_register = write_register;
+    host->ring = ring;
+    host->run = run;
+}
+
 TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
                         size_t ram_size)
 {
@@ -64,6 +96,7 @@ TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
     host->mac = (RdmaMac) { { 0x52, 0x54, 0, 0, 0, net->count } };
     host->ram = (RdmaRam) { TEST_RAM_BASE, ram_size, g_malloc(ram_size), host };
     host->owned = g_ptr_array_new_full(16, g_free);
+    test_host_use_device(host);
     test_link_init(host);
     open_device(host);
     return host;
@@ -102,14 +135,6 @@ void test_migrate(TestHost *host)
     pvrdma_doorbell_rescan(&host->dev);
 }
 
-void *test_host_alloc(TestHost *host, size_t size)
-{
-    void *memory = g_malloc0(size);
-
-    g_ptr_array_add(host->owned, memory);
-    return memory;
-}
-
 TestNet *test_net_new(void)
 {
     return g_new0(TestNet, 1);
@@ -127,29 +152,6 @@ void test_net_free(TestNet *net)
         g_free(host);
     }
     g_free(net);
-}
-
-uint64_t test_pages(TestHost *host, size_t count)
-{
-    uint64_t offset = host->ram_used;
-
-    host->ram_used += count * RDMA_PAGE_SIZE;
-    g_assert_cmpuint(host->ram_used, <=, host->ram.size);
-    memset(host->ram.host + offset, 0, count * RDMA_PAGE_SIZE);
-    return TEST_RAM_BASE + offset;
-}
-
-void *test_ram(TestHost *host, uint64_t addr)
-{
-    g_assert_cmphex(addr - TEST_RAM_BASE, <, host->ram.size);
-    return host->ram.host + (addr - TEST_RAM_BASE);
-}
-
-void test_run(TestHost *host)
-{
-    for (int round = 0; pvrdma_device_run(&host->dev, RUN_BUDGET); round++) {
-        g_assert_cmpint(round, <, MAX_ROUNDS);
-    }
 }
 
 void test_settle(TestNet *net)

@@ -37,7 +37,18 @@ typedef struct TestRing {
     uint32_t stride;
 } TestRing;
 
-typedef struct TestHost {
+typedef struct TestHost TestHost;
+
+struct TestHost {
+    /*
+     * The driver reaches a device only by these and by @ram.  A test that has
+     * a device of its own sets them, @mac and @owned, and no more.
+     */
+    uint32_t (*read_register)(TestHost *host, uint64_t offset);
+    void (*write_register)(TestHost *host, uint64_t offset, uint32_t value);
+    void (*ring)(TestHost *host, uint64_t offset, uint32_t value);
+    void (*run)(TestHost *host);
+
     PvrdmaDevice dev;
     PvrdmaConfig config;
     TestNet *net;
@@ -62,7 +73,7 @@ typedef struct TestHost {
     TestRing notify;
     uint32_t contexts;
     GPtrArray *owned;
-} TestHost;
+};
 
 struct TestNet {
     int64_t now;
@@ -88,20 +99,20 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestNet, test_net_free)
 /* A host whose driver has not started.  @config may be NULL. */
 TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
                         size_t ram_size);
+/* Points the driver at host->dev, as test_host_new() does. */
+void test_host_use_device(TestHost *host);
 /* Replaces the device with a new one.  RAM and the driver's state stay. */
 void test_host_replace_device(TestHost *host);
 GBytes *test_save(TestHost *host);
 /* Moves the state to a new device, and checks that it saves the same. */
 void test_migrate(TestHost *host);
-/* Zeroed memory that lasts as long as @host. */
-void *test_host_alloc(TestHost *host, size_t size);
-
-/* The guest address of @count adjacent zeroed pages. */
-uint64_t test_pages(TestHost *host, size_t count);
-void *test_ram(TestHost *host, uint64_t addr);
 
 /* Runs the device until it is idle.  Its frames gather in host->sent. */
-void test_run(TestHost *host);
+static inline void test_run(TestHost *host)
+{
+    host->run(host);
+}
+
 /* Runs all hosts and delivers their frames, until all is quiet. */
 void test_settle(TestNet *net);
 int64_t test_deadline(TestNet *net);

@@ -1,5 +1,5 @@
 /*
- * The test driver's requests and completions, and the packets of a peer.
+ * The test driver's requests and completions.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -34,9 +34,9 @@ static void set_remote(const TestQp *qp, const TestWr *wr, PvrdmaSendWqe *wqe)
     }
 }
 
-PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
+PvrdmaSendWqe *test_prepare(TestQp *qp, const TestWr *wr)
 {
-    PvrdmaSendWqe *wqe = test_ring_push(&qp->sq);
+    PvrdmaSendWqe *wqe = test_ring_next(&qp->sq);
     PvrdmaSge sge = test_sge(qp->mr, wr->offset, wr->length);
 
     wqe->wr_id = wr->id;
@@ -51,13 +51,28 @@ PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
     } else {
         set_destination(qp, wqe);
     }
+    return wqe;
+}
+
+void test_submit(TestQp *qp)
+{
+    test_ring_publish(&qp->sq);
     test_doorbell(qp->context, PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | qp->handle);
+}
+
+PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
+{
+    PvrdmaSendWqe *wqe = test_prepare(qp, wr);
+
+    test_submit(qp);
     return wqe;
 }
 
 PvrdmaSendWqe *test_post_fast_reg(TestQp *qp, TestMr *mr, uint32_t access)
 {
-    PvrdmaSendWqe *wqe = TEST_POST(qp, PVRDMA_WR_FAST_REG);
+    PvrdmaSendWqe *wqe = test_prepare(qp, &(TestWr) {
+        .opcode = PVRDMA_WR_FAST_REG,
+    });
 
     mr->key = (mr->key & ~0xffU) | ((mr->key + 1) & 0xff);
     wqe->reg.iova = mr->start;
@@ -67,17 +82,20 @@ PvrdmaSendWqe *test_post_fast_reg(TestQp *qp, TestMr *mr, uint32_t access)
     wqe->reg.length = mr->length;
     wqe->reg.access = access;
     wqe->reg.key = mr->key;
+    test_submit(qp);
     return wqe;
 }
 
 PvrdmaRecvWqe *test_post_recv_sges(TestQp *qp, uint64_t id,
                                    const PvrdmaSge *sges, uint32_t num_sge)
 {
-    PvrdmaRecvWqe *wqe = test_ring_push(qp->srq ? &qp->srq->ring : &qp->rq);
+    TestRing *ring = qp->srq ? &qp->srq->ring : &qp->rq;
+    PvrdmaRecvWqe *wqe = test_ring_next(ring);
 
     wqe->wr_id = id;
     wqe->num_sge = num_sge;
     memcpy(wqe + 1, sges, num_sge * sizeof(*sges));
+    test_ring_publish(ring);
     if (qp->srq) {
         test_doorbell(qp->context, PVRDMA_DOORBELL_SRQ,
                       PVRDMA_SRQ_RECV | qp->srq->handle);
@@ -109,13 +127,13 @@ unsigned test_completions(TestCq *cq)
 
 PvrdmaCqe test_expect(TestCq *cq, uint64_t id, RdmaStatus status)
 {
-    const PvrdmaCqe *cqe;
+    PvrdmaCqe cqe;
 
     g_assert_cmpuint(test_completions(cq), >, 0);
-    cqe = test_ring_pop(&cq->ring);
-    g_assert_cmpuint(cqe->wr_id, ==, id);
-    g_assert_cmpuint(cqe->status, ==, status);
-    return *cqe;
+    test_ring_take(&cq->ring, &cqe);
+    g_assert_cmpuint(cqe.wr_id, ==, id);
+    g_assert_cmpuint(cqe.status, ==, status);
+    return cqe;
 }
 
 unsigned test_events(TestHost *host)
@@ -126,56 +144,10 @@ unsigned test_events(TestHost *host)
 
 void test_expect_event(TestHost *host, RdmaEvent type, uint32_t handle)
 {
-    const PvrdmaAsyncEvent *event;
+    PvrdmaAsyncEvent event;
 
     g_assert_cmpuint(test_events(host), >, 0);
-    event = test_ring_pop(&host->async);
-    g_assert_cmpuint(event->type, ==, type);
-    g_assert_cmpuint(event->handle, ==, handle);
-}
-
-RocePacket test_packet(const TestQp *qp, uint8_t opcode, uint32_t psn)
-{
-    return (RocePacket) {
-        .dmac = qp->host->mac,
-        .smac = qp->peer->host->mac,
-        .dgid = test_gid(qp->host, qp->gid_index),
-        .sgid = test_gid(qp->peer->host, qp->gid_index),
-        .hop_limit = TEST_HOP_LIMIT,
-        .src_port = 0xc000,
-        .opcode = opcode,
-        .ack_request = true,
-        .pkey = RDMA_PKEY_DEFAULT,
-        .dest_qpn = qp->qpn,
-        .psn = psn & RDMA_PSN_MASK,
-        .qkey = qp->type == RDMA_QP_GSI ? RDMA_QKEY_GSI : TEST_QKEY,
-        .src_qpn = qp->peer->qpn,
-        .addr = qp->mr->start,
-        .rkey = qp->mr->key,
-        .syndrome = ROCE_ACK_NO_CREDITS,
-    };
-}
-
-const RocePacket *test_expect_packet(TestHost *host, uint8_t opcode,
-                                     uint32_t psn)
-{
-    const RocePacket *pkt = test_take(host);
-
-    g_assert_cmphex(pkt->opcode, ==, opcode);
-    g_assert_cmpuint(pkt->psn, ==, psn & RDMA_PSN_MASK);
-    return pkt;
-}
-
-void test_expect_ack(TestHost *host, uint8_t syndrome, uint32_t psn)
-{
-    g_assert_cmphex(test_expect_packet(host, ROCE_ACKNOWLEDGE, psn)->syndrome,
-                    ==, syndrome);
-}
-
-RdmaCounter test_inject_ack(TestQp *qp, uint8_t syndrome, uint32_t psn)
-{
-    RocePacket pkt = test_packet(qp, ROCE_ACKNOWLEDGE, psn);
-
-    pkt.syndrome = syndrome;
-    return test_inject(qp->host, &pkt);
+    test_ring_take(&host->async, &event);
+    g_assert_cmpuint(event.type, ==, type);
+    g_assert_cmpuint(event.handle, ==, handle);
 }

@@ -8,7 +8,10 @@ _PORT = 18514
 
 
 def join_fabric(server: Guest, client: Guest) -> None:
-    """One message each way makes two guests that have no peer yet meet."""
+    """Send messages between two guests that have no peer, until they meet.
+
+    Probes go only with traffic, and not at once after a round has failed.
+    """
     def pingpong(guest: Guest) -> list[str | int]:
         return ['ibv_rc_pingpong', '-g', guest.gid_index(), '-p', _PORT,
                 '-n', 1, '-s', 1]
@@ -17,10 +20,12 @@ def join_fabric(server: Guest, client: Guest) -> None:
         return all(guest.counters()['fabric-peers']
                    for guest in (server, client))
 
-    if have_peers():
-        return
-    with server.serve(pingpong(server), port=_PORT) as listener:
-        client.run([*pingpong(client), server.ip])
-        listener.wait()
-    wait_until(have_peers, f'{server.name} and {client.name} to meet on the '
-               'fabric', 5)
+    def meet() -> bool:
+        if not have_peers():
+            with server.serve(pingpong(server), port=_PORT) as listener:
+                client.run([*pingpong(client), server.ip])
+                listener.wait()
+        return have_peers()
+
+    wait_until(meet, f'{server.name} and {client.name} to meet on the fabric',
+               10)

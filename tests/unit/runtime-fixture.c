@@ -56,7 +56,7 @@ static ssize_t send_frame(void *o, const uint8_t *frame, size_t len)
 
 static void recall(void *o)
 {
-    pvrdma_runtime_sent(OWNER(o)->rt, true);
+    pvrdma_runtime_sent(OWNER(o)->rt, RDMA_DROP_LINK_DOWN);
 }
 
 static void *key_of(uint64_t offset, uint32_t value)

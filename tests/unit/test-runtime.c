@@ -336,7 +336,7 @@ static void test_full_netdev(void)
     TEST_POST(qp, RDMA_OP_SEND, .length = 3 * RDMA_KIB);
     test_run(&o->host);
     g_assert_cmpuint(o->frames, ==, 1);
-    pvrdma_runtime_sent(o->rt, false);
+    pvrdma_runtime_sent(o->rt, RDMA_ACCEPT);
     test_run(&o->host);
     g_assert_cmpuint(o->frames, ==, 2);
 

@@ -8,7 +8,6 @@
 #include "hw/pci/msix.h"
 #include "qemu/main-loop.h"
 #include "system/cpus.h"
-#include "system/runstate.h"
 #include "state.h"
 
 static int64_t guest_time(void *owner)

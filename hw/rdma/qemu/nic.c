@@ -150,7 +150,10 @@ void pvrdma_nic_give(void *owner, const uint8_t *frame, size_t len)
 
 static void on_sent(NetClientState *nc, ssize_t len)
 {
-    pvrdma_runtime_sent(state_of(nc)->rt, len <= 0);
+    RdmaCounter why = runstate_is_running() ? RDMA_DROP_LINK_DOWN
+                                            : RDMA_DROP_STOPPED;
+
+    pvrdma_runtime_sent(state_of(nc)->rt, len > 0 ? RDMA_ACCEPT : why);
 }
 
 ssize_t pvrdma_nic_send(void *owner, const uint8_t *frame, size_t len)

@@ -11,8 +11,8 @@
 #include "hw/rdma/runtime.h"
 #include "net/net.h"
 #include "qapi/error.h"
-#include "qemu/timer.h"
 #include "system/iothread.h"
+#include "system/runstate.h"
 #include "compat.h"
 
 #define TYPE_PVRDMA "pvrdma"

@@ -31,11 +31,10 @@ static void ask_nic(PvrdmaRuntime *rt)
     }
 }
 
-static void count_lost_frame(PvrdmaRuntime *rt)
+static void count_lost_frame(PvrdmaRuntime *rt, RdmaCounter reason)
 {
     runtime_lock(rt);
-    rdma_link_netdev_lost(rt->link, rt->running ? RDMA_DROP_LINK_DOWN
-                                                : RDMA_DROP_STOPPED);
+    rdma_link_netdev_lost(rt->link, reason);
     runtime_unlock(rt);
 }
 
@@ -51,7 +50,7 @@ static void send_frames(PvrdmaRuntime *rt)
         rdma_link_netdev_pop(rt->link);
         rdma_store_release(&rt->netdev_full, !sent);
         if (sent < 0) {
-            count_lost_frame(rt);
+            count_lost_frame(rt, RDMA_DROP_LINK_DOWN);
         }
     }
     /* A sender may have been waiting for the room. */
@@ -80,12 +79,12 @@ void pvrdma_runtime_deliver(PvrdmaRuntime *rt)
     pthread_mutex_unlock(&rt->output_lock);
 }
 
-void pvrdma_runtime_sent(PvrdmaRuntime *rt, bool dropped)
+void pvrdma_runtime_sent(PvrdmaRuntime *rt, RdmaCounter reason)
 {
     pthread_mutex_lock(&rt->output_lock);
     rdma_store_release(&rt->netdev_full, false);
-    if (dropped) {
-        count_lost_frame(rt);
+    if (reason != RDMA_ACCEPT) {
+        count_lost_frame(rt, reason);
     }
     if (!rt->halted) {
         rt->ops->has_output(rt->owner);

@@ -176,8 +176,8 @@ bool pvrdma_runtime_from_nic(PvrdmaRuntime *rt, const uint8_t *frame,
                              size_t len);
 /* Raises interrupts and sends frames, which can re-enter or unplug us. */
 void pvrdma_runtime_deliver(PvrdmaRuntime *rt);
-/* The netdev has sent the frame that it queued, or has dropped it. */
-void pvrdma_runtime_sent(PvrdmaRuntime *rt, bool dropped);
+/* The netdev has sent the frame that it queued, or dropped it for @reason. */
+void pvrdma_runtime_sent(PvrdmaRuntime *rt, RdmaCounter reason);
 
 /* control.c */
 

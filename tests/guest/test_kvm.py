@@ -49,7 +49,7 @@ def pair(request, site):
         for number in 0, 1:
             name = f'{request.param}{number}'
             guests += [launch_inside(cluster, host, GuestSpec(
-                name=name, cpus=2, memory=768, properties=properties,
+                name=name, cpus=2, memory=1024, properties=properties,
                 programs=['ibv_rc_pingpong', 'rdma-check', *nvme.PROGRAMS],
                 modules=nvme.MODULES, search_path=f'{BIN}:{SYSTEM_PATH}',
                 qemu_args=['-object', 'iothread,id=io0',

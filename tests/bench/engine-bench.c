@@ -43,7 +43,7 @@ static void bench_open(Bench *b)
     pvrdma_config_default(&config);
     b->host = test_host_new(test_net_new(), &config, (size_t)2 * RDMA_GIB);
     rdma = &b->host->dev.rdma;
-    link = rdma_link_new(rdma, &link_config, NULL);
+    link = rdma_link_new(roce_link_client(rdma), &link_config, NULL);
     g_assert_nonnull(link);
     roce_detach(rdma);
     roce_attach(rdma, rdma_link_roce(link));

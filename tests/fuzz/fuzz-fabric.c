@@ -129,8 +129,8 @@ static void send_message_on(int fd, const Step *step)
         .magic = FABRIC_MAGIC,
         .version = FABRIC_VERSION,
         .type = step->value & 3,
-        .receiver = peer->dev.port.mac,
-        .sender = victim->dev.port.mac,
+        .receiver = peer->port.mac,
+        .sender = victim->port.mac,
         .nonce = victim->link->fabric->targets[0].nonce,
     } };
     struct iovec iov = {
@@ -161,8 +161,8 @@ static void forge_probe(const Step *step)
 {
     const Node *sender = step->inward & 1 ? peer : honest;
     FabricProbe probe = {
-        .receiver = victim->dev.port.mac,
-        .sender = sender->dev.port.mac,
+        .receiver = victim->port.mac,
+        .sender = sender->port.mac,
         .id = sender->link->fabric->id,
     };
 

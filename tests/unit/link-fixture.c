@@ -39,14 +39,14 @@ static RdmaCounter check_frame(const RoceFrame *frame, RocePacket *pkt)
                                                             : RDMA_ACCEPT;
 }
 
-RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
+static RdmaCounter node_receive(void *opaque, const RoceFrame *frame)
 {
-    Node *node = rdma_container_of(dev, Node, dev);
+    Node *node = opaque;
     RocePacket pkt;
     RdmaCounter verdict = check_frame(frame, &pkt);
 
     if (verdict != RDMA_ACCEPT) {
-        dev->counters[verdict]++;
+        node->counters[verdict]++;
         return verdict;
     }
     g_assert_true(!memcmp(pkt.payload, payload_of(pkt.psn), pkt.payload_len) ||
@@ -56,7 +56,7 @@ RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
     return RDMA_ACCEPT;
 }
 
-bool roce_has_qp(const RdmaDevice *dev, uint32_t qpn)
+static bool node_has_qp(void *opaque, uint32_t qpn)
 {
     return true;
 }
@@ -90,29 +90,43 @@ void net_free(Net *net)
     g_free(net);
 }
 
-Node *net_add_with(Net *net, uint8_t host, const RdmaLinkConfig *config)
+Node *net_try_add(Net *net, uint8_t host, const RdmaLinkConfig *config,
+                  GError **error)
 {
     Node *node = g_new0(Node, 1);
-    g_autoptr(GError) error = NULL;
+    RoceLinkClient client = {
+        &node->port, node->counters, &net->now, node_receive, node_has_qp, node
+    };
 
     rdma_gid_from_ipv4(&node->gid, (uint8_t[]) { 10, 0, 0, host });
-    node->dev.port = (RdmaPort) {
+    node->port = (RdmaPort) {
         .mac = { { 0x52, 0x54, 0, 0, 0, host } },
         .ethernet_mtu = 9000,
         .up = true,
         .gids = { node->gid },
         .gid_end = 1,
     };
-    node->dev.now = net->now;
     node->net = net;
     node->psns = g_array_new(false, false, sizeof(uint32_t));
-    node->link = rdma_link_new(&node->dev, config, &error);
-    g_assert_no_error(error);
+    node->link = rdma_link_new(client, config, error);
+    if (!node->link) {
+        node_free(node);
+        return NULL;
+    }
     node->link->poller.clock = &net->now;
     node->roce = rdma_link_roce(node->link);
     node->backend = rdma_link_backend(node->link);
     node_set_running(node, true);
     g_ptr_array_add(net->nodes, node);
+    return node;
+}
+
+Node *net_add_with(Net *net, uint8_t host, const RdmaLinkConfig *config)
+{
+    GError *error = NULL;
+    Node *node = net_try_add(net, host, config, &error);
+
+    g_assert_no_error(error);
     return node;
 }
 
@@ -213,9 +227,6 @@ void net_advance(Net *net, int64_t time)
                 net->now = MIN(net->now, node->link->poller.armed);
             }
         }
-        for (unsigned i = 0; i < net->nodes->len; i++) {
-            ((Node *)net->nodes->pdata[i])->dev.now = net->now;
-        }
         net_settle(net);
     }
 }
@@ -227,19 +238,19 @@ void node_set_running(Node *node, bool running)
 
 void node_set_up(Node *node, bool up)
 {
-    node->dev.port.up = up;
+    node->port.up = up;
     rdma_link_port_changed(node->link);
 }
 
 void node_set_disabled(Node *node, bool disabled)
 {
-    node->dev.port.disabled = disabled;
+    node->port.disabled = disabled;
     rdma_link_port_changed(node->link);
 }
 
 void node_set_mac(Node *node, const RdmaMac *mac)
 {
-    node->dev.port.mac = *mac;
+    node->port.mac = *mac;
     rdma_link_port_changed(node->link);
 }
 
@@ -251,8 +262,8 @@ void node_set_faults(Node *node, RdmaFaults faults)
 RocePacket packet_between(const Node *from, const Node *to, uint32_t len)
 {
     return (RocePacket) {
-        .dmac = to->dev.port.mac,
-        .smac = from->dev.port.mac,
+        .dmac = to->port.mac,
+        .smac = from->port.mac,
         .dgid = to->gid,
         .sgid = from->gid,
         .opcode = ROCE_RC | ROCE_SEND_ONLY,

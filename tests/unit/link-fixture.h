@@ -1,6 +1,6 @@
 /*
- * Real links on a simulated wire and clock.  In place of the transport, a
- * stand-in for roce_receive() records what arrives.
+ * Real links on a simulated wire and clock.  In place of the transport, each
+ * node records what arrives.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -12,7 +12,8 @@
 typedef struct Net Net;
 
 typedef struct Node {
-    RdmaDevice dev;
+    RdmaPort port;
+    uint64_t counters[RDMA_COUNTER_COUNT];
     Net *net;
     RdmaLink *link;
     RoceLink *roce;
@@ -39,13 +40,15 @@ struct Net {
 };
 
 #define assert_counter(node, counter, value) \
-    g_assert_cmpuint((node)->dev.counters[counter], ==, value)
+    g_assert_cmpuint((node)->counters[counter], ==, value)
 
 Net *net_new(void);
 void net_free(Net *net);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Net, net_free)
 
 /* A running node whose MAC and IPv4 address end in @host. */
+Node *net_try_add(Net *net, uint8_t host, const RdmaLinkConfig *config,
+                  GError **error);
 Node *net_add_with(Net *net, uint8_t host, const RdmaLinkConfig *config);
 Node *net_add_wire(Net *net, uint8_t host);
 Node *net_add_fabric(Net *net, uint8_t host);

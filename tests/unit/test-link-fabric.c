@@ -315,7 +315,7 @@ static void test_other_hosts_get_few_probes(void)
 {
     g_autoptr(Net) net = net_new();
     Node *a = net_add_fabric(net, 1), *b = net_add_wire(net, 2);
-    const uint64_t *probes = &a->dev.counters[RDMA_FABRIC_PROBES];
+    const uint64_t *probes = &a->counters[RDMA_FABRIC_PROBES];
 
     node_send(a, packet_between(a, b, 8));
     net_advance(net, 100 * RDMA_SECOND);
@@ -396,10 +396,10 @@ static void test_only_stale_sockets_are_removed(void)
 static void test_unusable_directory_is_an_error(void)
 {
     RdmaLinkConfig config = { .fabric_dir = "/dev/null/x", .socket_fd = -1 };
-    g_autofree RdmaDevice *dev = g_new0(RdmaDevice, 1);
+    g_autoptr(Net) net = net_new();
     g_autoptr(GError) error = NULL;
 
-    g_assert_null(rdma_link_new(dev, &config, &error));
+    g_assert_null(net_try_add(net, 1, &config, &error));
     g_assert_error(error, RDMA_ERROR, ENOTDIR);
     g_assert_nonnull(strstr(error->message, "fabric=/dev/null/x must be"));
 }

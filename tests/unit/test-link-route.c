@@ -11,7 +11,7 @@ static void test_own_mac_loops_back(void)
     Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     RocePacket pkt = packet_between(a, b, 100);
 
-    pkt.dmac = a->dev.port.mac;
+    pkt.dmac = a->port.mac;
     node_send(a, pkt);
     assert_received(a, 1);
     assert_counter(a, RDMA_TX_NETDEV_PACKETS, 0);
@@ -22,7 +22,7 @@ static void test_own_gid_loops_back(const void *other_gid)
     g_autoptr(Net) net = net_new();
     Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     RocePacket pkt = packet_between(a, b, 100);
-    RdmaPort *port = &a->dev.port;
+    RdmaPort *port = &a->port;
 
     pkt.dgid = pkt.sgid = *(const RdmaGid *)other_gid;
     pkt.sgid.raw[15]++;
@@ -179,9 +179,9 @@ static void test_frame_over_the_mtu_is_dropped(void)
     Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     RocePacket pkt = packet_between(a, b, 1024);
 
-    a->dev.port.ethernet_mtu = roce_frame_size(&pkt) - ROCE_ETH_SIZE;
+    a->port.ethernet_mtu = roce_frame_size(&pkt) - ROCE_ETH_SIZE;
     node_send(a, pkt);
-    a->dev.port.ethernet_mtu--;
+    a->port.ethernet_mtu--;
     node_send(a, pkt);
     assert_received(b, 1);
     assert_counter(a, RDMA_DROP_OVER_MTU, 1);

@@ -31,9 +31,9 @@ static const RdmaGid group6 = { { 0xff, 0x0e, [15] = 7 } };
 /* The number of reports in the next @time. */
 static uint64_t reports_within(Node *node, int64_t time)
 {
-    node->dev.counters[RDMA_GROUP_REPORTS] = 0;
+    node->counters[RDMA_GROUP_REPORTS] = 0;
     net_advance(node->net, time);
-    return node->dev.counters[RDMA_GROUP_REPORTS];
+    return node->counters[RDMA_GROUP_REPORTS];
 }
 
 static Node *quiet_member(Net *net)

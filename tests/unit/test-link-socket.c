@@ -113,7 +113,7 @@ static void test_frames_arrive_once(Cable *c, const void *data)
     assert_received(c->b, 2000);
     assert_counter(c->a, RDMA_TX_SOCKET_PACKETS, 2000);
     assert_counter(c->b, RDMA_RX_SOCKET_BYTES,
-                   c->a->dev.counters[RDMA_TX_SOCKET_BYTES]);
+                   c->a->counters[RDMA_TX_SOCKET_BYTES]);
     g_assert_false(rdma_link_netdev_pending(c->a->link));
 }
 
@@ -180,9 +180,9 @@ static void test_tags_and_second_macs(Cable *c, const void *data)
 
         pkt.vlan = 7 + i;
         pkt.dmac = second;
-        targets[i]->dev.port.interfaces[0].mac = second;
+        targets[i]->port.interfaces[0].mac = second;
         rdma_link_port_changed(targets[i]->link);
-        c->a->dev.port.ethernet_mtu = roce_frame_size(&pkt) - ROCE_ETH_SIZE;
+        c->a->port.ethernet_mtu = roce_frame_size(&pkt) - ROCE_ETH_SIZE;
         g_assert_true(node_queue(c->a, pkt));
         await_frames(targets[i], 1);
         g_assert_cmpuint(targets[i]->last_vlan, ==, pkt.vlan);
@@ -193,7 +193,7 @@ static void test_stopped_socket_is_drained(Cable *c, const void *data)
 {
     node_set_running(c->b, false);
     node_send(c->a, packet_between(c->a, c->b, 8));
-    while (!c->b->dev.counters[RDMA_DROP_STOPPED]) {
+    while (!c->b->counters[RDMA_DROP_STOPPED]) {
         g_assert_true(node_is_woken(c->b, PATIENCE_MS));
         net_settle(c->net);
     }
@@ -203,7 +203,7 @@ static void test_stopped_socket_is_drained(Cable *c, const void *data)
 
 static void test_overrun_is_counted(Cable *c, const void *data)
 {
-    const uint64_t *counters = c->b->dev.counters;
+    const uint64_t *counters = c->b->counters;
 
     c->b->frozen = true;
     for (int i = 0; i < 2000; i++) {
@@ -286,10 +286,10 @@ static void test_passed_socket_needs_no_right(Cable *c, const void *data)
 static void assert_refused(const char *interface, int fd, const char *advice)
 {
     RdmaLinkConfig config = { .interface = interface, .socket_fd = fd };
-    g_autofree RdmaDevice *dev = g_new0(RdmaDevice, 1);
+    g_autoptr(Net) net = net_new();
     g_autoptr(GError) error = NULL;
 
-    g_assert_null(rdma_link_new(dev, &config, &error));
+    g_assert_null(net_try_add(net, 1, &config, &error));
     g_assert_nonnull(strstr(error->message, advice));
     g_assert_cmpint(fcntl(fd, F_GETFD) >= 0, ==, fd == STDERR_FILENO);
 }

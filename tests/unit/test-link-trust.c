@@ -45,7 +45,7 @@ static void test_taking_a_mac_gains_nothing(void)
     connect_fabric(a, b);
     connect_fabric(a, thief);
     thief->deaf = true;
-    node_set_mac(thief, &b->dev.port.mac);
+    node_set_mac(thief, &b->port.mac);
     send_for(a, b, 5 * RDMA_SECOND);
     assert_counter(b, RDMA_RX_FABRIC_PACKETS, 50);
     assert_counter(thief, RDMA_RX_FABRIC_PACKETS, 0);

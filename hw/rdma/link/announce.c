@@ -21,7 +21,7 @@ static void announce(RdmaLink *link, const RdmaMac *mac, uint16_t vlan)
 static void send_round(void *opaque)
 {
     RdmaLink *link = opaque;
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
     bool any = false;
 
     for (uint32_t i = 0; i < port->gid_end; i++) {

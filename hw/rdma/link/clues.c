@@ -130,7 +130,7 @@ static bool note_mac(const RdmaPort *port, RdmaInterface *interface,
 
 static void weigh(RdmaLink *link, uint32_t index, const NeighbourClue *clue)
 {
-    RdmaPort *port = &link->dev->port;
+    RdmaPort *port = link->client.port;
     RdmaInterface *interface = &port->interfaces[index];
     Search *search = &link->discovery->searches[index];
     bool open = interface->vlan == RDMA_VLAN_UNKNOWN ||
@@ -159,12 +159,12 @@ bool rdma_link_heeds(const RdmaLink *link, const uint8_t *frame, size_t len)
     NeighbourClue clue = neighbour_parse(frame, len);
 
     return clue.kind != NEIGHBOUR_OTHER || clue.for_us ||
-           !rdma_port_has_vlan(&link->dev->port, clue.vlan);
+           !rdma_port_has_vlan(link->client.port, clue.vlan);
 }
 
 bool rdma_link_nic_output(RdmaLink *link, const uint8_t *frame, size_t len)
 {
-    RdmaPort *port = &link->dev->port;
+    RdmaPort *port = link->client.port;
     NeighbourClue clue = neighbour_parse(frame, len);
 
     rdma_port_saw_vlan(port, clue.vlan);

@@ -30,7 +30,7 @@ static const struct {
 
 static RdmaPort *port_of(const LinkDiscovery *discovery)
 {
-    return &discovery->link->dev->port;
+    return discovery->link->client.port;
 }
 
 static bool is_unknown(const RdmaPort *port, uint32_t index)

@@ -25,7 +25,7 @@ static void close_sender(FabricSender *sender, const char *why)
 
 static void expel_sender(FabricSender *sender, const char *why)
 {
-    sender->channel.fabric->link->dev->counters[RDMA_FABRIC_PEER_ERRORS]++;
+    sender->channel.fabric->link->client.counters[RDMA_FABRIC_PEER_ERRORS]++;
     close_sender(sender, why);
 }
 
@@ -161,7 +161,7 @@ static void call_sender(Fabric *fabric, const FabricProbe *probe,
 void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len,
                          uint16_t vlan)
 {
-    const RdmaPort *port = &fabric->link->dev->port;
+    const RdmaPort *port = fabric->link->client.port;
     FabricSender *sender;
     FabricPath path;
     FabricProbe probe;

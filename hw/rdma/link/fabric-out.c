@@ -26,7 +26,7 @@ void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why)
 
     if (target) {
         fabric_trace("fabric receiver left", &target->path.receiver, why);
-        link->dev->counters[RDMA_FABRIC_PEERS]--;
+        link->client.counters[RDMA_FABRIC_PEERS]--;
         fabric_target_lost(fabric, target, lane);
         link_ring_publish(receiver->channel.ring);
         link_lane_resume(link, lane);
@@ -40,7 +40,7 @@ void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why)
 
 void fabric_expel(Fabric *fabric, unsigned lane, const char *why)
 {
-    fabric->link->dev->counters[RDMA_FABRIC_PEER_ERRORS]++;
+    fabric->link->client.counters[RDMA_FABRIC_PEER_ERRORS]++;
     fabric_disconnect(fabric, lane, why);
 }
 
@@ -72,7 +72,7 @@ static void handle_hello(FabricReceiver *receiver, const FabricMessage *msg,
     } else {
         fabric_trace("fabric receiver joined", &target->path.receiver,
                      "verified");
-        fabric->link->dev->counters[RDMA_FABRIC_PEERS]++;
+        fabric->link->client.counters[RDMA_FABRIC_PEERS]++;
         receiver->target = target;
         receiver->channel.frames_spent = 0;
         fabric_target_proven(fabric, target, lane);

@@ -21,7 +21,7 @@ static const int64_t probe_wait[] = {
 
 static int64_t device_time(const Fabric *fabric)
 {
-    return fabric->link->dev->now;
+    return *fabric->link->client.now;
 }
 
 static FabricTarget *find_target(Fabric *fabric, const FabricPath *path)
@@ -96,7 +96,7 @@ static void send_probe(Fabric *fabric, FabricTarget *target)
     rdma_put_be16(probe.version, FABRIC_VERSION);
     if (link_rate_allows(&fabric->probes, &link->poller, FABRIC_PROBE_RATE) &&
         link_send_control(link, &probe, sizeof(probe), target->path.vlan)) {
-        link->dev->counters[RDMA_FABRIC_PROBES]++;
+        link->client.counters[RDMA_FABRIC_PROBES]++;
     }
     target->retry_at = rdma_poller_now(&link->poller) +
                        probe_wait[target->probes_sent++];

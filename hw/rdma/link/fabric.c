@@ -57,7 +57,7 @@ void fabric_free(Fabric *fabric)
 void fabric_port_changed(Fabric *fabric)
 {
     const RdmaLink *link = fabric->link;
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
 
     /*
      * Peers go back to the wire, which knows where the MAC is now.  They stay

@@ -54,7 +54,7 @@ static bool strikes(LinkFaults *faults, uint32_t rate, RdmaCounter counter)
                  rate) {
         return false;
     }
-    faults->link->dev->counters[counter]++;
+    faults->link->client.counters[counter]++;
     return true;
 }
 

@@ -46,7 +46,7 @@ typedef struct LinkSocket LinkSocket;
 struct RdmaLink {
     RoceLink roce;
     RdmaBackend backend;
-    RdmaDevice *dev;
+    RoceLinkClient client;
     RdmaPoller poller;
     LinkSnooping *snooping;
     LinkDiscovery *discovery;
@@ -96,16 +96,16 @@ static inline RdmaCounter link_check_open(const RdmaLink *link)
     if (!link->running) {
         return RDMA_DROP_STOPPED;
     }
-    return rdma_port_is_active(&link->dev->port) ? RDMA_ACCEPT
-                                                 : RDMA_DROP_LINK_DOWN;
+    return rdma_port_is_active(link->client.port) ? RDMA_ACCEPT
+                                                  : RDMA_DROP_LINK_DOWN;
 }
 
 /* Each counter of packets is followed by its counter of bytes. */
 static inline void link_count(RdmaLink *link, RdmaCounter packets,
                               const LinkSlot *slot)
 {
-    link->dev->counters[packets] += slot->packets;
-    link->dev->counters[packets + 1] += slot->len;
+    link->client.counters[packets] += slot->packets;
+    link->client.counters[packets + 1] += slot->len;
 }
 
 /* link.c */

@@ -8,7 +8,7 @@
 
 void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets)
 {
-    link->dev->counters[reason] += packets;
+    link->client.counters[reason] += packets;
     rdma_trace_drop(0, 0, rdma_counter_name(reason));
 }
 
@@ -104,12 +104,12 @@ static bool link_open(RdmaLink *link, const RdmaLinkConfig *config,
            rdma_link_set_capture(link, config->pcap_path, error);
 }
 
-RdmaLink *rdma_link_new(RdmaDevice *dev, const RdmaLinkConfig *config,
+RdmaLink *rdma_link_new(RoceLinkClient client, const RdmaLinkConfig *config,
                         GError **error)
 {
     RdmaLink *link = g_new0(RdmaLink, 1);
 
-    link->dev = dev;
+    link->client = client;
     link->roce = (RoceLink) {
         .route = link_route,
         .reserve = link_reserve,
@@ -162,7 +162,7 @@ RdmaBackend *rdma_link_backend(RdmaLink *link)
 
 void link_addresses_changed(RdmaLink *link)
 {
-    link->dev->port.gids_changed = false;
+    link->client.port->gids_changed = false;
     link_discovery_refresh(link->discovery);
     if (link->socket) {
         link_socket_port_changed(link->socket);

@@ -18,7 +18,8 @@ void link_deliver(RdmaLink *link, const uint8_t *data, const LinkSlot *slot,
         .vlan = vlan,
     };
 
-    if (G_UNLIKELY(roce_receive(link->dev, &frame) == RDMA_DROP_UNKNOWN_VLAN)) {
+    if (G_UNLIKELY(link->client.receive(link->client.opaque, &frame) ==
+                   RDMA_DROP_UNKNOWN_VLAN)) {
         link_discovery_need(link->discovery, NULL);
     }
 }
@@ -77,7 +78,7 @@ bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
 {
     LinkSlot slot;
 
-    if (G_UNLIKELY(link->dev->port.disabled) && sender) {
+    if (G_UNLIKELY(link->client.port->disabled) && sender) {
         uint32_t before = ring->frames;
         bool wake = link_discard_ring(link, ring, RDMA_DROP_LINK_DOWN);
 

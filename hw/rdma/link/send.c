@@ -46,7 +46,7 @@ static bool lacks_vlan(RdmaLink *link, const RocePacket *pkt, RdmaCounter local,
     if (link_discovery_need(link->discovery, &pkt->sgid)) {
         return true;
     }
-    if (!rdma_port_has_gid(&link->dev->port, &pkt->sgid)) {
+    if (!rdma_port_has_gid(link->client.port, &pkt->sgid)) {
         route->flags |= LINK_ROUTE_ORPHANED;
     } else if (rdma_gid_equal(&pkt->sgid, &pkt->dgid)) {
         /* An address reaches itself, wherever it is. */
@@ -59,7 +59,7 @@ static bool lacks_vlan(RdmaLink *link, const RocePacket *pkt, RdmaCounter local,
 void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
 {
     RdmaLink *link = link_of(roce);
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
     RdmaCounter local = RDMA_DROP_UNKNOWN_GID;
 
     route->refused = false;
@@ -90,7 +90,7 @@ void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
 
 static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
 {
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
     size_t tag = link_tag_size(vlan_of(route));
 
     /* Our own members get a copy; the next run drains a full loopback. */
@@ -111,7 +111,7 @@ static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
 
 static RdmaCounter refusal(const RdmaLink *link, const RoceRoute *route)
 {
-    if (!rdma_port_is_active(&link->dev->port)) {
+    if (!rdma_port_is_active(link->client.port)) {
         return RDMA_DROP_LINK_DOWN;
     }
     return route->flags & LINK_ROUTE_ORPHANED ? RDMA_DROP_UNKNOWN_GID
@@ -279,7 +279,7 @@ uint64_t link_flush(RoceLink *roce)
 {
     RdmaLink *link = link_of(roce);
 
-    if (G_UNLIKELY(link->dev->port.gids_changed)) {
+    if (G_UNLIKELY(link->client.port->gids_changed)) {
         link_addresses_changed(link);
     }
     link_transmit(link);

@@ -111,7 +111,7 @@ static LinkEthernet ethernet_for(const Reporter *from, const RdmaGid *mgid,
 
 static bool send_igmp(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
 {
-    Reporter from = reporter_on(&link->dev->port, vlan, rdma_gid_is_ipv4);
+    Reporter from = reporter_on(link->client.port, vlan, rdma_gid_is_ipv4);
     IgmpFrame frame = {
         .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV4),
         /* One option, network control, 32 bytes, don't fragment, one hop. */
@@ -130,7 +130,8 @@ static bool send_igmp(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
 
 static bool send_mld(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
 {
-    Reporter from = reporter_on(&link->dev->port, vlan, rdma_gid_is_link_local);
+    Reporter from = reporter_on(link->client.port, vlan,
+                                rdma_gid_is_link_local);
     MldFrame frame = {
         .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV6),
         /* 32 bytes of payload, one hop. */
@@ -163,18 +164,18 @@ static bool is_first_on_its_vlan(const RdmaPort *port, uint32_t index)
 /* Reports untagged, and on each VLAN that has a GID.  Returns on how many. */
 static int report(RdmaLink *link, const RdmaGid *mgid)
 {
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
     bool (*send)(RdmaLink *, const RdmaGid *, uint16_t) =
         rdma_gid_is_ipv4(mgid) ? send_igmp : send_mld;
     int count = 1;
 
-    link->dev->counters[RDMA_GROUP_REPORTS] += send(link, mgid, 0);
+    link->client.counters[RDMA_GROUP_REPORTS] += send(link, mgid, 0);
     for (uint32_t i = 0; i < port->gid_end; i++) {
         uint16_t vlan = port->interfaces[i].vlan;
 
         if (vlan && vlan != RDMA_VLAN_UNKNOWN &&
             is_first_on_its_vlan(port, i)) {
-            link->dev->counters[RDMA_GROUP_REPORTS] += send(link, mgid, vlan);
+            link->client.counters[RDMA_GROUP_REPORTS] += send(link, mgid, vlan);
             count++;
         }
     }
@@ -332,7 +333,7 @@ void link_snooping_report_all(LinkSnooping *snooping)
 void link_snooping_port_changed(LinkSnooping *snooping)
 {
     const RdmaLink *link = snooping->link;
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
 
     /* After a migration, this is a new port of the switch. */
     if (!snooping->active || !rdma_mac_equal(&snooping->mac, &port->mac)) {

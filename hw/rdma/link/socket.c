@@ -205,7 +205,7 @@ void link_socket_port_changed(LinkSocket *sock)
 {
     g_autoptr(GArray) old = sock->macs;
 
-    sock->macs = link_socket_list_macs(&sock->link->dev->port);
+    sock->macs = link_socket_list_macs(sock->link->client.port);
     if (old->len == sock->macs->len &&
         !memcmp(old->data, sock->macs->data, old->len * sizeof(RdmaMac))) {
         return;
@@ -319,7 +319,7 @@ bool link_socket_open(RdmaLink *link, const char *interface, int fd,
     link->socket = sock;
     sock->link = link;
     sock->interface = g_strdup(interface);
-    sock->macs = link_socket_list_macs(&link->dev->port);
+    sock->macs = link_socket_list_macs(link->client.port);
     rdma_watch_init(&sock->watch, socket_ready, sock);
     rdma_watch_init(&sock->interfaces, interfaces_changed, sock);
 

@@ -95,19 +95,20 @@ static RdmaCounter check_headers(const RdmaPort *port, const Arrival *in)
  * The guest may run rxe on a VLAN or a macvlan, with the same addresses as
  * ours.  So there the NIC gets whatever is not for one of our QPs.
  */
-static bool may_be_for_rxe(const RdmaDevice *dev, const Arrival *in)
+static bool may_be_for_rxe(const RoceLinkClient *client, const Arrival *in)
 {
+    const RdmaPort *port = client->port;
     RdmaMac destination = link_frame_destination(in->frame);
     RocePacket pkt;
 
-    if (G_LIKELY(!in->vlan && (rdma_mac_equal(&destination, &dev->port.mac) ||
+    if (G_LIKELY(!in->vlan && (rdma_mac_equal(&destination, &port->mac) ||
                                rdma_mac_is_multicast(&destination)))) {
         return false;
     }
     /* Linux ignores our copy of a connection request that had a tag. */
     return roce_decode(in->frame, in->len, 0, &pkt) ||
-           rdma_port_check_destination(&dev->port, &pkt.dgid, in->vlan) ||
-           !roce_has_qp(dev, pkt.dest_qpn) ||
+           rdma_port_check_destination(port, &pkt.dgid, in->vlan) ||
+           !client->has_qp(client->opaque, pkt.dest_qpn) ||
            (in->vlan && pkt.dest_qpn == RDMA_QPN_GSI);
 }
 
@@ -127,7 +128,7 @@ static void take_roce(RdmaLink *link, RdmaCounter packets, const Arrival *in)
 
     if (closed) {
         link_drop(link, closed, 1);
-    } else if (is_reflected(&link->dev->port, in->frame)) {
+    } else if (is_reflected(link->client.port, in->frame)) {
         link_drop(link, RDMA_DROP_REFLECTED, 1);
     } else {
         link_count(link, packets, &slot);
@@ -157,20 +158,20 @@ bool rdma_link_netdev_input(RdmaLink *link, const uint8_t *frame, size_t len)
         return false;
     }
     probe = fabric_frame_is_probe(in.frame, in.len);
-    why = probe ? RDMA_ACCEPT : check_headers(&link->dev->port, &in);
+    why = probe ? RDMA_ACCEPT : check_headers(link->client.port, &in);
     if (why) {
         link_drop(link, why, 1);
         return true;
     }
     if (link->socket) {
-        link->dev->counters[RDMA_NETDEV_COPIES]++;
+        link->client.counters[RDMA_NETDEV_COPIES]++;
     } else if (probe) {
         take_probe(link, &in);
     } else {
         take_roce(link, RDMA_RX_NETDEV_PACKETS, &in);
     }
     /* Whoever a probe is for, the guest has no business with its nonce. */
-    return !probe && may_be_for_rxe(link->dev, &in);
+    return !probe && may_be_for_rxe(&link->client, &in);
 }
 
 void link_socket_input(RdmaLink *link, const uint8_t *frame, size_t len,
@@ -185,7 +186,7 @@ void link_socket_input(RdmaLink *link, const uint8_t *frame, size_t len,
     }
     if (fabric_frame_is_probe(in.frame, in.len)) {
         take_probe(link, &in);
-    } else if (!check_headers(&link->dev->port, &in)) {
+    } else if (!check_headers(link->client.port, &in)) {
         take_roce(link, RDMA_RX_SOCKET_PACKETS, &in);
     }
 }

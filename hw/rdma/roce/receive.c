@@ -183,11 +183,6 @@ static RdmaCounter receive_multicast(RdmaDevice *dev, const RoceFrame *frame,
     return result;
 }
 
-bool roce_has_qp(const RdmaDevice *dev, uint32_t qpn)
-{
-    return roce_qp_find(dev->transport, qpn);
-}
-
 RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
 {
     RocePacket pkt;
@@ -207,4 +202,23 @@ RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
         count_drop(dev, &pkt, why);
     }
     return why;
+}
+
+static RdmaCounter client_receive(void *dev, const RoceFrame *frame)
+{
+    return roce_receive(dev, frame);
+}
+
+static bool client_has_qp(void *opaque, uint32_t qpn)
+{
+    const RdmaDevice *dev = opaque;
+
+    return roce_qp_find(dev->transport, qpn);
+}
+
+RoceLinkClient roce_link_client(RdmaDevice *dev)
+{
+    return (RoceLinkClient) {
+        &dev->port, dev->counters, &dev->now, client_receive, client_has_qp, dev
+    };
 }

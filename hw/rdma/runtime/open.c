@@ -59,7 +59,7 @@ static bool open_roce(PvrdmaRuntime *rt, PvrdmaSettings *s, GError **error)
         return false;
     }
     s->socket_fd = -1;
-    rt->link = rdma_link_new(&rt->dev.rdma, &config, error);
+    rt->link = rdma_link_new(roce_link_client(&rt->dev.rdma), &config, error);
     if (!rt->link || !rdma_link_set_faults(rt->link, &s->faults, error)) {
         rdma_link_free(rt->link);
         pvrdma_device_cleanup(&rt->dev);

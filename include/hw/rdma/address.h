@@ -8,6 +8,8 @@
 
 #include "hw/rdma/util.h"
 
+#define RDMA_QPN_GSI 1
+#define RDMA_QPN_MULTICAST 0xffffffU
 #define RDMA_QPN_MASK 0xffffffU
 #define RDMA_PSN_MASK 0xffffffU
 /* A management datagram, as QP 1 carries them. */

@@ -19,8 +19,6 @@
 #include "hw/rdma/stream.h"
 #include "hw/rdma/work.h"
 
-#define RDMA_QPN_GSI 1
-#define RDMA_QPN_MULTICAST 0xffffffU
 #define RDMA_QKEY_GSI 0x80010000U
 
 #define RDMA_MAX_RD_ATOMIC 128

@@ -9,8 +9,8 @@
 #ifndef HW_RDMA_LINK_H
 #define HW_RDMA_LINK_H
 
-#include "hw/rdma/roce.h"
 #include "hw/rdma/backend.h"
+#include "hw/rdma/roce-link.h"
 
 /* How much of a frame from the NIC the link needs to see. */
 #define RDMA_LINK_HEED_BYTES 96
@@ -36,11 +36,8 @@ typedef struct RdmaFaults {
     uint32_t seed;
 } RdmaFaults;
 
-/*
- * The link follows dev->port, counts in dev->counters, and delivers to
- * roce_receive().  An error's message says how to mend the fault.
- */
-RdmaLink *rdma_link_new(RdmaDevice *dev, const RdmaLinkConfig *config,
+/* An error's message says how to mend the fault. */
+RdmaLink *rdma_link_new(RoceLinkClient client, const RdmaLinkConfig *config,
                         GError **error);
 void rdma_link_free(RdmaLink *link);
 
@@ -48,8 +45,8 @@ RoceLink *rdma_link_roce(RdmaLink *link);
 RdmaBackend *rdma_link_backend(RdmaLink *link);
 
 /*
- * The MAC, MTU or state in dev->port has changed.  This, and stopping the
- * source, can empty the netdev's queue: they count as calls of its one reader.
+ * The MAC, MTU or state of the port has changed.  This, and stopping the
+ * backend, can empty the netdev's queue: they count as calls of its one reader.
  */
 void rdma_link_port_changed(RdmaLink *link);
 

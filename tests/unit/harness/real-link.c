@@ -20,7 +20,7 @@ void test_vm_open(TestVm *vm, TestHost *host, const char *fabric_dir)
     GError *error = NULL;
 
     *vm = (TestVm) { .host = host };
-    vm->link = rdma_link_new(rdma, &config, &error);
+    vm->link = rdma_link_new(roce_link_client(rdma), &config, &error);
     g_assert_no_error(error);
     vm->link->poller.clock = &host->net->now;
     roce_detach(rdma);

@@ -6,7 +6,7 @@
  */
 #include <stdlib.h>
 
-#include "../../hw/rdma/link/ring.h"
+#include "hw/rdma/link/ring.h"
 #include "fake-rings.h"
 #include "fake.h"
 

@@ -11,7 +11,7 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-#include "../../hw/rdma/link/fabric.h"
+#include "hw/rdma/link/fabric/fabric.h"
 #include "fake-rings.h"
 #include "fake.h"
 

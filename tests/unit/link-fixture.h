@@ -7,7 +7,7 @@
 #ifndef TESTS_UNIT_LINK_FIXTURE_H
 #define TESTS_UNIT_LINK_FIXTURE_H
 
-#include "../../hw/rdma/link/fabric.h"
+#include "hw/rdma/link/fabric/fabric.h"
 
 typedef struct Net Net;
 

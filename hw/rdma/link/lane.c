@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "fabric.h"
+#include "fabric/fabric.h"
 
 static void set_blocked(RdmaLink *link, uint64_t lanes)
 {

@@ -4,7 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "discovery.h"
-#include "fabric.h"
+#include "fabric/fabric.h"
 
 void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets)
 {

@@ -3,12 +3,6 @@ rdma_sources += files(
   'capture.c',
   'clues.c',
   'discovery.c',
-  'fabric-channel.c',
-  'fabric-dir.c',
-  'fabric-in.c',
-  'fabric-out.c',
-  'fabric-trust.c',
-  'fabric.c',
   'faults.c',
   'lane.c',
   'link.c',
@@ -22,3 +16,5 @@ rdma_sources += files(
   'socket.c',
   'wire.c',
 )
+
+subdir('fabric')

@@ -4,7 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "discovery.h"
-#include "fabric.h"
+#include "fabric/fabric.h"
 
 void link_deliver(RdmaLink *link, const uint8_t *data, const LinkSlot *slot,
                   const RdmaMac *sender, uint16_t vlan)

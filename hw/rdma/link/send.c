@@ -4,7 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "discovery.h"
-#include "fabric.h"
+#include "fabric/fabric.h"
 
 static RdmaLink *link_of(RoceLink *roce)
 {

@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 
 #include "ethernet.h"
-#include "fabric-protocol.h"
+#include "fabric/protocol.h"
 #include "socket-filter.h"
 
 #define UDP_DESTINATION_AT 2

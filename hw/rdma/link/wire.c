@@ -5,7 +5,7 @@
  */
 #include <netinet/in.h>
 
-#include "fabric.h"
+#include "fabric/fabric.h"
 
 #define TYPE_ROCE_V1 0x8915
 #define IPV4_OFFSET_AT 6

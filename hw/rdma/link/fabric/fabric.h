@@ -6,8 +6,8 @@
 #ifndef HW_RDMA_LINK_FABRIC_H
 #define HW_RDMA_LINK_FABRIC_H
 
-#include "fabric-protocol.h"
-#include "internal.h"
+#include "hw/rdma/link/internal.h"
+#include "protocol.h"
 
 /* In each direction. */
 #define FABRIC_MAX_PEERS 60
@@ -118,7 +118,7 @@ void fabric_free(Fabric *fabric);
 void fabric_port_changed(Fabric *fabric);
 void fabric_trace(const char *what, const RdmaMac *mac, const char *why);
 
-/* fabric-dir.c */
+/* dir.c */
 
 /* Sets dir_fd and opens the listener. */
 bool fabric_dir_join(Fabric *fabric, const char *dir, GError **error);
@@ -126,7 +126,7 @@ void fabric_dir_leave(Fabric *fabric);
 /* A connection to the device @id, or -1. */
 int fabric_dir_connect(const Fabric *fabric, const FabricId *id);
 
-/* fabric-channel.c */
+/* channel.c */
 
 typedef enum FabricRead {
     FABRIC_READ_MESSAGE,
@@ -147,7 +147,7 @@ void fabric_channel_wake(FabricChannel *channel);
 FabricRead fabric_channel_read(FabricChannel *channel, FabricMessage *msg,
                                int *fd);
 
-/* fabric-trust.c: which lane, if any, has proved that it owns a MAC. */
+/* trust.c: which lane, if any, has proved that it owns a MAC. */
 
 void fabric_targets_init(Fabric *fabric);
 /* Sets the route's lane and returns true, or leaves @path to the wire. */
@@ -164,7 +164,7 @@ void fabric_target_lost(Fabric *fabric, FabricTarget *target, unsigned lane);
 /* The way back along @path is on the fabric, so a probe is worth while. */
 void fabric_target_seen(Fabric *fabric, const FabricPath *path);
 
-/* fabric-out.c: the peers that we send to. */
+/* receiver.c: the peers that we send to. */
 
 void fabric_receivers_init(Fabric *fabric);
 void fabric_receivers_close(Fabric *fabric, const char *why);
@@ -173,7 +173,7 @@ void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why);
 void fabric_expel(Fabric *fabric, unsigned lane, const char *why);
 void fabric_wake_receiver(Fabric *fabric, unsigned lane);
 
-/* fabric-in.c: the peers that send to us. */
+/* sender.c: the peers that send to us. */
 
 void fabric_senders_init(Fabric *fabric);
 /* Their frames are counted under @reason. */

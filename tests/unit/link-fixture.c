@@ -356,9 +356,11 @@ FabricProbe node_take_probe(Node *node)
 
     node_flush(node);
     frame = rdma_link_netdev_peek(node->link, &len);
-    g_assert_true(frame && fabric_frame_is_probe(frame, len));
+    g_assert_nonnull(frame);
     g_assert_cmpuint(len, ==, sizeof(probe));
     memcpy(&probe, frame, sizeof(probe));
+    g_assert_cmphex(rdma_get_be16(probe.ethertype), ==, FABRIC_ETHERTYPE);
+    g_assert_cmphex(rdma_get_be32(probe.magic), ==, FABRIC_MAGIC);
     rdma_link_netdev_pop(node->link);
     return probe;
 }

@@ -87,7 +87,9 @@ static void run_timers(RdmaPoller *poller)
     for (RdmaTimer *timer = poller->timers; timer; timer = timer->next) {
         if (timer->deadline <= now) {
             timer->deadline = RDMA_NEVER;
-            timer->expired(timer->opaque);
+            if (timer->expired) {
+                timer->expired(timer->opaque);
+            }
         }
         arm(poller, timer->deadline);
     }

@@ -77,22 +77,21 @@ static void append_packet(LinkCapture *capture, const RocePacket *pkt,
     }
 }
 
-void link_capture_frame(RdmaLink *link, const uint8_t *frame,
-                        const LinkSlot *slot, uint16_t vlan)
+void link_capture_frame(RdmaLink *link, const RoceFrame *frame)
 {
     RocePacket run;
 
-    if (slot->has_icrc ||
-        roce_decode(frame, slot->len, slot->segment, &run) != RDMA_ACCEPT) {
-        append_frame(link->capture, frame, slot->len, vlan);
+    if (frame->has_icrc ||
+        roce_decode(frame->data, frame->len, frame->segment, &run)) {
+        append_frame(link->capture, frame->data, frame->len, frame->vlan);
     } else if (!run.segment) {
-        append_packet(link->capture, &run, vlan);
+        append_packet(link->capture, &run, frame->vlan);
     } else {
         for (uint32_t i = 0; i < roce_packet_count(&run); i++) {
             RocePacket pkt = run;
 
             roce_packet_slice(&pkt, i, 1);
-            append_packet(link->capture, &pkt, vlan);
+            append_packet(link->capture, &pkt, frame->vlan);
         }
     }
 }

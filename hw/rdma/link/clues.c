@@ -5,27 +5,6 @@
  */
 #include "discovery.h"
 
-/* The smaller it is, the more leading bits two IPv4 addresses share. */
-static int distance(const RdmaGid *a, const RdmaGid *b)
-{
-    uint32_t bits = rdma_get_be32(a->raw + RDMA_GID_IPV4_OFFSET) ^
-                    rdma_get_be32(b->raw + RDMA_GID_IPV4_OFFSET);
-
-    return bits ? 32 - __builtin_clz(bits) : 0;
-}
-
-bool link_gid_is_nearest(const RdmaPort *port, const RdmaGid *gid,
-                         const RdmaGid *neighbour)
-{
-    for (uint32_t i = 0; i < port->gid_end; i++) {
-        if (rdma_gid_is_ipv4(&port->gids[i]) &&
-            distance(&port->gids[i], neighbour) < distance(gid, neighbour)) {
-            return false;
-        }
-    }
-    return true;
-}
-
 /* The number of entries that have @gid, on @vlan or with -1 on any. */
 static unsigned count_entries(const RdmaPort *port, const RdmaGid *gid,
                               int vlan)
@@ -168,16 +147,12 @@ bool rdma_link_nic_output(RdmaLink *link, const uint8_t *frame, size_t len)
     NeighbourClue clue = neighbour_parse(frame, len);
 
     rdma_port_saw_vlan(port, clue.vlan);
-    if (port->gids_changed) {
-        link_addresses_changed(link);
-    }
+    link_follow_addresses(link);
     for (uint32_t i = 0; clue.kind && i < port->gid_end; i++) {
         if (rdma_gid_equal(&port->gids[i], &clue.address)) {
             weigh(link, i, &clue);
         }
     }
-    if (port->gids_changed) {
-        link_addresses_changed(link);
-    }
+    link_follow_addresses(link);
     return clue.for_us;
 }

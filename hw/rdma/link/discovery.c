@@ -39,6 +39,27 @@ static bool is_unknown(const RdmaPort *port, uint32_t index)
            port->interfaces[index].vlan == RDMA_VLAN_UNKNOWN;
 }
 
+/* The smaller it is, the more leading bits two IPv4 addresses share. */
+static int distance(const RdmaGid *a, const RdmaGid *b)
+{
+    uint32_t bits = rdma_get_be32(a->raw + RDMA_GID_IPV4_OFFSET) ^
+                    rdma_get_be32(b->raw + RDMA_GID_IPV4_OFFSET);
+
+    return bits ? 32 - __builtin_clz(bits) : 0;
+}
+
+bool link_gid_is_nearest(const RdmaPort *port, const RdmaGid *gid,
+                         const RdmaGid *neighbour)
+{
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        if (rdma_gid_is_ipv4(&port->gids[i]) &&
+            distance(&port->gids[i], neighbour) < distance(gid, neighbour)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static void ask_on_each_vlan(LinkDiscovery *discovery, const uint8_t *frame,
                              size_t len)
 {
@@ -188,9 +209,7 @@ bool link_discovery_need(LinkDiscovery *discovery, const RdmaGid *gid)
     if (link_check_open(discovery->link)) {
         return false;
     }
-    if (port->gids_changed) {
-        link_addresses_changed(discovery->link);
-    }
+    link_follow_addresses(discovery->link);
     for (uint32_t i = 0; i < port->gid_end; i++) {
         Search *search = &discovery->searches[i];
 
@@ -209,11 +228,13 @@ bool link_discovery_need(LinkDiscovery *discovery, const RdmaGid *gid)
     return asking;
 }
 
-void link_discovery_refresh(LinkDiscovery *discovery)
+void link_addresses_changed(RdmaLink *link)
 {
-    const RdmaPort *port = port_of(discovery);
-    bool closed = link_check_open(discovery->link);
+    LinkDiscovery *discovery = link->discovery;
+    RdmaPort *port = link->client.port;
+    bool closed = link_check_open(link);
 
+    port->gids_changed = false;
     for (uint32_t i = 0; i < RDMA_MAX_GIDS; i++) {
         Search *search = &discovery->searches[i];
 
@@ -228,33 +249,7 @@ void link_discovery_refresh(LinkDiscovery *discovery)
             start_round(discovery, search);
         }
     }
-}
-
-const uint8_t *rdma_link_nic_peek(RdmaLink *link, size_t *len)
-{
-    LinkSlot slot;
-    const uint8_t *frame = link_ring_peek(&link->discovery->reader, &slot);
-
-    if (frame) {
-        *len = slot.len;
-    }
-    return frame;
-}
-
-void rdma_link_nic_pop(RdmaLink *link)
-{
-    LinkRing *reader = &link->discovery->reader;
-    LinkSlot slot;
-
-    if (link_ring_peek(reader, &slot)) {
-        link_ring_consume(reader, &slot);
-        link_ring_release(reader);
-    }
-}
-
-bool rdma_link_nic_pending(RdmaLink *link)
-{
-    return link_ring_has_data(&link->discovery->reader);
+    link->wire->addresses_changed(link);
 }
 
 bool link_discovery_open(RdmaLink *link, GError **error)
@@ -265,11 +260,8 @@ bool link_discovery_open(RdmaLink *link, GError **error)
     discovery->link = link;
     rdma_timer_init(&link->poller, &discovery->timer, continue_rounds,
                     discovery);
-    if (!link_ring_map(&discovery->questions, QUEUE_SIZE, -1)) {
-        return link_fail(error, "cannot map a queue for frames");
-    }
-    discovery->reader = discovery->questions;
-    return true;
+    return link_queue_map(&discovery->questions, &link->nic_queue, QUEUE_SIZE,
+                          error);
 }
 
 void link_discovery_free(LinkDiscovery *discovery)

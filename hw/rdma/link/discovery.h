@@ -34,17 +34,13 @@ struct LinkDiscovery {
     RdmaLink *link;
     Search searches[RDMA_MAX_GIDS];
     RdmaTimer timer;
-    /* The two ends of the queue of frames for the NIC. */
-    LinkRing questions;
-    LinkRing reader;
+    LinkRing questions;     /* the writing end of link->nic_queue */
 };
-
-/* discovery.c */
 
 bool link_discovery_open(RdmaLink *link, GError **error);
 void link_discovery_free(LinkDiscovery *discovery);
-/* Follows the GID table, and whether the link is open. */
-void link_discovery_refresh(LinkDiscovery *discovery);
+/* Follows the GIDs, their interfaces, and whether the link is open. */
+void link_addresses_changed(RdmaLink *link);
 /*
  * Traffic needs the VLAN of @gid, or with NULL of any GID.  Returns whether a
  * search goes on; its end resumes LINK_LANE_WAITING.
@@ -55,11 +51,15 @@ void link_discovery_ask_mac(LinkDiscovery *discovery, uint32_t index);
 /* Ends the search for the entry @index, which is on @vlan. */
 void link_discovery_place(LinkDiscovery *discovery, uint32_t index,
                           uint16_t vlan, RdmaCertainty certainty);
-
-/* clues.c */
-
 /* Whether no other GID shares more leading bits with @neighbour. */
 bool link_gid_is_nearest(const RdmaPort *port, const RdmaGid *gid,
                          const RdmaGid *neighbour);
+
+static inline void link_follow_addresses(RdmaLink *link)
+{
+    if (G_UNLIKELY(link->client.port->gids_changed)) {
+        link_addresses_changed(link);
+    }
+}
 
 #endif

@@ -75,8 +75,7 @@ static void corrupt(LinkFaults *faults, Parcel *parcel)
 static void enqueue(LinkFaults *faults, const Parcel *parcel)
 {
     link_lane_commit(faults->link, LINK_LANE_FAULTS,
-                     &(LinkSlot) { .len = parcel_size(parcel->len),
-                                   .packets = 1 });
+                     (LinkSlot) { parcel_size(parcel->len), .packets = 1 }, 0);
 }
 
 static void release_held(LinkFaults *faults)
@@ -131,7 +130,8 @@ void link_faults_commit(LinkFaults *faults, uint32_t route_flags, size_t len)
 }
 
 /* Returns when to try again. */
-static int64_t forward_due(LinkFaults *faults, int64_t now)
+static int64_t forward_due(LinkFaults *faults, LinkForward *forward,
+                           int64_t now)
 {
     for (;;) {
         LinkSlot slot;
@@ -144,15 +144,14 @@ static int64_t forward_due(LinkFaults *faults, int64_t now)
         }
         frame.len = parcel->len;
         frame.has_icrc = parcel->has_icrc;
-        if (!link_forward(faults->link, parcel->route_flags, parcel->frame,
-                          &frame)) {
+        if (!forward(faults->link, parcel->route_flags, parcel->frame, &frame)) {
             return now + PATIENCE;
         }
         link_ring_consume(&faults->queue, &slot);
     }
 }
 
-void link_faults_transmit(LinkFaults *faults)
+void link_faults_transmit(LinkFaults *faults, LinkForward *forward)
 {
     int64_t now;
 
@@ -167,13 +166,8 @@ void link_faults_transmit(LinkFaults *faults)
     if (faults->held.len) {
         wake_at(faults, MAX(now, faults->held.due) + PATIENCE);
     }
-    wake_at(faults, forward_due(faults, now));
+    wake_at(faults, forward_due(faults, forward, now));
     link_ring_release(&faults->queue);
-}
-
-static void timer_expired(void *opaque)
-{
-    link_faults_transmit(opaque);
 }
 
 void link_faults_discard(LinkFaults *faults, RdmaCounter reason)
@@ -189,14 +183,15 @@ static LinkFaults *faults_new(RdmaLink *link, GError **error)
 {
     LinkFaults *faults = g_new0(LinkFaults, 1);
 
-    if (!link_lane_map(link, LINK_LANE_FAULTS, QUEUE_SIZE, &faults->queue,
-                       error)) {
+    if (!link_queue_map(&link->lanes[LINK_LANE_FAULTS], &faults->queue,
+                        QUEUE_SIZE, error)) {
         g_free(faults);
         return NULL;
     }
     faults->link = link;
     faults->random = g_rand_new_with_seed(0);
-    rdma_timer_init(&link->poller, &faults->timer, timer_expired, faults);
+    /* Each dispatch ends in link_transmit(), so waking the link is enough. */
+    rdma_timer_init(&link->poller, &faults->timer, NULL, NULL);
     return faults;
 }
 

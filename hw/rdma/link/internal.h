@@ -1,5 +1,6 @@
 /*
- * What the parts of a link share.
+ * What the parts of a link share.  Calls go one way: from link.c and send.c
+ * to the wire and the fabric, from those to receive.c, and on to lane.c.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -43,11 +44,27 @@ typedef struct LinkFaults LinkFaults;
 typedef struct LinkSnooping LinkSnooping;
 typedef struct LinkSocket LinkSocket;
 
+/* The wire: the NIC's netdev, or a raw socket. */
+typedef struct LinkWireOps {
+    RdmaCounter tx_packets;
+    /* Sends from link->wire_queue, unless the netdev takes its own frames. */
+    void (*transmit)(RdmaLink *link);
+    void (*receive)(RdmaLink *link, int *budget);
+    /* A probe or a RoCE frame for us has come by the netdev. */
+    void (*netdev_input)(RdmaLink *link, const RoceFrame *frame);
+    void (*addresses_changed)(RdmaLink *link);
+    void (*close)(RdmaLink *link);
+    /* These take no lock.  Whether frames wait for receive(); or the netdev. */
+    bool (*has_data)(const RdmaLink *link);
+    bool (*netdev_pending)(const RdmaLink *link);
+} LinkWireOps;
+
 struct RdmaLink {
     RoceLink roce;
     RdmaBackend backend;
     RoceLinkClient client;
     RdmaPoller poller;
+    const LinkWireOps *wire;
     LinkSnooping *snooping;
     LinkDiscovery *discovery;
     RdmaTimer announce_timer;
@@ -70,10 +87,15 @@ struct RdmaLink {
     uint64_t stalled;       /* lanes that drop what does not fit */
     int64_t stall_at[ROCE_MAX_LANES];
     RdmaTimer stall_timer;
-    /* The writing ends of all lanes, and the reading ends of two. */
-    LinkRing lanes[ROCE_MAX_LANES];
+    LinkRing lanes[ROCE_MAX_LANES];     /* their writing ends */
+    /* For the lanes whose reader is a fabric peer. */
+    void (*wake_peer)(Fabric *fabric, unsigned lane);
+    void (*expel_peer)(Fabric *fabric, unsigned lane, const char *why);
+
+    /* Reading ends. */
     LinkRing loopback;
-    LinkRing wire;
+    LinkRing wire_queue;
+    LinkRing nic_queue;
     unsigned first_input;
 
     /* Unless it is RDMA_ACCEPT, why the reserved frame will be dropped. */
@@ -108,13 +130,20 @@ static inline void link_count(RdmaLink *link, RdmaCounter packets,
     link->client.counters[packets + 1] += slot->len;
 }
 
-/* link.c */
+static inline RoceFrame link_slot_frame(const LinkSlot *slot,
+                                        const uint8_t *data,
+                                        const RdmaMac *sender, uint16_t vlan)
+{
+    return (RoceFrame) {
+        data, slot->len, slot->segment, slot->has_icrc, sender, vlan
+    };
+}
+
+/* errors.c */
 
 void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets);
 /* Sets @error from errno, as "message: cause".  Returns false. */
 bool link_fail(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
-/* Follows a change of the port's GIDs or of their interfaces. */
-void link_addresses_changed(RdmaLink *link);
 
 /* announce.c */
 
@@ -124,14 +153,21 @@ void link_announce(RdmaLink *link);
 /* lane.c */
 
 void link_lanes_init(RdmaLink *link);
-/* Maps a lane whose reader is in this process. */
-bool link_lane_map(RdmaLink *link, unsigned lane, uint32_t size,
-                   LinkRing *reader, GError **error);
+/* Maps a ring with both ends in this process. */
+bool link_queue_map(LinkRing *writer, LinkRing *reader, uint32_t size,
+                    GError **error);
 /* NULL if the lane is full.  A stalled lane dooms the frame instead. */
 uint8_t *link_lane_reserve(RdmaLink *link, unsigned lane, size_t len);
 /* Room for a frame that is counted as a drop once it is committed. */
 uint8_t *link_lane_doom(RdmaLink *link, RdmaCounter reason);
-void link_lane_commit(RdmaLink *link, unsigned lane, const LinkSlot *slot);
+/* The reserved room holds a frame, behind the space for the tag of @vlan. */
+void link_lane_commit(RdmaLink *link, unsigned lane, LinkSlot slot,
+                      uint16_t vlan);
+/* Sends a frame of the link's own on the wire, if that can take it. */
+bool link_send_control(RdmaLink *link, const void *frame, size_t len,
+                       uint16_t vlan);
+/* Counts what a ring holds as dropped.  Returns whether to wake the writer. */
+bool link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason);
 /* Tells the transport to try the lane again. */
 void link_lane_resume(RdmaLink *link, unsigned lane);
 void link_lanes_publish(RdmaLink *link);
@@ -150,16 +186,9 @@ void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
 uint64_t link_flush(RoceLink *roce);
 /* Sends what is committed, as far as the lanes allow. */
 void link_transmit(RdmaLink *link);
-/* Sends a frame that went through fault injection; false if it must wait. */
-bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
-                  const LinkSlot *slot);
-/* Sends a frame of the link's own on the wire, if that can take it. */
-bool link_send_control(RdmaLink *link, const void *frame, size_t len,
-                       uint16_t vlan);
 
 /* receive.c */
 
-bool link_receive(RoceLink *roce, int budget);
 /*
  * Delivers frames from the loopback ring, or from the ring of the fabric peer
  * @sender on @vlan, until *@budget is spent.  Returns whether to wake the
@@ -167,28 +196,26 @@ bool link_receive(RoceLink *roce, int budget);
  */
 bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
                        uint16_t vlan, int *budget);
-/* Counts what a ring holds as dropped.  Returns whether to wake the writer. */
-bool link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason);
 /* Gives the transport an untagged frame. */
-void link_deliver(RdmaLink *link, const uint8_t *frame, const LinkSlot *slot,
-                  const RdmaMac *sender, uint16_t vlan);
+void link_deliver(RdmaLink *link, const RoceFrame *frame);
 
 /* wire.c */
 
+/* Takes a probe or a RoCE frame for us, and counts that under @packets. */
+void link_wire_accept(RdmaLink *link, RdmaCounter packets, const RoceFrame *in);
 /* Takes a frame from the raw socket, less the tag of @vlan. */
-void link_socket_input(RdmaLink *link, const uint8_t *frame, size_t len,
+void link_socket_input(RdmaLink *link, const uint8_t *data, size_t len,
                        uint16_t vlan);
+
+/* netdev.c */
+
+extern const LinkWireOps link_netdev_ops;
 
 /* socket.c */
 
+/* Makes a raw socket the wire. */
 bool link_socket_open(RdmaLink *link, const char *interface, int fd,
                       GError **error);
-void link_socket_free(LinkSocket *sock);
-void link_socket_port_changed(LinkSocket *sock);
-void link_socket_transmit(LinkSocket *sock);
-void link_socket_receive(LinkSocket *sock, int *budget);
-/* Takes no lock. */
-bool link_socket_has_data(const LinkSocket *sock);
 
 /* snooping.c */
 
@@ -204,14 +231,16 @@ void link_listen(RoceLink *roce, const RdmaGid *mgid, bool listening);
 void link_faults_free(LinkFaults *faults);
 uint8_t *link_faults_reserve(LinkFaults *faults, size_t len);
 void link_faults_commit(LinkFaults *faults, uint32_t route_flags, size_t len);
+/* Sends a frame that went through fault injection; false if it must wait. */
+typedef bool LinkForward(RdmaLink *link, uint32_t route_flags,
+                         const uint8_t *frame, const LinkSlot *slot);
 /* Forwards the frames whose time has come. */
-void link_faults_transmit(LinkFaults *faults);
+void link_faults_transmit(LinkFaults *faults, LinkForward *forward);
 void link_faults_discard(LinkFaults *faults, RdmaCounter reason);
 
 /* capture.c: these need link->capture. */
 
-void link_capture_frame(RdmaLink *link, const uint8_t *frame,
-                        const LinkSlot *slot, uint16_t vlan);
+void link_capture_frame(RdmaLink *link, const RoceFrame *frame);
 void link_capture_flush(RdmaLink *link);
 
 static inline bool link_rate_allows(RdmaRate *rate, const RdmaPoller *poller,

@@ -3,7 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "fabric/fabric.h"
+#include "internal.h"
 
 static void set_blocked(RdmaLink *link, uint64_t lanes)
 {
@@ -60,7 +60,7 @@ static void check_stalls(void *opaque)
         } else if (link_ring_has_room(&link->lanes[lane])) {
             link_lane_resume(link, lane);
         } else if (lane >= LINK_LANE_FABRIC) {
-            fabric_expel(link->fabric, lane, "it does not drain its ring");
+            link->expel_peer(link->fabric, lane, "it does not drain its ring");
         } else {
             rdma_trace_link("queue stalled", "dropping what does not fit");
             link->stalled |= LINK_BIT(lane);
@@ -74,13 +74,13 @@ void link_lanes_init(RdmaLink *link)
     rdma_timer_init(&link->poller, &link->stall_timer, check_stalls, link);
 }
 
-bool link_lane_map(RdmaLink *link, unsigned lane, uint32_t size,
-                   LinkRing *reader, GError **error)
+bool link_queue_map(LinkRing *writer, LinkRing *reader, uint32_t size,
+                    GError **error)
 {
-    if (!link_ring_map(&link->lanes[lane], size, -1)) {
+    if (!link_ring_map(writer, size, -1)) {
         return link_fail(error, "cannot map a queue for frames");
     }
-    *reader = link->lanes[lane];
+    *reader = *writer;
     return true;
 }
 
@@ -114,19 +114,56 @@ static void publish(RdmaLink *link, unsigned lane)
         return;
     }
     if (lane >= LINK_LANE_FABRIC) {
-        fabric_wake_receiver(link->fabric, lane);
+        link->wake_peer(link->fabric, lane);
     } else {
         rdma_poller_kick(&link->poller);
     }
 }
 
-void link_lane_commit(RdmaLink *link, unsigned lane, const LinkSlot *slot)
+void link_lane_commit(RdmaLink *link, unsigned lane, LinkSlot slot,
+                      uint16_t vlan)
 {
-    link_ring_commit(&link->lanes[lane], slot);
+    LinkRing *ring = &link->lanes[lane];
+
+    if (G_UNLIKELY(vlan)) {
+        link_frame_add_tag(link_ring_reserved(ring), vlan);
+        slot.len += LINK_TAG_SIZE;
+    }
+    link_ring_commit(ring, &slot);
     link->unpublished |= LINK_BIT(lane);
-    if (link_ring_is_ahead(&link->lanes[lane])) {
+    if (link_ring_is_ahead(ring)) {
         publish(link, lane);
     }
+}
+
+bool link_send_control(RdmaLink *link, const void *frame, size_t len,
+                       uint16_t vlan)
+{
+    size_t tag = link_tag_size(vlan);
+    uint8_t *room;
+
+    if (link_check_open(link)) {
+        return false;
+    }
+    room = link_ring_reserve(&link->lanes[LINK_LANE_WIRE], len + tag);
+    if (room) {
+        memcpy(room + tag, frame, len);
+        link_lane_commit(link, LINK_LANE_WIRE, (LinkSlot) { .len = len }, vlan);
+    }
+    return room;
+}
+
+bool link_discard_ring(RdmaLink *link, LinkRing *ring, RdmaCounter reason)
+{
+    LinkSlot slot;
+
+    /* A peer can go on writing, so stop after one ringful. */
+    while (ring->index - ring->published < ring->size &&
+           link_ring_peek(ring, &slot)) {
+        link_drop(link, reason, slot.packets);
+        link_ring_consume(ring, &slot);
+    }
+    return link_ring_release(ring);
 }
 
 void link_lanes_publish(RdmaLink *link)
@@ -144,7 +181,7 @@ uint64_t link_lanes_collect(RdmaLink *link)
         unsigned lane = link_take_bit(&lanes);
 
         if (link->lanes[lane].corrupt) {
-            fabric_expel(link->fabric, lane, "its ring index is corrupt");
+            link->expel_peer(link->fabric, lane, "its ring index is corrupt");
         } else if (link_ring_has_room(&link->lanes[lane])) {
             unblock(link, lane);
             ready |= LINK_BIT(lane);

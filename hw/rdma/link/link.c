@@ -1,33 +1,37 @@
 /*
- * A link's life, and its face towards the event loop.
+ * A link's life, and its face towards the event loop and the transport.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "discovery.h"
 #include "fabric/fabric.h"
 
-void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets)
-{
-    link->client.counters[reason] += packets;
-    rdma_trace_drop(0, 0, rdma_counter_name(reason));
-}
-
-bool link_fail(GError **error, const char *format, ...)
-{
-    int cause = errno;
-    g_autofree char *message = NULL;
-    va_list args;
-
-    va_start(args, format);
-    message = g_strdup_vprintf(format, args);
-    va_end(args);
-    g_set_error(error, RDMA_ERROR, cause, "%s: %s", message, g_strerror(cause));
-    return false;
-}
+enum { INPUT_FABRIC, INPUT_LOOPBACK, INPUT_WIRE, INPUT_COUNT };
 
 static RdmaLink *link_of(RdmaBackend *backend)
 {
     return rdma_container_of(backend, RdmaLink, backend);
+}
+
+static bool link_receive(RoceLink *roce, int budget)
+{
+    RdmaLink *link = rdma_container_of(roce, RdmaLink, roce);
+
+    /* The input that spends the budget comes last the next time. */
+    for (int i = 0; i < INPUT_COUNT && budget > 0; i++) {
+        if (link->first_input == INPUT_WIRE) {
+            link->wire->receive(link, &budget);
+        } else if (link->first_input == INPUT_LOOPBACK) {
+            /* We are the writer too, and the next flush sees the room. */
+            while (budget > 0 && link_ring_has_data(&link->loopback)) {
+                link_receive_ring(link, &link->loopback, NULL, 0, &budget);
+            }
+        } else if (link->fabric) {
+            fabric_receive(link->fabric, &budget);
+        }
+        link->first_input = (link->first_input + 1) % INPUT_COUNT;
+    }
+    return budget <= 0;
 }
 
 static void link_dispatch(RdmaBackend *backend)
@@ -64,8 +68,7 @@ static bool link_has_work(RdmaBackend *backend)
     return rdma_load_relaxed(&link->running) &&
            ((link->fabric && fabric_has_data(link->fabric)) ||
             link_ring_has_data(&link->loopback) ||
-            (link->socket && link_socket_has_data(link->socket)) ||
-            link_lanes_have_work(link));
+            link->wire->has_data(link) || link_lanes_have_work(link));
 }
 
 static void link_want_wakeups(RdmaBackend *backend, bool want)
@@ -95,10 +98,10 @@ static bool link_open(RdmaLink *link, const RdmaLinkConfig *config,
         return false;
     }
     return link_discovery_open(link, error) &&
-           link_lane_map(link, LINK_LANE_LOOPBACK, LINK_RING_SIZE,
-                         &link->loopback, error) &&
-           link_lane_map(link, LINK_LANE_WIRE, LINK_RING_SIZE, &link->wire,
-                         error) &&
+           link_queue_map(&link->lanes[LINK_LANE_LOOPBACK], &link->loopback,
+                          LINK_RING_SIZE, error) &&
+           link_queue_map(&link->lanes[LINK_LANE_WIRE], &link->wire_queue,
+                          LINK_RING_SIZE, error) &&
            (!config->fabric_dir ||
             fabric_open(link, config->fabric_dir, error)) &&
            rdma_link_set_capture(link, config->pcap_path, error);
@@ -110,6 +113,7 @@ RdmaLink *rdma_link_new(RoceLinkClient client, const RdmaLinkConfig *config,
     RdmaLink *link = g_new0(RdmaLink, 1);
 
     link->client = client;
+    link->wire = &link_netdev_ops;
     link->roce = (RoceLink) {
         .route = link_route,
         .reserve = link_reserve,
@@ -138,7 +142,7 @@ void rdma_link_free(RdmaLink *link)
         return;
     }
     g_clear_pointer(&link->fabric, fabric_free);
-    g_clear_pointer(&link->socket, link_socket_free);
+    link->wire->close(link);
     g_clear_pointer(&link->faults, link_faults_free);
     g_clear_pointer(&link->snooping, link_snooping_free);
     g_clear_pointer(&link->discovery, link_discovery_free);
@@ -160,22 +164,13 @@ RdmaBackend *rdma_link_backend(RdmaLink *link)
     return &link->backend;
 }
 
-void link_addresses_changed(RdmaLink *link)
-{
-    link->client.port->gids_changed = false;
-    link_discovery_refresh(link->discovery);
-    if (link->socket) {
-        link_socket_port_changed(link->socket);
-    }
-}
-
 void rdma_link_port_changed(RdmaLink *link)
 {
     RdmaCounter closed = link_check_open(link);
 
     if (closed) {
         link_lanes_publish(link);
-        link_discard_ring(link, &link->wire, closed);
+        link_discard_ring(link, &link->wire_queue, closed);
     }
     link_snooping_port_changed(link->snooping);
     if (link->fabric) {

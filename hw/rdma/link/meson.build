@@ -3,6 +3,7 @@ rdma_sources += files(
   'capture.c',
   'clues.c',
   'discovery.c',
+  'errors.c',
   'faults.c',
   'lane.c',
   'link.c',

@@ -1,31 +1,71 @@
 /*
- * The wire that is shared with the NIC: the queue for QEMU's netdev.
+ * The wire as the NIC's netdev, and the queue for the NIC itself.  Whoever owns
+ * the two moves their frames, so there is little left for the link to do.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "internal.h"
 
-const uint8_t *rdma_link_netdev_peek(RdmaLink *link, size_t *len)
+static void netdev_ignore(RdmaLink *link)
 {
-    const uint8_t *frame;
-    LinkSlot slot;
+}
 
-    frame = link->socket ? NULL : link_ring_peek(&link->wire, &slot);
+static void netdev_receive(RdmaLink *link, int *budget)
+{
+}
+
+static void netdev_input(RdmaLink *link, const RoceFrame *frame)
+{
+    link_wire_accept(link, RDMA_RX_NETDEV_PACKETS, frame);
+}
+
+static bool netdev_has_data(const RdmaLink *link)
+{
+    return false;
+}
+
+static bool netdev_pending(const RdmaLink *link)
+{
+    return link_ring_has_data(&link->wire_queue);
+}
+
+const LinkWireOps link_netdev_ops = {
+    .tx_packets = RDMA_TX_NETDEV_PACKETS,
+    .transmit = netdev_ignore,
+    .receive = netdev_receive,
+    .netdev_input = netdev_input,
+    .addresses_changed = netdev_ignore,
+    .close = netdev_ignore,
+    .has_data = netdev_has_data,
+    .netdev_pending = netdev_pending,
+};
+
+static const uint8_t *peek(LinkRing *queue, size_t *len)
+{
+    LinkSlot slot;
+    const uint8_t *frame = link_ring_peek(queue, &slot);
+
     if (frame) {
         *len = slot.len;
     }
     return frame;
 }
 
+bool rdma_link_netdev_pending(RdmaLink *link)
+{
+    return link->wire->netdev_pending(link);
+}
+
+const uint8_t *rdma_link_netdev_peek(RdmaLink *link, size_t *len)
+{
+    return rdma_link_netdev_pending(link) ? peek(&link->wire_queue, len) : NULL;
+}
+
 void rdma_link_netdev_pop(RdmaLink *link)
 {
-    LinkSlot slot;
-
-    if (link_ring_peek(&link->wire, &slot)) {
-        link_ring_consume(&link->wire, &slot);
-        if (link_ring_release(&link->wire)) {
-            rdma_poller_kick(&link->poller);
-        }
+    link_ring_skip(&link->wire_queue);
+    if (link_ring_release(&link->wire_queue)) {
+        rdma_poller_kick(&link->poller);
     }
 }
 
@@ -34,7 +74,18 @@ void rdma_link_netdev_lost(RdmaLink *link, RdmaCounter reason)
     link_drop(link, reason, 1);
 }
 
-bool rdma_link_netdev_pending(RdmaLink *link)
+bool rdma_link_nic_pending(RdmaLink *link)
 {
-    return !link->socket && link_ring_has_data(&link->wire);
+    return link_ring_has_data(&link->nic_queue);
+}
+
+const uint8_t *rdma_link_nic_peek(RdmaLink *link, size_t *len)
+{
+    return peek(&link->nic_queue, len);
+}
+
+void rdma_link_nic_pop(RdmaLink *link)
+{
+    link_ring_skip(&link->nic_queue);
+    link_ring_release(&link->nic_queue);
 }

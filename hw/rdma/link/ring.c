@@ -109,7 +109,7 @@ static uint32_t bytes_to_end(const LinkRing *ring, uint32_t index)
     return ring->size - (index & (ring->size - 1));
 }
 
-static void advance(LinkRing *ring, const LinkSlot *slot)
+void link_ring_consume(LinkRing *ring, const LinkSlot *slot)
 {
     ring->index += ring->gap + slot_size(slot->len);
     ring->frames++;
@@ -168,7 +168,7 @@ void link_ring_commit(LinkRing *ring, const LinkSlot *slot)
         memcpy(slot_at(ring, ring->index), &wrap, sizeof(wrap));
     }
     memcpy(slot_at(ring, ring->index + ring->gap), slot, sizeof(*slot));
-    advance(ring, slot);
+    link_ring_consume(ring, slot);
     /* The reader's CPU has these lines, and publishing would wait for them. */
     for (uint32_t ahead = 0; ahead < PREFETCHED; ahead += LINK_SLOT_ALIGN) {
         __builtin_prefetch(slot_at(ring, ring->index + ahead), 1);
@@ -210,9 +210,13 @@ const uint8_t *link_ring_peek(LinkRing *ring, LinkSlot *slot)
     return slot_at(ring, start) + sizeof(*slot);
 }
 
-void link_ring_consume(LinkRing *ring, const LinkSlot *slot)
+void link_ring_skip(LinkRing *ring)
 {
-    advance(ring, slot);
+    LinkSlot slot;
+
+    if (link_ring_peek(ring, &slot)) {
+        link_ring_consume(ring, &slot);
+    }
 }
 
 bool link_ring_release(LinkRing *ring)

@@ -78,6 +78,8 @@ bool link_ring_publish(LinkRing *ring);
 /* The reader.  NULL means that the ring is empty or corrupt. */
 const uint8_t *link_ring_peek(LinkRing *ring, LinkSlot *slot);
 void link_ring_consume(LinkRing *ring, const LinkSlot *slot);
+/* Consumes the next frame, if there is one. */
+void link_ring_skip(LinkRing *ring);
 /* Gives the writer what was consumed.  Returns whether to wake it. */
 bool link_ring_release(LinkRing *ring);
 /* Ignores whatever is published from now on. */

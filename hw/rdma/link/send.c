@@ -149,7 +149,7 @@ static RdmaCounter sent_counter(const RdmaLink *link, unsigned lane)
     case LINK_LANE_LOOPBACK:
         return RDMA_TX_LOOPBACK_PACKETS;
     case LINK_LANE_WIRE:
-        return link->socket ? RDMA_TX_SOCKET_PACKETS : RDMA_TX_NETDEV_PACKETS;
+        return link->wire->tx_packets;
     default:
         return RDMA_TX_FABRIC_PACKETS;
     }
@@ -167,17 +167,6 @@ static void finish_wire_frame(uint8_t *frame, LinkSlot *slot)
     }
 }
 
-/* The reserved room holds a frame, behind the space for the tag of @vlan. */
-static void commit_tagged(RdmaLink *link, unsigned lane, LinkSlot slot,
-                          uint16_t vlan)
-{
-    if (G_UNLIKELY(vlan)) {
-        link_frame_add_tag(link_ring_reserved(&link->lanes[lane]), vlan);
-        slot.len += LINK_TAG_SIZE;
-    }
-    link_lane_commit(link, lane, &slot);
-}
-
 static void send_reserved(RdmaLink *link, const RoceRoute *route, LinkSlot slot)
 {
     uint16_t tag = tag_of(route);
@@ -189,7 +178,7 @@ static void send_reserved(RdmaLink *link, const RoceRoute *route, LinkSlot slot)
         memcpy(link_ring_reserved(&link->lanes[LINK_LANE_LOOPBACK]) +
                link_tag_size(tag), frame, slot.len);
         link_count(link, RDMA_TX_LOOPBACK_PACKETS, &slot);
-        commit_tagged(link, LINK_LANE_LOOPBACK, slot, tag);
+        link_lane_commit(link, LINK_LANE_LOOPBACK, slot, tag);
     }
     if (G_UNLIKELY(link->doom)) {
         link_drop(link, link->doom, slot.packets);
@@ -199,10 +188,12 @@ static void send_reserved(RdmaLink *link, const RoceRoute *route, LinkSlot slot)
         finish_wire_frame(frame, &slot);
     }
     if (G_UNLIKELY(link->capture)) {
-        link_capture_frame(link, frame, &slot, vlan_of(route));
+        RoceFrame sent = link_slot_frame(&slot, frame, NULL, vlan_of(route));
+
+        link_capture_frame(link, &sent);
     }
     link_count(link, sent_counter(link, route->lane), &slot);
-    commit_tagged(link, route->lane, slot, tag);
+    link_lane_commit(link, route->lane, slot, tag);
 }
 
 void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
@@ -226,8 +217,8 @@ void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
     });
 }
 
-bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
-                  const LinkSlot *slot)
+static bool forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
+                    const LinkSlot *slot)
 {
     RdmaMac dmac = link_frame_destination(frame);
     RdmaMac smac = link_frame_source(frame);
@@ -243,33 +234,14 @@ bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
     return room;
 }
 
-bool link_send_control(RdmaLink *link, const void *frame, size_t len,
-                       uint16_t vlan)
-{
-    size_t tag = link_tag_size(vlan);
-    uint8_t *room;
-
-    if (link_check_open(link)) {
-        return false;
-    }
-    room = link_ring_reserve(&link->lanes[LINK_LANE_WIRE], len + tag);
-    if (room) {
-        memcpy(room + tag, frame, len);
-        commit_tagged(link, LINK_LANE_WIRE, (LinkSlot) { .len = len }, vlan);
-    }
-    return room;
-}
-
 void link_transmit(RdmaLink *link)
 {
     link_lanes_publish(link);
     if (G_UNLIKELY(link->faults)) {
-        link_faults_transmit(link->faults);
+        link_faults_transmit(link->faults, forward);
         link_lanes_publish(link);
     }
-    if (link->socket) {
-        link_socket_transmit(link->socket);
-    }
+    link->wire->transmit(link);
     if (G_UNLIKELY(link->capture)) {
         link_capture_flush(link);
     }
@@ -279,9 +251,7 @@ uint64_t link_flush(RoceLink *roce)
 {
     RdmaLink *link = link_of(roce);
 
-    if (G_UNLIKELY(link->client.port->gids_changed)) {
-        link_addresses_changed(link);
-    }
+    link_follow_addresses(link);
     link_transmit(link);
     return link_lanes_collect(link);
 }

@@ -58,9 +58,10 @@ static struct tpacket2_hdr *current_cell(const LinkSocket *sock)
                     index % CELLS_PER_BLOCK * CELL_SIZE);
 }
 
-bool link_socket_has_data(const LinkSocket *sock)
+static bool socket_has_data(const RdmaLink *link)
 {
-    return rdma_load_acquire(&current_cell(sock)->tp_status) & TP_STATUS_USER;
+    return rdma_load_acquire(&current_cell(link->socket)->tp_status) &
+           TP_STATUS_USER;
 }
 
 static void count_overruns(LinkSocket *sock)
@@ -80,15 +81,16 @@ static uint16_t vlan_of(const struct tpacket2_hdr *cell)
            link_tag_vlan(0, cell->tp_vlan_tpid, cell->tp_vlan_tci) : 0;
 }
 
-void link_socket_receive(LinkSocket *sock, int *budget)
+static void socket_receive(RdmaLink *link, int *budget)
 {
+    LinkSocket *sock = link->socket;
     bool overrun = false;
 
-    while (*budget > 0 && link_socket_has_data(sock)) {
+    while (*budget > 0 && socket_has_data(link)) {
         struct tpacket2_hdr *cell = current_cell(sock);
         const uint8_t *frame = (uint8_t *)cell + cell->tp_mac;
 
-        link_socket_input(sock->link, frame, cell->tp_snaplen, vlan_of(cell));
+        link_socket_input(link, frame, cell->tp_snaplen, vlan_of(cell));
         *budget -= roce_frame_cost(cell->tp_snaplen);
         overrun |= cell->tp_status & TP_STATUS_LOSING;
         rdma_store_release(&cell->tp_status, TP_STATUS_KERNEL);
@@ -130,7 +132,7 @@ static int send_batch(LinkSocket *sock)
     static const struct virtio_net_hdr split = { .hdr_len = LINEAR_BYTES };
     RDMA_UNINITIALIZED struct mmsghdr messages[SEND_BATCH];
     RDMA_UNINITIALIZED struct iovec iov[SEND_BATCH][2];
-    LinkRing ahead = sock->link->wire;
+    LinkRing ahead = sock->link->wire_queue;
     int count, sent;
     LinkSlot slot;
 
@@ -161,17 +163,13 @@ static int send_batch(LinkSocket *sock)
     return 1;
 }
 
-void link_socket_transmit(LinkSocket *sock)
+static void socket_transmit(RdmaLink *link)
 {
-    LinkRing *queue = &sock->link->wire;
-    LinkSlot slot;
-
-    while (!sock->congested && link_ring_has_data(queue)) {
-        for (int gone = send_batch(sock); gone; gone--) {
-            link_ring_peek(queue, &slot);
-            link_ring_consume(queue, &slot);
+    while (!link->socket->congested && link_ring_has_data(&link->wire_queue)) {
+        for (int gone = send_batch(link->socket); gone; gone--) {
+            link_ring_skip(&link->wire_queue);
         }
-        link_ring_release(queue);
+        link_ring_release(&link->wire_queue);
     }
 }
 
@@ -191,21 +189,22 @@ static void socket_ready(void *opaque)
     if (sock->congested) {
         set_congested(sock, false);
     }
-    if (!link_socket_has_data(sock)) {
+    if (!socket_has_data(sock->link)) {
         /* Reading the error clears it.  The kernel resumes by itself. */
         if (get_option(sock->watch.fd, SO_ERROR) == ENETDOWN) {
             rdma_trace_link("raw socket", "its interface went down");
         }
     } else if (!sock->link->running) {
-        link_socket_receive(sock, &budget);
+        socket_receive(sock->link, &budget);
     }
 }
 
-void link_socket_port_changed(LinkSocket *sock)
+static void socket_addresses_changed(RdmaLink *link)
 {
+    LinkSocket *sock = link->socket;
     g_autoptr(GArray) old = sock->macs;
 
-    sock->macs = link_socket_list_macs(sock->link->client.port);
+    sock->macs = link_socket_list_macs(link->client.port);
     if (old->len == sock->macs->len &&
         !memcmp(old->data, sock->macs->data, old->len * sizeof(RdmaMac))) {
         return;
@@ -310,12 +309,49 @@ static bool take_socket(LinkSocket *sock, int fd, GError **error)
            link_fail(error, "cannot watch the raw socket");
 }
 
+static void socket_close(RdmaLink *link)
+{
+    LinkSocket *sock = link->socket;
+
+    if (sock->cells) {
+        munmap(sock->cells, CELLS_SIZE);
+    }
+    rdma_watch_close(&link->poller, &sock->watch);
+    rdma_watch_close(&link->poller, &sock->interfaces);
+    g_array_unref(sock->macs);
+    g_free(sock->interface);
+    g_free(sock);
+}
+
+/* The bridge hands the tap a copy of each frame that the socket gets. */
+static void socket_netdev_input(RdmaLink *link, const RoceFrame *frame)
+{
+    link->client.counters[RDMA_NETDEV_COPIES]++;
+}
+
+static bool socket_netdev_pending(const RdmaLink *link)
+{
+    return false;
+}
+
+static const LinkWireOps socket_ops = {
+    .tx_packets = RDMA_TX_SOCKET_PACKETS,
+    .transmit = socket_transmit,
+    .receive = socket_receive,
+    .netdev_input = socket_netdev_input,
+    .addresses_changed = socket_addresses_changed,
+    .close = socket_close,
+    .has_data = socket_has_data,
+    .netdev_pending = socket_netdev_pending,
+};
+
 bool link_socket_open(RdmaLink *link, const char *interface, int fd,
                       GError **error)
 {
     LinkSocket *sock = g_new0(LinkSocket, 1);
     int ifindex = interface ? (int)if_nametoindex(interface) : 0;
 
+    link->wire = &socket_ops;
     link->socket = sock;
     sock->link = link;
     sock->interface = g_strdup(interface);
@@ -350,16 +386,4 @@ bool link_socket_open(RdmaLink *link, const char *interface, int fd,
     }
     return !interface || watch_interfaces(sock) ||
            link_fail(error, "cannot watch the host's interfaces");
-}
-
-void link_socket_free(LinkSocket *sock)
-{
-    if (sock->cells) {
-        munmap(sock->cells, CELLS_SIZE);
-    }
-    rdma_watch_close(&sock->link->poller, &sock->watch);
-    rdma_watch_close(&sock->link->poller, &sock->interfaces);
-    g_array_unref(sock->macs);
-    g_free(sock->interface);
-    g_free(sock);
 }

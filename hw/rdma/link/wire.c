@@ -14,18 +14,13 @@
 #define IPV6_NEXT_HEADER_AT 6
 #define UDP_DESTINATION_AT 2
 
-/* A frame without its tags. */
-typedef struct Arrival {
-    const uint8_t *frame;
-    size_t len;
-    uint16_t vlan;
-} Arrival;
-
-static bool is_probe(const LinkPayload *payload)
+static bool is_probe(const uint8_t *frame, size_t len)
 {
-    return payload->type == FABRIC_ETHERTYPE &&
-           payload->len >= sizeof(uint32_t) &&
-           rdma_get_be32(payload->data) == FABRIC_MAGIC;
+    LinkPayload payload = link_frame_payload(frame, len);
+
+    return payload.type == FABRIC_ETHERTYPE &&
+           payload.len >= sizeof(uint32_t) &&
+           rdma_get_be32(payload.data) == FABRIC_MAGIC;
 }
 
 /* Also what RoCE v2 forbids, such as IP options, so that it can be counted. */
@@ -53,39 +48,42 @@ bool rdma_link_claims(const uint8_t *frame, size_t len)
 {
     LinkPayload payload = link_frame_payload(frame, len);
 
-    return is_meant_as_roce(&payload) || is_probe(&payload);
+    return is_meant_as_roce(&payload) || is_probe(frame, len);
 }
 
-/* A frame with tags is copied to @room.  Returns false if it does not fit. */
-static bool remove_tags(Arrival *in, uint8_t room[ROCE_MAX_FRAME])
+/* A frame with tags is copied to @room.  Returns false for a bad length. */
+static bool remove_tags(RoceFrame *in, uint8_t room[ROCE_MAX_FRAME])
 {
-    LinkPayload payload = link_frame_payload(in->frame, in->len);
+    LinkPayload payload = link_frame_payload(in->data, in->len);
 
-    if (G_LIKELY(payload.data == in->frame + ROCE_ETH_SIZE || !payload.type)) {
+    if (in->len < ROCE_ETH_SIZE) {
+        return false;
+    }
+    if (G_LIKELY(payload.data == in->data + ROCE_ETH_SIZE || !payload.type)) {
         return true;
     }
     if (payload.len > ROCE_MAX_FRAME - ROCE_ETH_SIZE) {
         return false;
     }
-    memcpy(room, in->frame, LINK_TYPE_AT);
+    memcpy(room, in->data, LINK_TYPE_AT);
     rdma_put_be16(room + LINK_TYPE_AT, payload.type);
     memcpy(room + ROCE_ETH_SIZE, payload.data, payload.len);
-    in->frame = room;
+    in->data = room;
     in->len = ROCE_ETH_SIZE + payload.len;
     in->vlan = in->vlan ? RDMA_VLAN_UNKNOWN : payload.vlan;
     return true;
 }
 
 /* RDMA_ACCEPT, or why only the NIC can have a use for a frame. */
-static RdmaCounter check_headers(const RdmaPort *port, const Arrival *in)
+static RdmaCounter check_headers(const RdmaPort *port, const RoceFrame *in)
 {
-    RdmaMac destination = link_frame_destination(in->frame);
+    RdmaMac destination = link_frame_destination(in->data);
 
     if (!rdma_mac_is_multicast(&destination) &&
         !rdma_port_has_mac(port, &destination)) {
         return RDMA_DROP_OTHER_MAC;
     }
-    if (!roce_frame_is_roce(in->frame, in->len)) {
+    if (!roce_frame_is_roce(in->data, in->len)) {
         return RDMA_DROP_BAD_IP;
     }
     return in->vlan == RDMA_VLAN_UNKNOWN ? RDMA_DROP_WRONG_VLAN : RDMA_ACCEPT;
@@ -95,10 +93,10 @@ static RdmaCounter check_headers(const RdmaPort *port, const Arrival *in)
  * The guest may run rxe on a VLAN or a macvlan, with the same addresses as
  * ours.  So there the NIC gets whatever is not for one of our QPs.
  */
-static bool may_be_for_rxe(const RoceLinkClient *client, const Arrival *in)
+static bool may_be_for_rxe(const RoceLinkClient *client, const RoceFrame *in)
 {
     const RdmaPort *port = client->port;
-    RdmaMac destination = link_frame_destination(in->frame);
+    RdmaMac destination = link_frame_destination(in->data);
     RocePacket pkt;
 
     if (G_LIKELY(!in->vlan && (rdma_mac_equal(&destination, &port->mac) ||
@@ -106,7 +104,7 @@ static bool may_be_for_rxe(const RoceLinkClient *client, const Arrival *in)
         return false;
     }
     /* Linux ignores our copy of a connection request that had a tag. */
-    return roce_decode(in->frame, in->len, 0, &pkt) ||
+    return roce_decode(in->data, in->len, 0, &pkt) ||
            rdma_port_check_destination(port, &pkt.dgid, in->vlan) ||
            !client->has_qp(client->opaque, pkt.dest_qpn) ||
            (in->vlan && pkt.dest_qpn == RDMA_QPN_GSI);
@@ -121,72 +119,58 @@ static bool is_reflected(const RdmaPort *port, const uint8_t *frame)
                         : rdma_mac_equal(&source, &port->mac);
 }
 
-static void take_roce(RdmaLink *link, RdmaCounter packets, const Arrival *in)
+void link_wire_accept(RdmaLink *link, RdmaCounter packets, const RoceFrame *in)
 {
-    LinkSlot slot = { .len = in->len, .packets = 1, .has_icrc = true };
     RdmaCounter closed = link_check_open(link);
 
-    if (closed) {
+    if (G_UNLIKELY(is_probe(in->data, in->len))) {
+        if (link->fabric && !closed) {
+            fabric_answer_probe(link->fabric, in);
+        }
+    } else if (closed) {
         link_drop(link, closed, 1);
-    } else if (is_reflected(link->client.port, in->frame)) {
+    } else if (is_reflected(link->client.port, in->data)) {
         link_drop(link, RDMA_DROP_REFLECTED, 1);
     } else {
-        link_count(link, packets, &slot);
+        link_count(link, packets, &(LinkSlot) { .len = in->len, .packets = 1 });
         if (G_UNLIKELY(link->capture)) {
-            link_capture_frame(link, in->frame, &slot, in->vlan);
+            link_capture_frame(link, in);
         }
-        link_deliver(link, in->frame, &slot, NULL, in->vlan);
-    }
-}
-
-static void take_probe(RdmaLink *link, const Arrival *in)
-{
-    if (link->fabric && !link_check_open(link)) {
-        fabric_answer_probe(link->fabric, in->frame, in->len, in->vlan);
+        link_deliver(link, in);
     }
 }
 
 bool rdma_link_netdev_input(RdmaLink *link, const uint8_t *frame, size_t len)
 {
     RDMA_UNINITIALIZED uint8_t room[ROCE_MAX_FRAME];
-    Arrival in = { frame, len };
+    RoceFrame in = { .data = frame, .len = len, .has_icrc = true };
     RdmaCounter why;
     bool probe;
 
-    if (len < ROCE_ETH_SIZE || !remove_tags(&in, room)) {
+    if (!remove_tags(&in, room)) {
         link_drop(link, RDMA_DROP_BAD_LENGTH, 1);
         return false;
     }
-    probe = fabric_frame_is_probe(in.frame, in.len);
+    probe = is_probe(in.data, in.len);
     why = probe ? RDMA_ACCEPT : check_headers(link->client.port, &in);
     if (why) {
         link_drop(link, why, 1);
         return true;
     }
-    if (link->socket) {
-        link->client.counters[RDMA_NETDEV_COPIES]++;
-    } else if (probe) {
-        take_probe(link, &in);
-    } else {
-        take_roce(link, RDMA_RX_NETDEV_PACKETS, &in);
-    }
+    link->wire->netdev_input(link, &in);
     /* Whoever a probe is for, the guest has no business with its nonce. */
     return !probe && may_be_for_rxe(&link->client, &in);
 }
 
-void link_socket_input(RdmaLink *link, const uint8_t *frame, size_t len,
+void link_socket_input(RdmaLink *link, const uint8_t *data, size_t len,
                        uint16_t vlan)
 {
     RDMA_UNINITIALIZED uint8_t room[ROCE_MAX_FRAME];
-    Arrival in = { frame, len, vlan };
+    RoceFrame in = { .data = data, .len = len, .has_icrc = true, .vlan = vlan };
 
     /* What fails here is counted when the netdev has its copy. */
-    if (len < ROCE_ETH_SIZE || !remove_tags(&in, room)) {
-        return;
-    }
-    if (fabric_frame_is_probe(in.frame, in.len)) {
-        take_probe(link, &in);
-    } else if (!check_headers(link->client.port, &in)) {
-        take_roce(link, RDMA_RX_SOCKET_PACKETS, &in);
+    if (remove_tags(&in, room) &&
+        (!check_headers(link->client.port, &in) || is_probe(in.data, in.len))) {
+        link_wire_accept(link, RDMA_RX_SOCKET_PACKETS, &in);
     }
 }

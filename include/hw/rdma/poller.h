@@ -21,7 +21,7 @@ typedef struct RdmaWatch {
 
 typedef struct RdmaTimer {
     int64_t deadline;
-    RdmaCallback *expired;
+    RdmaCallback *expired;  /* or NULL, only to wake the poller */
     void *opaque;
     struct RdmaTimer *next;
 } RdmaTimer;

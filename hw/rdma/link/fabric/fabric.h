@@ -116,7 +116,6 @@ bool fabric_open(RdmaLink *link, const char *dir, GError **error);
 void fabric_free(Fabric *fabric);
 /* Follows the port's MAC and state, and whether the VM runs. */
 void fabric_port_changed(Fabric *fabric);
-void fabric_trace(const char *what, const RdmaMac *mac, const char *why);
 
 /* dir.c */
 
@@ -135,6 +134,7 @@ typedef enum FabricRead {
     FABRIC_READ_GARBAGE,    /* malformed, or one message too many */
 } FabricRead;
 
+void fabric_trace(const char *what, const RdmaMac *mac, const char *why);
 void fabric_channel_init(FabricChannel *channel, Fabric *fabric, LinkRing *ring,
                          RdmaCallback *ready, void *opaque);
 /* Takes @fd, which may be -1. */
@@ -160,7 +160,8 @@ void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane);
  * must not overtake it on the fabric.
  */
 void fabric_keep_behind(Fabric *fabric, const FabricPath *path);
-void fabric_target_lost(Fabric *fabric, FabricTarget *target, unsigned lane);
+/* Hangs up on the receiver of @lane, if it has one. */
+void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why);
 /* The way back along @path is on the fabric, so a probe is worth while. */
 void fabric_target_seen(Fabric *fabric, const FabricPath *path);
 
@@ -168,18 +169,13 @@ void fabric_target_seen(Fabric *fabric, const FabricPath *path);
 
 void fabric_receivers_init(Fabric *fabric);
 void fabric_receivers_close(Fabric *fabric, const char *why);
-void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why);
-/* Disconnects a peer that broke the rules. */
-void fabric_expel(Fabric *fabric, unsigned lane, const char *why);
-void fabric_wake_receiver(Fabric *fabric, unsigned lane);
 
 /* sender.c: the peers that send to us. */
 
 void fabric_senders_init(Fabric *fabric);
 /* Their frames are counted under @reason. */
 void fabric_senders_close(Fabric *fabric, RdmaCounter reason, const char *why);
-void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len,
-                         uint16_t vlan);
+void fabric_answer_probe(Fabric *fabric, const RoceFrame *frame);
 void fabric_receive(Fabric *fabric, int *budget);
 /* These two take no lock. */
 bool fabric_has_data(Fabric *fabric);

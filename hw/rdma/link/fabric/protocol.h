@@ -56,12 +56,4 @@ typedef struct FabricMessage {
     FabricNonce nonce;
 } FabricMessage;
 
-static inline bool fabric_frame_is_probe(const uint8_t *frame, size_t len)
-{
-    return len >= offsetof(FabricProbe, version) &&
-           rdma_get_be16(frame + offsetof(FabricProbe, ethertype)) ==
-           FABRIC_ETHERTYPE &&
-           rdma_get_be32(frame + offsetof(FabricProbe, magic)) == FABRIC_MAGIC;
-}
-
 #endif

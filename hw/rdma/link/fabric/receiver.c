@@ -8,37 +8,12 @@
 
 #include "fabric.h"
 
-static FabricReceiver *receiver_of(Fabric *fabric, unsigned lane)
-{
-    return &fabric->receivers[lane - LINK_LANE_FABRIC];
-}
-
 static unsigned lane_of(const FabricReceiver *receiver)
 {
     return LINK_LANE_FABRIC + (receiver - receiver->channel.fabric->receivers);
 }
 
-void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why)
-{
-    FabricReceiver *receiver = receiver_of(fabric, lane);
-    FabricTarget *target = g_steal_pointer(&receiver->target);
-    RdmaLink *link = fabric->link;
-
-    if (target) {
-        fabric_trace("fabric receiver left", &target->path.receiver, why);
-        link->client.counters[RDMA_FABRIC_PEERS]--;
-        fabric_target_lost(fabric, target, lane);
-        link_ring_publish(receiver->channel.ring);
-        link_lane_resume(link, lane);
-        link_ring_detach(receiver->channel.ring);
-        link->unpublished &= ~LINK_BIT(lane);
-    } else if (receiver->channel.watch.fd >= 0) {
-        rdma_trace_link("fabric caller refused", why);
-    }
-    fabric_channel_close(&receiver->channel);
-}
-
-void fabric_expel(Fabric *fabric, unsigned lane, const char *why)
+static void expel(Fabric *fabric, unsigned lane, const char *why)
 {
     fabric->link->client.counters[RDMA_FABRIC_PEER_ERRORS]++;
     fabric_disconnect(fabric, lane, why);
@@ -51,9 +26,9 @@ void fabric_receivers_close(Fabric *fabric, const char *why)
     }
 }
 
-void fabric_wake_receiver(Fabric *fabric, unsigned lane)
+static void wake(Fabric *fabric, unsigned lane)
 {
-    fabric_channel_wake(&receiver_of(fabric, lane)->channel);
+    fabric_channel_wake(&fabric->receivers[lane - LINK_LANE_FABRIC].channel);
 }
 
 static void handle_hello(FabricReceiver *receiver, const FabricMessage *msg,
@@ -68,7 +43,7 @@ static void handle_hello(FabricReceiver *receiver, const FabricMessage *msg,
         fabric_disconnect(fabric, lane, "its nonce is not current");
     } else if (!link_ring_file_is_safe(fd, LINK_RING_SIZE) ||
                !link_ring_map(receiver->channel.ring, LINK_RING_SIZE, fd)) {
-        fabric_expel(fabric, lane, "its ring is not usable");
+        expel(fabric, lane, "its ring is not usable");
     } else {
         fabric_trace("fabric receiver joined", &target->path.receiver,
                      "verified");
@@ -92,7 +67,7 @@ static void handle_message(FabricReceiver *receiver, const FabricMessage *msg,
             fabric_target_proven(fabric, target, lane_of(receiver));
         }
     } else if (!target || msg->type != FABRIC_WAKE) {
-        fabric_expel(fabric, lane_of(receiver), "its message is out of turn");
+        expel(fabric, lane_of(receiver), "its message is out of turn");
     }
 }
 
@@ -114,7 +89,7 @@ static void receiver_ready(void *opaque)
         fabric_disconnect(fabric, lane_of(receiver), "it hung up");
         break;
     case FABRIC_READ_GARBAGE:
-        fabric_expel(fabric, lane_of(receiver), "it sends garbage");
+        expel(fabric, lane_of(receiver), "it sends garbage");
         break;
     }
     if (fd >= 0) {
@@ -177,7 +152,7 @@ static void check_callers(void *opaque)
             continue;
         }
         if (now >= receiver->hello_deadline) {
-            fabric_expel(fabric, lane_of(receiver), "it does not say hello");
+            expel(fabric, lane_of(receiver), "it does not say hello");
         } else {
             rdma_timer_advance(poller, &fabric->accept_timer,
                                receiver->hello_deadline);
@@ -189,6 +164,8 @@ void fabric_receivers_init(Fabric *fabric)
 {
     RdmaLink *link = fabric->link;
 
+    link->wake_peer = wake;
+    link->expel_peer = expel;
     rdma_watch_init(&fabric->listener, accept_caller, fabric);
     rdma_timer_init(&link->poller, &fabric->accept_timer, check_callers,
                     fabric);

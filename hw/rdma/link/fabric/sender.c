@@ -158,18 +158,18 @@ static void call_sender(Fabric *fabric, const FabricProbe *probe,
     fabric_target_seen(fabric, path);
 }
 
-void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len,
-                         uint16_t vlan)
+void fabric_answer_probe(Fabric *fabric, const RoceFrame *frame)
 {
     const RdmaPort *port = fabric->link->client.port;
+    uint16_t vlan = frame->vlan;
     FabricSender *sender;
     FabricPath path;
     FabricProbe probe;
 
-    if (len < sizeof(probe)) {
+    if (frame->len < sizeof(probe)) {
         return;
     }
-    memcpy(&probe, frame, sizeof(probe));
+    memcpy(&probe, frame->data, sizeof(probe));
     if (rdma_get_be16(probe.version) != FABRIC_VERSION ||
         vlan == RDMA_VLAN_UNKNOWN || !rdma_port_has_vlan(port, vlan) ||
         !rdma_port_has_mac(port, &probe.receiver) ||

@@ -119,6 +119,45 @@ static void start_round(Fabric *fabric, FabricTarget *target)
     send_probe(fabric, target);
 }
 
+static void probe_soon(Fabric *fabric, FabricTarget *target)
+{
+    target->probes_allowed = PROBES_PER_ROUND;
+    target->next_round = MIN(target->next_round,
+                             device_time(fabric) + ROUND_GAP);
+}
+
+static void target_lost(Fabric *fabric, FabricTarget *target, unsigned lane)
+{
+    stop_holding(fabric, target);
+    target->receivers &= ~LINK_BIT(lane);
+    target->proven &= ~LINK_BIT(lane);
+    /* A rival must not inherit the trust that this peer has earned. */
+    if (!target->proven) {
+        target->trusted_until = INT64_MIN;
+    }
+    probe_soon(fabric, target);
+}
+
+void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why)
+{
+    FabricReceiver *receiver = &fabric->receivers[lane - LINK_LANE_FABRIC];
+    FabricTarget *target = g_steal_pointer(&receiver->target);
+    RdmaLink *link = fabric->link;
+
+    if (target) {
+        fabric_trace("fabric receiver left", &target->path.receiver, why);
+        link->client.counters[RDMA_FABRIC_PEERS]--;
+        target_lost(fabric, target, lane);
+        link_ring_publish(receiver->channel.ring);
+        link_lane_resume(link, lane);
+        link_ring_detach(receiver->channel.ring);
+        link->unpublished &= ~LINK_BIT(lane);
+    } else if (receiver->channel.watch.fd >= 0) {
+        rdma_trace_link("fabric caller refused", why);
+    }
+    fabric_channel_close(&receiver->channel);
+}
+
 static void give_up_round(Fabric *fabric, FabricTarget *target)
 {
     for (uint64_t lanes = target->receivers & ~target->proven; lanes;) {
@@ -248,25 +287,6 @@ void fabric_target_proven(Fabric *fabric, FabricTarget *target, unsigned lane)
         target->retry_at = RDMA_NEVER;
     }
     stop_holding(fabric, target);
-}
-
-static void probe_soon(Fabric *fabric, FabricTarget *target)
-{
-    target->probes_allowed = PROBES_PER_ROUND;
-    target->next_round = MIN(target->next_round,
-                             device_time(fabric) + ROUND_GAP);
-}
-
-void fabric_target_lost(Fabric *fabric, FabricTarget *target, unsigned lane)
-{
-    stop_holding(fabric, target);
-    target->receivers &= ~LINK_BIT(lane);
-    target->proven &= ~LINK_BIT(lane);
-    /* A rival must not inherit the trust that this peer has earned. */
-    if (!target->proven) {
-        target->trusted_until = INT64_MIN;
-    }
-    probe_soon(fabric, target);
 }
 
 void fabric_target_seen(Fabric *fabric, const FabricPath *path)

@@ -5,7 +5,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <isa-l/crc.h>
-#include "wire.h"
+#include "hw/rdma/frame.h"
 
 /* It stands for InfiniBand's local route header. */
 #define MASKED_LRH_SIZE 8

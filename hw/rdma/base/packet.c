@@ -3,13 +3,11 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "wire.h"
+#include "hw/rdma/frame.h"
 
-#define IP_PROTOCOL_UDP 17
 #define IPV4_VERSION_AND_SIZE 0x45      /* RoCE v2 allows no options */
 #define IPV4_DONT_FRAGMENT 0x4000
 #define IPV4_FRAGMENT_MASK 0x3fff
-#define FLOW_LABEL_MASK 0xfffff
 #define MIN_SEGMENT 256
 
 #define BTH_SOLICITED 0x80
@@ -57,20 +55,6 @@ size_t roce_frame_size(const RocePacket *pkt)
            udp_length(pkt);
 }
 
-/* 0 for a header whose checksum field is right. */
-static uint16_t ipv4_checksum(const uint8_t *ip)
-{
-    uint64_t sum = 0;
-
-    for (int i = 0; i < ROCE_IPV4_SIZE; i += 4) {
-        sum += rdma_get_be32(ip + i);
-    }
-    while (sum >> 16) {
-        sum = (sum & 0xffff) + (sum >> 16);
-    }
-    return ~sum;
-}
-
 static void encode_ipv4(const RocePacket *pkt, uint8_t *ip, size_t udp_len)
 {
     ip[0] = IPV4_VERSION_AND_SIZE;
@@ -78,18 +62,19 @@ static void encode_ipv4(const RocePacket *pkt, uint8_t *ip, size_t udp_len)
     rdma_put_be16(ip + IPV4_LENGTH, ROCE_IPV4_SIZE + udp_len);
     rdma_put_be16(ip + IPV4_FRAGMENT, IPV4_DONT_FRAGMENT);
     ip[IPV4_TTL] = pkt->hop_limit;
-    ip[IPV4_PROTOCOL] = IP_PROTOCOL_UDP;
+    ip[IPV4_PROTOCOL] = IPPROTO_UDP;
     memcpy(ip + IPV4_SOURCE, pkt->sgid.raw + RDMA_GID_IPV4_OFFSET, 4);
     memcpy(ip + IPV4_DESTINATION, pkt->dgid.raw + RDMA_GID_IPV4_OFFSET, 4);
-    rdma_put_be16(ip + IPV4_CHECKSUM, ipv4_checksum(ip));
+    rdma_put_be16(ip + IPV4_CHECKSUM,
+                  rdma_ip_checksum(rdma_ip_sum(ip, ROCE_IPV4_SIZE)));
 }
 
 static void encode_ipv6(const RocePacket *pkt, uint8_t *ip, size_t udp_len)
 {
     rdma_put_be32(ip, 6U << 28 | pkt->traffic_class << 20 |
-                      (pkt->flow_label & FLOW_LABEL_MASK));
+                      (pkt->flow_label & RDMA_FLOW_LABEL_MASK));
     rdma_put_be16(ip + IPV6_LENGTH, udp_len);
-    ip[IPV6_NEXT_HEADER] = IP_PROTOCOL_UDP;
+    ip[IPV6_NEXT_HEADER] = IPPROTO_UDP;
     ip[IPV6_HOP_LIMIT] = pkt->hop_limit;
     memcpy(ip + IPV6_SOURCE, &pkt->sgid, sizeof(pkt->sgid));
     memcpy(ip + IPV6_DESTINATION, &pkt->dgid, sizeof(pkt->dgid));
@@ -178,12 +163,12 @@ bool roce_frame_is_roce(const uint8_t *frame, size_t len)
     }
     if (ipv4) {
         if (ip[0] != IPV4_VERSION_AND_SIZE ||
-            ip[IPV4_PROTOCOL] != IP_PROTOCOL_UDP ||
+            ip[IPV4_PROTOCOL] != IPPROTO_UDP ||
             (rdma_get_be16(ip + IPV4_FRAGMENT) & IPV4_FRAGMENT_MASK)) {
             return false;
         }
     } else if (rdma_get_be16(frame + ETH_TYPE) != ROCE_ETHERTYPE_IPV6 ||
-               ip[0] >> 4 != 6 || ip[IPV6_NEXT_HEADER] != IP_PROTOCOL_UDP) {
+               ip[0] >> 4 != 6 || ip[IPV6_NEXT_HEADER] != IPPROTO_UDP) {
         return false;
     }
     return rdma_get_be16(ip + roce_ip_size(ipv4) + UDP_DESTINATION) ==
@@ -198,13 +183,13 @@ static bool decode_ipv4(const uint8_t *ip, size_t udp_len, RocePacket *pkt)
     rdma_gid_from_ipv4(&pkt->dgid, ip + IPV4_DESTINATION);
     memcpy(pkt->ip_header, ip, ROCE_IPV4_SIZE);
     return rdma_get_be16(ip + IPV4_LENGTH) == ROCE_IPV4_SIZE + udp_len &&
-           !ipv4_checksum(ip);
+           !rdma_ip_checksum(rdma_ip_sum(ip, ROCE_IPV4_SIZE));
 }
 
 static bool decode_ipv6(const uint8_t *ip, size_t udp_len, RocePacket *pkt)
 {
     pkt->traffic_class = rdma_get_be32(ip) >> 20;
-    pkt->flow_label = rdma_get_be32(ip) & FLOW_LABEL_MASK;
+    pkt->flow_label = rdma_get_be32(ip) & RDMA_FLOW_LABEL_MASK;
     pkt->hop_limit = ip[IPV6_HOP_LIMIT];
     memcpy(&pkt->sgid, ip + IPV6_SOURCE, sizeof(pkt->sgid));
     memcpy(&pkt->dgid, ip + IPV6_DESTINATION, sizeof(pkt->dgid));

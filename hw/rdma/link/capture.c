@@ -48,7 +48,7 @@ static void append(LinkCapture *capture, const void *data, size_t len)
 static void append_frame(LinkCapture *capture, const uint8_t *frame, size_t len,
                          uint16_t vlan)
 {
-    size_t head = MIN(len, LINK_TYPE_AT), tag = link_tag_size(vlan);
+    size_t head = MIN(len, ETH_TYPE), tag = link_tag_size(vlan);
     const uint8_t tag_bytes[] = { LINK_TYPE_TAG >> 8, 0, vlan >> 8, vlan };
     PcapRecord record = {
         .captured_len = MIN(len + tag, PCAP_SNAP_LEN), .len = len + tag

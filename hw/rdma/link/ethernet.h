@@ -7,13 +7,12 @@
 #ifndef HW_RDMA_LINK_ETHERNET_H
 #define HW_RDMA_LINK_ETHERNET_H
 
-#include "hw/rdma/packet.h"
+#include "hw/rdma/frame.h"
 #include "hw/rdma/port.h"
 
 /* The shortest frame, without its checksum. */
 #define LINK_MIN_FRAME 60U
 #define LINK_TAG_SIZE 4U
-#define LINK_TYPE_AT (2 * sizeof(RdmaMac))
 #define LINK_TYPE_TAG 0x8100
 #define LINK_TYPE_SERVICE_TAG 0x88a8
 
@@ -41,7 +40,7 @@ static inline RdmaMac link_frame_destination(const uint8_t *frame)
 
 static inline RdmaMac link_frame_source(const uint8_t *frame)
 {
-    return link_frame_destination(frame + sizeof(RdmaMac));
+    return link_frame_destination(frame + ETH_SOURCE);
 }
 
 /* The VLAN of a frame that was on @vlan until one more tag was found. */
@@ -55,7 +54,7 @@ static inline LinkPayload link_frame_payload(const uint8_t *frame, size_t len)
 {
     uint16_t vlan = 0;
 
-    for (size_t at = LINK_TYPE_AT; at + LINK_TAG_SIZE <= len;
+    for (size_t at = ETH_TYPE; at + LINK_TAG_SIZE <= len;
          at += LINK_TAG_SIZE) {
         uint16_t type = rdma_get_be16(frame + at);
 
@@ -76,36 +75,31 @@ static inline size_t link_tag_size(uint16_t vlan)
 static inline void link_frame_add_tag(uint8_t *room, uint16_t vlan)
 {
     if (G_UNLIKELY(vlan)) {
-        memmove(room, room + LINK_TAG_SIZE, LINK_TYPE_AT);
-        rdma_put_be16(room + LINK_TYPE_AT, LINK_TYPE_TAG);
-        rdma_put_be16(room + LINK_TYPE_AT + 2, vlan);
+        memmove(room, room + LINK_TAG_SIZE, ETH_TYPE);
+        rdma_put_be16(room + ETH_TYPE, LINK_TYPE_TAG);
+        rdma_put_be16(room + ETH_TYPE + 2, vlan);
     }
 }
 
-/* RFC 1071, over an even @len; @sum holds what a pseudo-header adds. */
-static inline void link_put_checksum(uint8_t *field, uint32_t sum,
-                                     const void *data, size_t len)
+static inline void link_put_ipv4(uint8_t *field, const RdmaGid *gid)
 {
-    for (size_t i = 0; i < len; i += 2) {
-        sum += rdma_get_be16((const uint8_t *)data + i);
-    }
-    while (sum >> 16) {
-        sum = (sum & 0xffff) + (sum >> 16);
-    }
-    rdma_put_be16(field, ~sum);
+    memcpy(field, gid->raw + RDMA_GID_IPV4_OFFSET, IPV4_ADDRESS_SIZE);
 }
 
-static inline uint32_t link_ipv6_pseudo_sum(const RdmaGid *source,
-                                            const RdmaGid *destination,
-                                            uint8_t protocol, uint16_t len)
+static inline void link_put_checksum(uint8_t *field, const void *data,
+                                     size_t len)
 {
-    uint32_t sum = protocol + len;
+    rdma_put_be16(field, rdma_ip_checksum(rdma_ip_sum(data, len)));
+}
 
-    for (size_t i = 0; i < sizeof(RdmaGid); i += 2) {
-        sum += rdma_get_be16(source->raw + i) +
-               rdma_get_be16(destination->raw + i);
-    }
-    return sum;
+/* @ip is a whole IPv6 header, which gives the pseudo-header its addresses. */
+static inline void link_put_icmpv6_checksum(uint8_t *field, const void *ip,
+                                            const void *message, size_t len)
+{
+    uint64_t pseudo = IPPROTO_ICMPV6 + len +
+        rdma_ip_sum((const uint8_t *)ip + IPV6_SOURCE, 2 * sizeof(RdmaGid));
+
+    rdma_put_be16(field, rdma_ip_checksum(pseudo + rdma_ip_sum(message, len)));
 }
 
 #endif

@@ -12,7 +12,7 @@
 /* How long a frame waits to be overtaken, or between tries at a full lane. */
 #define PATIENCE RDMA_MS
 /* From here on, the ICRC covers every bit; earlier fields may change. */
-#define BTH_COVERED_FROM 5
+#define BTH_COVERED_FROM (BTH_QPN + 1)
 
 /* What the lane holds. */
 typedef struct Parcel {
@@ -61,10 +61,8 @@ static bool strikes(LinkFaults *faults, uint32_t rate, RdmaCounter counter)
 /* The ICRC goes along on every path, so that the receiver can tell. */
 static void corrupt(LinkFaults *faults, Parcel *parcel)
 {
-    bool ipv4 = rdma_get_be16(parcel->frame + 2 * sizeof(RdmaMac)) ==
-                ROCE_ETHERTYPE_IPV4;
-    int start = ROCE_ETH_SIZE + (ipv4 ? ROCE_IPV4_SIZE : ROCE_IPV6_SIZE) +
-                ROCE_UDP_SIZE + BTH_COVERED_FROM;
+    int start = ROCE_ETH_SIZE + ROCE_UDP_SIZE + BTH_COVERED_FROM +
+                (int)roce_ip_size(roce_frame_is_ipv4(parcel->frame));
     int bit = g_rand_int_range(faults->random, 8 * start, 8 * (int)parcel->len);
 
     roce_icrc_store(parcel->frame);

@@ -3,8 +3,6 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <netinet/in.h>
-
 #include "neighbour.h"
 
 #define TYPE_ARP 0x0806
@@ -16,15 +14,14 @@
 #define ECHO_REQUEST 8
 #define SOLICITATION 135
 #define ADVERTISEMENT 136
-#define IPV4_SIZE 4
 
 typedef struct Arp {
     uint8_t formats[6];
     uint8_t operation[2];
     RdmaMac sender_mac;
-    uint8_t sender[IPV4_SIZE];
+    uint8_t sender[IPV4_ADDRESS_SIZE];
     RdmaMac target_mac;
-    uint8_t target[IPV4_SIZE];
+    uint8_t target[IPV4_ADDRESS_SIZE];
 } Arp;
 
 typedef struct Ping {
@@ -32,8 +29,8 @@ typedef struct Ping {
         uint8_t fixed[9];
         uint8_t protocol;
         uint8_t checksum[2];
-        uint8_t source[IPV4_SIZE];
-        uint8_t destination[IPV4_SIZE];
+        uint8_t source[IPV4_ADDRESS_SIZE];
+        uint8_t destination[IPV4_ADDRESS_SIZE];
     } ip;
     struct {
         uint8_t type;
@@ -170,10 +167,10 @@ size_t neighbour_write_ping(uint8_t *frame, const RdmaGid *address,
         .icmp = { .type = ECHO_REQUEST, .mark = our_mac },
     };
 
-    memcpy(ping.ip.source, neighbour->raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
-    memcpy(ping.ip.destination, address->raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
-    link_put_checksum(ping.ip.checksum, 0, &ping.ip, sizeof(ping.ip));
-    link_put_checksum(ping.icmp.checksum, 0, &ping.icmp, sizeof(ping.icmp));
+    link_put_ipv4(ping.ip.source, neighbour);
+    link_put_ipv4(ping.ip.destination, address);
+    link_put_checksum(ping.ip.checksum, &ping.ip, sizeof(ping.ip));
+    link_put_checksum(ping.icmp.checksum, &ping.icmp, sizeof(ping.icmp));
     /* Only a broadcast reaches a macvlan whose MAC we have yet to learn. */
     return write_frame(frame, broadcast, our_mac, ROCE_ETHERTYPE_IPV4, &ping,
                        sizeof(ping));
@@ -199,10 +196,8 @@ size_t neighbour_write_solicitation(uint8_t *frame, const RdmaGid *address)
         .source_mac = our_mac,
     };
 
-    link_put_checksum(ns.head.checksum,
-                      link_ipv6_pseudo_sum(&our_ip, &ns.head.destination,
-                                           IPPROTO_ICMPV6, len),
-                      (const uint8_t *)&ns + ROCE_IPV6_SIZE, len);
+    link_put_icmpv6_checksum(ns.head.checksum, &ns,
+                             (const uint8_t *)&ns + ROCE_IPV6_SIZE, len);
     return write_frame(frame, rdma_multicast_mac(&ns.head.destination), our_mac,
                        ROCE_ETHERTYPE_IPV6, &ns, sizeof(ns));
 }

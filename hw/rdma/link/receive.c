@@ -34,9 +34,9 @@ static void receive_slot(RdmaLink *link, const uint8_t *data, LinkSlot slot,
 
     /* The loopback's ring is our own, so its tags come out in place. */
     if (!sender &&
-        G_UNLIKELY(rdma_get_be16(data + LINK_TYPE_AT) == LINK_TYPE_TAG)) {
-        vlan = rdma_get_be16(data + LINK_TYPE_AT + 2);
-        data = memmove((uint8_t *)data + LINK_TAG_SIZE, data, LINK_TYPE_AT);
+        G_UNLIKELY(rdma_get_be16(data + ETH_TYPE) == LINK_TYPE_TAG)) {
+        vlan = rdma_get_be16(data + ETH_TYPE + 2);
+        data = memmove((uint8_t *)data + LINK_TAG_SIZE, data, ETH_TYPE);
         slot.len -= LINK_TAG_SIZE;
     }
     frame = link_slot_frame(&slot, data, sender, vlan);

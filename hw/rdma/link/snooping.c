@@ -7,17 +7,12 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <netinet/in.h>
-
 #include "internal.h"
 
 #define IGMP_QUERY 0x11
 #define IGMP_REPORT 0x16
 #define MLD_QUERY 130
 #define MLD_REPORT 131
-#define IPV4_SIZE 4
-#define IPV4_PROTOCOL_AT 9
-#define IPV6_NEXT_HEADER_AT 6
 #define SCOPE_MASK 0x0f
 #define SCOPE_LINK 2
 
@@ -32,7 +27,7 @@ typedef struct IgmpMessage {
     uint8_t type;
     uint8_t max_delay;
     uint8_t checksum[2];
-    uint8_t group[IPV4_SIZE];
+    uint8_t group[IPV4_ADDRESS_SIZE];
 } IgmpMessage;
 
 typedef struct IgmpFrame {
@@ -40,8 +35,8 @@ typedef struct IgmpFrame {
     struct {
         uint8_t fixed[10];
         uint8_t checksum[2];
-        uint8_t source[IPV4_SIZE];
-        uint8_t destination[IPV4_SIZE];
+        uint8_t source[IPV4_ADDRESS_SIZE];
+        uint8_t destination[IPV4_ADDRESS_SIZE];
         uint8_t router_alert[4];
     } ip;
     IgmpMessage igmp;
@@ -59,9 +54,11 @@ typedef struct MldMessage {
 
 typedef struct MldFrame {
     LinkEthernet ethernet;
-    uint8_t fixed[8];
-    RdmaGid source;
-    RdmaGid destination;
+    struct {
+        uint8_t fixed[8];
+        RdmaGid source;
+        RdmaGid destination;
+    } ip;
     uint8_t hop_by_hop[8];
     MldMessage mld;
 } MldFrame;
@@ -120,11 +117,11 @@ static bool send_igmp(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
         .igmp.type = IGMP_REPORT,
     };
 
-    memcpy(frame.ip.source, from.source.raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
-    memcpy(frame.ip.destination, mgid->raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
-    memcpy(frame.igmp.group, frame.ip.destination, IPV4_SIZE);
-    link_put_checksum(frame.ip.checksum, 0, &frame.ip, sizeof(frame.ip));
-    link_put_checksum(frame.igmp.checksum, 0, &frame.igmp, sizeof(frame.igmp));
+    link_put_ipv4(frame.ip.source, &from.source);
+    link_put_ipv4(frame.ip.destination, mgid);
+    link_put_ipv4(frame.igmp.group, mgid);
+    link_put_checksum(frame.ip.checksum, &frame.ip, sizeof(frame.ip));
+    link_put_checksum(frame.igmp.checksum, &frame.igmp, sizeof(frame.igmp));
     return link_send_control(link, &frame, sizeof(frame), vlan);
 }
 
@@ -135,18 +132,16 @@ static bool send_mld(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
     MldFrame frame = {
         .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV6),
         /* 32 bytes of payload, one hop. */
-        .fixed = { 0x60, 0, 0, 0, 0, 32, IPPROTO_HOPOPTS, 1 },
-        .source = from.source,
-        .destination = *mgid,
+        .ip.fixed = { 0x60, 0, 0, 0, 0, 32, IPPROTO_HOPOPTS, 1 },
+        .ip.source = from.source,
+        .ip.destination = *mgid,
         /* A router alert, and padding. */
         .hop_by_hop = { IPPROTO_ICMPV6, 0, 5, 2, 0, 0, 1, 0 },
         .mld = { .type = MLD_REPORT, .group = *mgid },
     };
 
-    link_put_checksum(frame.mld.checksum,
-                      link_ipv6_pseudo_sum(&from.source, mgid, IPPROTO_ICMPV6,
-                                           sizeof(frame.mld)),
-                      &frame.mld, sizeof(frame.mld));
+    link_put_icmpv6_checksum(frame.mld.checksum, &frame.ip, &frame.mld,
+                             sizeof(frame.mld));
     return link_send_control(link, &frame, sizeof(frame), vlan);
 }
 
@@ -273,7 +268,7 @@ static bool parse_query(const uint8_t *frame, size_t len, RdmaGid *mgid)
     }
     *mgid = (RdmaGid) { 0 };
 
-    if (type == ROCE_ETHERTYPE_IPV4 && ip[IPV4_PROTOCOL_AT] == IPPROTO_IGMP) {
+    if (type == ROCE_ETHERTYPE_IPV4 && ip[IPV4_PROTOCOL] == IPPROTO_IGMP) {
         size_t header = (size_t)(ip[0] & 0x0f) * 4;
 
         if (len < header + sizeof(IgmpMessage) || ip[header] != IGMP_QUERY) {
@@ -286,7 +281,7 @@ static bool parse_query(const uint8_t *frame, size_t len, RdmaGid *mgid)
         return true;
     }
     if (type == ROCE_ETHERTYPE_IPV6 && len >= ROCE_IPV6_SIZE + 2 &&
-        ip[IPV6_NEXT_HEADER_AT] == IPPROTO_HOPOPTS &&
+        ip[IPV6_NEXT_HEADER] == IPPROTO_HOPOPTS &&
         ip[ROCE_IPV6_SIZE] == IPPROTO_ICMPV6) {
         size_t header = ROCE_IPV6_SIZE + (ip[ROCE_IPV6_SIZE + 1] + 1U) * 8;
 

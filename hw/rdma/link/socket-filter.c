@@ -5,16 +5,11 @@
  */
 #include <linux/filter.h>
 #include <linux/if_packet.h>
-#include <netinet/in.h>
-#include <netinet/ip.h>
-#include <netinet/ip6.h>
 #include <sys/socket.h>
 
 #include "ethernet.h"
 #include "fabric/protocol.h"
 #include "socket-filter.h"
-
-#define UDP_DESTINATION_AT 2
 
 /* The number of each instruction, in the part that checks the protocol. */
 enum {
@@ -34,25 +29,23 @@ enum {
 static const struct sock_filter protocol_checks[] = {
     /* The kernel takes a tag out of what arrives, but not of what is sent. */
     [ASSUME_NO_TAG] = BPF_STMT(BPF_LDX | BPF_IMM, 0),
-    LOAD(LOAD_TAG, BPF_H, LINK_TYPE_AT),
+    LOAD(LOAD_TAG, BPF_H, ETH_TYPE),
     JUMP(CHECK_TAG, LINK_TYPE_TAG, SKIP_TAG, LOAD_TYPE),
     [SKIP_TAG] = BPF_STMT(BPF_LDX | BPF_IMM, LINK_TAG_SIZE),
 
-    LOAD(LOAD_TYPE, BPF_H, LINK_TYPE_AT),
+    LOAD(LOAD_TYPE, BPF_H, ETH_TYPE),
     JUMP(CHECK_PROBE, FABRIC_ETHERTYPE, ACCEPT, CHECK_IPV4),
 
     JUMP(CHECK_IPV4, ROCE_ETHERTYPE_IPV4, LOAD_PROTOCOL, CHECK_IPV6),
-    LOAD(LOAD_PROTOCOL, BPF_B, ROCE_ETH_SIZE + offsetof(struct ip, ip_p)),
+    LOAD(LOAD_PROTOCOL, BPF_B, ROCE_ETH_SIZE + IPV4_PROTOCOL),
     REQUIRE(CHECK_PROTOCOL, IPPROTO_UDP),
-    LOAD(LOAD_PORT4, BPF_H,
-         ROCE_ETH_SIZE + ROCE_IPV4_SIZE + UDP_DESTINATION_AT),
+    LOAD(LOAD_PORT4, BPF_H, ROCE_ETH_SIZE + ROCE_IPV4_SIZE + UDP_DESTINATION),
     JUMP(CHECK_PORT4, ROCE_UDP_PORT, ACCEPT, REJECT),
 
     REQUIRE(CHECK_IPV6, ROCE_ETHERTYPE_IPV6),
-    LOAD(LOAD_NEXT, BPF_B, ROCE_ETH_SIZE + offsetof(struct ip6_hdr, ip6_nxt)),
+    LOAD(LOAD_NEXT, BPF_B, ROCE_ETH_SIZE + IPV6_NEXT_HEADER),
     REQUIRE(CHECK_NEXT, IPPROTO_UDP),
-    LOAD(LOAD_PORT6, BPF_H,
-         ROCE_ETH_SIZE + ROCE_IPV6_SIZE + UDP_DESTINATION_AT),
+    LOAD(LOAD_PORT6, BPF_H, ROCE_ETH_SIZE + ROCE_IPV6_SIZE + UDP_DESTINATION),
     REQUIRE(CHECK_PORT6, ROCE_UDP_PORT),
 
     [ACCEPT] = BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),

@@ -3,16 +3,10 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <netinet/in.h>
-
 #include "fabric/fabric.h"
 
 #define TYPE_ROCE_V1 0x8915
-#define IPV4_OFFSET_AT 6
 #define IPV4_OFFSET_MASK 0x1fff
-#define IPV4_PROTOCOL_AT 9
-#define IPV6_NEXT_HEADER_AT 6
-#define UDP_DESTINATION_AT 2
 
 static bool is_probe(const uint8_t *frame, size_t len)
 {
@@ -30,18 +24,18 @@ static bool is_meant_as_roce(const LinkPayload *payload)
     size_t udp;
 
     if (payload->type == ROCE_ETHERTYPE_IPV4 &&
-        payload->len >= ROCE_IPV4_SIZE && ip[IPV4_PROTOCOL_AT] == IPPROTO_UDP &&
-        !(rdma_get_be16(ip + IPV4_OFFSET_AT) & IPV4_OFFSET_MASK)) {
+        payload->len >= ROCE_IPV4_SIZE && ip[IPV4_PROTOCOL] == IPPROTO_UDP &&
+        !(rdma_get_be16(ip + IPV4_FRAGMENT) & IPV4_OFFSET_MASK)) {
         udp = (size_t)(ip[0] & 0x0f) * 4;
     } else if (payload->type == ROCE_ETHERTYPE_IPV6 &&
                payload->len >= ROCE_IPV6_SIZE &&
-               ip[IPV6_NEXT_HEADER_AT] == IPPROTO_UDP) {
+               ip[IPV6_NEXT_HEADER] == IPPROTO_UDP) {
         udp = ROCE_IPV6_SIZE;
     } else {
         return payload->type == TYPE_ROCE_V1;
     }
     return payload->len >= udp + ROCE_UDP_SIZE &&
-           rdma_get_be16(ip + udp + UDP_DESTINATION_AT) == ROCE_UDP_PORT;
+           rdma_get_be16(ip + udp + UDP_DESTINATION) == ROCE_UDP_PORT;
 }
 
 bool rdma_link_claims(const uint8_t *frame, size_t len)
@@ -65,8 +59,8 @@ static bool remove_tags(RoceFrame *in, uint8_t room[ROCE_MAX_FRAME])
     if (payload.len > ROCE_MAX_FRAME - ROCE_ETH_SIZE) {
         return false;
     }
-    memcpy(room, in->data, LINK_TYPE_AT);
-    rdma_put_be16(room + LINK_TYPE_AT, payload.type);
+    memcpy(room, in->data, ETH_TYPE);
+    rdma_put_be16(room + ETH_TYPE, payload.type);
     memcpy(room + ROCE_ETH_SIZE, payload.data, payload.len);
     in->data = room;
     in->len = ROCE_ETH_SIZE + payload.len;

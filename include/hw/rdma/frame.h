@@ -1,12 +1,16 @@
 /*
- * Offsets in the headers of a frame; for the codec's own use.
+ * The headers of a frame: where their fields are, and the Internet checksum.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#ifndef HW_RDMA_BASE_WIRE_H
-#define HW_RDMA_BASE_WIRE_H
+#ifndef HW_RDMA_FRAME_H
+#define HW_RDMA_FRAME_H
+
+#include <netinet/in.h>
 
 #include "hw/rdma/packet.h"
+
+#define IPV4_ADDRESS_SIZE 4
 
 enum {
     ETH_SOURCE = 6,
@@ -45,6 +49,27 @@ static inline bool roce_frame_is_ipv4(const uint8_t *frame)
 static inline size_t roce_ip_size(bool ipv4)
 {
     return ipv4 ? ROCE_IPV4_SIZE : ROCE_IPV6_SIZE;
+}
+
+/* RFC 1071, over an even @len.  Sums of parts can be added. */
+static inline uint64_t rdma_ip_sum(const void *data, size_t len)
+{
+    const uint8_t *p = data;
+    uint64_t sum = len & 2 ? rdma_get_be16(p + len - 2) : 0;
+
+    for (size_t i = 0; i + 4 <= len; i += 4) {
+        sum += rdma_get_be32(p + i);
+    }
+    return sum;
+}
+
+/* 0 if @sum includes a checksum that is right. */
+static inline uint16_t rdma_ip_checksum(uint64_t sum)
+{
+    while (sum >> 16) {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    return ~sum;
 }
 
 #endif

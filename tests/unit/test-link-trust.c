@@ -251,8 +251,10 @@ static void test_connection_flood_is_paced(void)
         net_settle(net);
     }
     node_send(a, packet_between(a, b, 8));
+    /* One caller of the flood is still ahead of the peer. */
+    net_advance(net, 2 * RDMA_SECOND / FABRIC_CONNECTION_RATE - 1);
     g_assert_false(takes_fabric(a, b));
-    net_advance(net, RDMA_SECOND);
+    net_advance(net, 1);
     g_assert_true(takes_fabric(a, b));
 }
 

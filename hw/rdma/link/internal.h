@@ -139,6 +139,14 @@ static inline RoceFrame link_slot_frame(const LinkSlot *slot,
     };
 }
 
+/* Allows a second's worth at once, and then @per_second evenly spaced. */
+static inline bool link_rate_allows(const RdmaLink *link, RdmaRate *rate,
+                                    int per_second)
+{
+    return rdma_rate_allows(rate, rdma_poller_now(&link->poller), per_second,
+                            RDMA_SECOND / per_second);
+}
+
 /* errors.c */
 
 void link_drop(RdmaLink *link, RdmaCounter reason, uint32_t packets);
@@ -242,12 +250,5 @@ void link_faults_discard(LinkFaults *faults, RdmaCounter reason);
 
 void link_capture_frame(RdmaLink *link, const RoceFrame *frame);
 void link_capture_flush(RdmaLink *link);
-
-static inline bool link_rate_allows(RdmaRate *rate, const RdmaPoller *poller,
-                                    int per_second)
-{
-    return rdma_rate_allows(rate, rdma_poller_now(poller), per_second,
-                            RDMA_SECOND / per_second);
-}
 
 #endif

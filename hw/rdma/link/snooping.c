@@ -310,7 +310,7 @@ void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len)
         return;
     }
     group = g_hash_table_lookup(snooping->groups, &mgid);
-    if (group && link_rate_allows(&snooping->group_queries, &link->poller,
+    if (group && link_rate_allows(link, &snooping->group_queries,
                                   GROUP_QUERY_RATE)) {
         g_hash_table_add(snooping->due, group);
     } else if (group || rdma_gid_is_zero(&mgid)) {

@@ -93,7 +93,7 @@ static bool message_is_allowed(FabricChannel *channel)
         channel->frames_spent += credit - MIN(credit, MAX_CREDIT) + 1;
         return true;
     }
-    return link_rate_allows(&channel->idle_messages, poller_of(channel),
+    return link_rate_allows(channel->fabric->link, &channel->idle_messages,
                             FABRIC_IDLE_MESSAGE_RATE);
 }
 

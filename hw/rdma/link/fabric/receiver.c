@@ -115,10 +115,12 @@ static void accept_caller(void *opaque)
     int fd;
 
     /* This also keeps us from spinning while we are out of descriptors. */
-    if (!link_rate_allows(&fabric->accepts, poller, FABRIC_CONNECTION_RATE)) {
+    if (!link_rate_allows(fabric->link, &fabric->accepts,
+                          FABRIC_CONNECTION_RATE)) {
         rdma_watch_set_events(poller, &fabric->listener, 0);
         rdma_timer_advance(poller, &fabric->accept_timer,
-                           fabric->accepts.paid_until);
+                           rdma_poller_now(poller) +
+                           RDMA_SECOND / FABRIC_CONNECTION_RATE);
         return;
     }
     fd = accept4(fabric->listener.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);

@@ -135,7 +135,7 @@ static void call_sender(Fabric *fabric, const FabricProbe *probe,
     FabricSender *sender;
 
     if (index >= FABRIC_MAX_PEERS ||
-        !link_rate_allows(&fabric->connects, &fabric->link->poller,
+        !link_rate_allows(fabric->link, &fabric->connects,
                           FABRIC_CONNECTION_RATE)) {
         return;
     }
@@ -182,7 +182,7 @@ void fabric_answer_probe(Fabric *fabric, const RoceFrame *frame)
     sender = find_sender(fabric, &probe.id, &path);
     if (!sender) {
         call_sender(fabric, &probe, &path);
-    } else if (link_rate_allows(&sender->answers, &fabric->link->poller,
+    } else if (link_rate_allows(fabric->link, &sender->answers,
                                 FABRIC_ANSWER_RATE)) {
         send_proof(sender, &probe, -1);
     }

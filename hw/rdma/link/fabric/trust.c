@@ -94,7 +94,7 @@ static void send_probe(Fabric *fabric, FabricTarget *target)
     rdma_put_be16(probe.ethertype, FABRIC_ETHERTYPE);
     rdma_put_be32(probe.magic, FABRIC_MAGIC);
     rdma_put_be16(probe.version, FABRIC_VERSION);
-    if (link_rate_allows(&fabric->probes, &link->poller, FABRIC_PROBE_RATE) &&
+    if (link_rate_allows(link, &fabric->probes, FABRIC_PROBE_RATE) &&
         link_send_control(link, &probe, sizeof(probe), target->path.vlan)) {
         link->client.counters[RDMA_FABRIC_PROBES]++;
     }

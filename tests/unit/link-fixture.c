@@ -154,7 +154,7 @@ static void broadcast(const Node *from, const uint8_t *frame, size_t len)
     for (unsigned i = 0; i < net->nodes->len; i++) {
         Node *to = net->nodes->pdata[i];
 
-        if ((to != from || net->reflects) && to->segment == from->segment &&
+        if ((to != from || net->reflects) && to->network == from->network &&
             !to->deaf && !to->frozen && rdma_link_claims(frame, len)) {
             rdma_link_netdev_input(to->link, frame, len);
         }

@@ -20,7 +20,7 @@ typedef struct Node {
     RdmaBackend *backend;
     RdmaGid gid;
 
-    unsigned segment;       /* only nodes on the same one share a wire */
+    unsigned network;       /* only nodes on the same one share a wire */
     bool deaf;              /* the switch sends it nothing */
     bool clogged;           /* its netdev takes nothing */
     bool frozen;            /* its process does not run */

@@ -11,7 +11,7 @@
 #include "link-fixture.h"
 
 #define THREAD_FRAMES 200000
-#define THREAD_PATIENCE_MS 60000
+#define THREAD_TIMEOUT_MS 60000
 
 typedef struct Pair {
     Net *net;
@@ -244,7 +244,7 @@ static void sleep_until_work(Node *node)
 
     backend->want_wakeups(backend, true);
     if (!backend->has_work(backend)) {
-        g_assert_true(node_is_woken(node, THREAD_PATIENCE_MS));
+        g_assert_true(node_is_woken(node, THREAD_TIMEOUT_MS));
         backend->dispatch(backend);
     }
     backend->want_wakeups(backend, false);

@@ -14,7 +14,7 @@
 
 #include "link-fixture.h"
 
-#define PATIENCE_MS 60000
+#define TIMEOUT_MS 60000
 
 typedef struct Cable {
     Net *net;
@@ -69,7 +69,7 @@ static void await_frames(Node *node, unsigned count)
 {
     net_settle(node->net);
     while (node->psns->len < count) {
-        g_assert_true(node_is_woken(node, PATIENCE_MS));
+        g_assert_true(node_is_woken(node, TIMEOUT_MS));
         net_settle(node->net);
     }
     g_assert_cmpuint(node->psns->len, ==, count);
@@ -157,7 +157,7 @@ static void test_kernel_filters_other_traffic(Cable *c, const void *data)
     g_assert_true(node_queue(c->a, pkt));
     node_flush(c->a);
     while (!c->b->backend->has_work(c->b->backend)) {
-        g_assert_true(node_is_woken(c->b, PATIENCE_MS));
+        g_assert_true(node_is_woken(c->b, TIMEOUT_MS));
     }
     c->b->roce->receive(c->b->roce, 1);
     assert_received(c->b, 1);
@@ -194,7 +194,7 @@ static void test_stopped_socket_is_drained(Cable *c, const void *data)
     node_set_running(c->b, false);
     node_send(c->a, packet_between(c->a, c->b, 8));
     while (!c->b->counters[RDMA_DROP_STOPPED]) {
-        g_assert_true(node_is_woken(c->b, PATIENCE_MS));
+        g_assert_true(node_is_woken(c->b, TIMEOUT_MS));
         net_settle(c->net);
     }
     node_set_running(c->b, true);

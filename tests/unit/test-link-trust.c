@@ -15,7 +15,7 @@ static void test_directory_does_not_join_networks(void)
     g_autoptr(Net) net = net_new();
     Node *a = net_add_fabric(net, 1), *stranger = net_add_fabric(net, 2), *b;
 
-    stranger->segment = 1;
+    stranger->network = 1;
     node_send(a, packet_between(a, stranger, 8));
     net_advance(net, 10 * RDMA_SECOND);
     g_assert_false(takes_fabric(a, stranger));
@@ -417,7 +417,7 @@ int main(int argc, char **argv)
                     test_directory_does_not_join_networks);
     g_test_add_func("/link/trust/mac/taken", test_taking_a_mac_gains_nothing);
     g_test_add_func("/link/trust/mac/rivals", test_wire_decides_between_rivals);
-    g_test_add_func("/link/trust/mac/backend", test_source_mac_is_the_probes);
+    g_test_add_func("/link/trust/mac/source", test_source_mac_is_the_probes);
     g_test_add_func("/link/trust/expiry/busy", test_proof_expires_under_load);
     g_test_add_func("/link/trust/expiry/idle", test_proof_expires_while_idle);
     g_test_add_func("/link/trust/probe/hidden", test_guests_never_see_probes);

@@ -107,7 +107,7 @@ static void send_questions(LinkDiscovery *discovery, const RdmaGid *gid,
     }
 }
 
-static void try_next(LinkDiscovery *discovery, Search *search)
+static void try_next(LinkDiscovery *discovery, LinkSearch *search)
 {
     RdmaPoller *poller = &discovery->link->poller;
     int64_t wait = QUEUE_FULL_WAIT;
@@ -120,14 +120,14 @@ static void try_next(LinkDiscovery *discovery, Search *search)
     rdma_timer_advance(poller, &discovery->timer, search->next_try);
 }
 
-static void start_round(LinkDiscovery *discovery, Search *search)
+static void start_round(LinkDiscovery *discovery, LinkSearch *search)
 {
     search->begun = true;
     search->tries = 0;
     try_next(discovery, search);
 }
 
-static void end_round(LinkDiscovery *discovery, Search *search)
+static void end_round(LinkDiscovery *discovery, LinkSearch *search)
 {
     if (search->needed) {
         link_lane_resume(discovery->link, LINK_LANE_WAITING);
@@ -138,7 +138,7 @@ static void end_round(LinkDiscovery *discovery, Search *search)
 
 void link_discovery_ask_mac(LinkDiscovery *discovery, uint32_t index)
 {
-    Search *search = &discovery->searches[index];
+    LinkSearch *search = &discovery->searches[index];
 
     if (!search->mac_asked) {
         search->mac_asked = true;
@@ -150,11 +150,11 @@ void link_discovery_place(LinkDiscovery *discovery, uint32_t index,
                           uint16_t vlan, RdmaCertainty certainty)
 {
     RdmaPort *port = port_of(discovery);
-    Search *search = &discovery->searches[index];
+    LinkSearch *search = &discovery->searches[index];
 
     port->interfaces[index] = (RdmaInterface) { vlan, certainty };
     end_round(discovery, search);
-    *search = (Search) { search->gid, .next_try = RDMA_NEVER };
+    *search = (LinkSearch) { search->gid, .next_try = RDMA_NEVER };
     link_snooping_report_all(discovery->link->snooping);
 }
 
@@ -164,7 +164,7 @@ void link_discovery_place(LinkDiscovery *discovery, uint32_t index,
  */
 static void give_up(LinkDiscovery *discovery, uint32_t index, int64_t now)
 {
-    Search *search = &discovery->searches[index];
+    LinkSearch *search = &discovery->searches[index];
 
     if (!search->needed) {
         end_round(discovery, search);
@@ -175,7 +175,7 @@ static void give_up(LinkDiscovery *discovery, uint32_t index, int64_t now)
                              RDMA_GUESSED);
     } else {
         rdma_trace_link("address not found", "its VLAN stays unknown");
-        search->rests_until = now + DISCOVERY_REST;
+        search->refused_until = now + DISCOVERY_HOLD_DOWN;
         end_round(discovery, search);
     }
 }
@@ -189,7 +189,7 @@ static void continue_rounds(void *opaque)
                                                    : TRIES_WITHOUT_VLANS;
 
     for (uint32_t i = 0; i < RDMA_MAX_GIDS; i++) {
-        Search *search = &discovery->searches[i];
+        LinkSearch *search = &discovery->searches[i];
 
         if (now < search->next_try) {
             rdma_timer_advance(poller, &discovery->timer, search->next_try);
@@ -211,11 +211,11 @@ bool link_discovery_need(LinkDiscovery *discovery, const RdmaGid *gid)
     }
     link_follow_addresses(discovery->link);
     for (uint32_t i = 0; i < port->gid_end; i++) {
-        Search *search = &discovery->searches[i];
+        LinkSearch *search = &discovery->searches[i];
 
         if (!is_unknown(port, i) ||
             (gid && !rdma_gid_equal(gid, &search->gid)) ||
-            rdma_poller_now(&discovery->link->poller) < search->rests_until) {
+            rdma_poller_now(&discovery->link->poller) < search->refused_until) {
             continue;
         }
         /* An earlier round may have come before the interface was up. */
@@ -236,11 +236,11 @@ void link_addresses_changed(RdmaLink *link)
 
     port->gids_changed = false;
     for (uint32_t i = 0; i < RDMA_MAX_GIDS; i++) {
-        Search *search = &discovery->searches[i];
+        LinkSearch *search = &discovery->searches[i];
 
         if (closed || !rdma_gid_equal(&search->gid, &port->gids[i])) {
             end_round(discovery, search);
-            *search = (Search) { port->gids[i], .next_try = RDMA_NEVER };
+            *search = (LinkSearch) { port->gids[i], .next_try = RDMA_NEVER };
         }
         if (!is_unknown(port, i)) {
             end_round(discovery, search);

@@ -10,29 +10,29 @@
 #include "neighbour.h"
 
 /* An address that was not found is refused for this long. */
-#define DISCOVERY_REST RDMA_SECOND
+#define DISCOVERY_HOLD_DOWN RDMA_SECOND
 /* On the others, the guest is heard but not asked. */
 #define DISCOVERY_MAX_VLANS 64
 
 /* What we know of one GID, beyond its RdmaInterface. */
-typedef struct Search {
+typedef struct LinkSearch {
     RdmaGid gid;
     bool begun;             /* it has had a round of questions */
     bool needed;            /* traffic waits for the outcome of this one */
     unsigned tries;
     int64_t next_try;       /* RDMA_NEVER between rounds */
-    int64_t rests_until;
+    int64_t refused_until;
 
     bool mac_heard;
     bool mac_asked;
     /* Where it has replied to ARP: RDMA_VLAN_UNKNOWN if on several. */
     bool replied;
     uint16_t reply_vlan;
-} Search;
+} LinkSearch;
 
 struct LinkDiscovery {
     RdmaLink *link;
-    Search searches[RDMA_MAX_GIDS];
+    LinkSearch searches[RDMA_MAX_GIDS];
     RdmaTimer timer;
     LinkRing questions;     /* the writing end of link->nic_queue */
 };

@@ -10,18 +10,18 @@
 #define MAX_DELAY_US MILLION
 #define QUEUE_SIZE (4 * RDMA_MIB)
 /* How long a frame waits to be overtaken, or between tries at a full lane. */
-#define PATIENCE RDMA_MS
+#define RETRY_DELAY RDMA_MS
 /* From here on, the ICRC covers every bit; earlier fields may change. */
 #define BTH_COVERED_FROM (BTH_QPN + 1)
 
 /* What the lane holds. */
-typedef struct Parcel {
+typedef struct Entry {
     int64_t due;
     uint32_t route_flags;
     uint32_t len;
     bool has_icrc;
     uint8_t frame[ROCE_MAX_FRAME];
-} Parcel;
+} Entry;
 
 struct LinkFaults {
     RdmaLink *link;
@@ -30,12 +30,12 @@ struct LinkFaults {
     LinkRing queue;
     RdmaTimer timer;
     /* The frame that waits to be overtaken; its length is 0 if none does. */
-    Parcel held;
+    Entry held;
 };
 
-static size_t parcel_size(size_t len)
+static size_t entry_size(size_t len)
 {
-    return offsetof(Parcel, frame) + len;
+    return offsetof(Entry, frame) + len;
 }
 
 static LinkRing *lane_of(const LinkFaults *faults)
@@ -48,7 +48,7 @@ static void wake_at(LinkFaults *faults, int64_t when)
     rdma_timer_advance(&faults->link->poller, &faults->timer, when);
 }
 
-static bool strikes(LinkFaults *faults, uint32_t rate, RdmaCounter counter)
+static bool inject(LinkFaults *faults, uint32_t rate, RdmaCounter counter)
 {
     if (!rate || (uint32_t)g_rand_int_range(faults->random, 0, MILLION) >=
                  rate) {
@@ -59,30 +59,30 @@ static bool strikes(LinkFaults *faults, uint32_t rate, RdmaCounter counter)
 }
 
 /* The ICRC goes along on every path, so that the receiver can tell. */
-static void corrupt(LinkFaults *faults, Parcel *parcel)
+static void corrupt(LinkFaults *faults, Entry *entry)
 {
     int start = ROCE_ETH_SIZE + ROCE_UDP_SIZE + BTH_COVERED_FROM +
-                (int)roce_ip_size(roce_frame_is_ipv4(parcel->frame));
-    int bit = g_rand_int_range(faults->random, 8 * start, 8 * (int)parcel->len);
+                (int)roce_ip_size(roce_frame_is_ipv4(entry->frame));
+    int bit = g_rand_int_range(faults->random, 8 * start, 8 * (int)entry->len);
 
-    roce_icrc_store(parcel->frame);
-    parcel->has_icrc = true;
-    parcel->frame[bit / 8] ^= 1 << bit % 8;
+    roce_icrc_store(entry->frame);
+    entry->has_icrc = true;
+    entry->frame[bit / 8] ^= 1 << bit % 8;
 }
 
-static void enqueue(LinkFaults *faults, const Parcel *parcel)
+static void enqueue(LinkFaults *faults, const Entry *entry)
 {
     link_lane_commit(faults->link, LINK_LANE_FAULTS,
-                     (LinkSlot) { parcel_size(parcel->len), .packets = 1 }, 0);
+                     (LinkSlot) { entry_size(entry->len), .packets = 1 }, 0);
 }
 
 static void release_held(LinkFaults *faults)
 {
-    Parcel *held = &faults->held;
-    uint8_t *room = link_ring_reserve(lane_of(faults), parcel_size(held->len));
+    Entry *held = &faults->held;
+    uint8_t *room = link_ring_reserve(lane_of(faults), entry_size(held->len));
 
     if (room) {
-        memcpy(room, held, parcel_size(held->len));
+        memcpy(room, held, entry_size(held->len));
         enqueue(faults, held);
         held->len = 0;
     }
@@ -91,39 +91,39 @@ static void release_held(LinkFaults *faults)
 uint8_t *link_faults_reserve(LinkFaults *faults, size_t len)
 {
     uint8_t *room = link_lane_reserve(faults->link, LINK_LANE_FAULTS,
-                                      parcel_size(len));
+                                      entry_size(len));
 
-    return room ? room + offsetof(Parcel, frame) : NULL;
+    return room ? room + offsetof(Entry, frame) : NULL;
 }
 
 void link_faults_commit(LinkFaults *faults, uint32_t route_flags, size_t len)
 {
     RdmaLink *link = faults->link;
     const RdmaFaults *config = &faults->config;
-    Parcel *parcel = (void *)link_ring_reserved(lane_of(faults));
+    Entry *entry = (void *)link_ring_reserved(lane_of(faults));
 
-    if (link->doom) {
-        link_drop(link, link->doom, 1);
+    if (link->drop_reason) {
+        link_drop(link, link->drop_reason, 1);
         return;
     }
-    if (strikes(faults, config->loss, RDMA_FAULT_LOST)) {
+    if (inject(faults, config->loss, RDMA_FAULT_LOST)) {
         return;
     }
-    parcel->due = rdma_poller_now(&link->poller) + config->delay_us * RDMA_US;
-    parcel->route_flags = route_flags;
-    parcel->len = len;
-    parcel->has_icrc = false;
-    if (strikes(faults, config->corrupt, RDMA_FAULT_CORRUPTED)) {
-        corrupt(faults, parcel);
+    entry->due = rdma_poller_now(&link->poller) + config->delay_us * RDMA_US;
+    entry->route_flags = route_flags;
+    entry->len = len;
+    entry->has_icrc = false;
+    if (inject(faults, config->corrupt, RDMA_FAULT_CORRUPTED)) {
+        corrupt(faults, entry);
     }
 
     if (faults->held.len) {
-        enqueue(faults, parcel);
+        enqueue(faults, entry);
         release_held(faults);
-    } else if (strikes(faults, config->reorder, RDMA_FAULT_REORDERED)) {
-        memcpy(&faults->held, parcel, parcel_size(len));
+    } else if (inject(faults, config->reorder, RDMA_FAULT_REORDERED)) {
+        memcpy(&faults->held, entry, entry_size(len));
     } else {
-        enqueue(faults, parcel);
+        enqueue(faults, entry);
     }
 }
 
@@ -133,17 +133,17 @@ static int64_t forward_due(LinkFaults *faults, LinkForward *forward,
 {
     for (;;) {
         LinkSlot slot;
-        const Parcel *parcel = (const void *)link_ring_peek(&faults->queue,
-                                                            &slot);
+        const Entry *entry = (const void *)link_ring_peek(&faults->queue,
+                                                          &slot);
         LinkSlot frame = { .packets = 1 };
 
-        if (!parcel || now < parcel->due) {
-            return parcel ? parcel->due : RDMA_NEVER;
+        if (!entry || now < entry->due) {
+            return entry ? entry->due : RDMA_NEVER;
         }
-        frame.len = parcel->len;
-        frame.has_icrc = parcel->has_icrc;
-        if (!forward(faults->link, parcel->route_flags, parcel->frame, &frame)) {
-            return now + PATIENCE;
+        frame.len = entry->len;
+        frame.has_icrc = entry->has_icrc;
+        if (!forward(faults->link, entry->route_flags, entry->frame, &frame)) {
+            return now + RETRY_DELAY;
         }
         link_ring_consume(&faults->queue, &slot);
     }
@@ -157,12 +157,12 @@ void link_faults_transmit(LinkFaults *faults, LinkForward *forward)
         return;
     }
     now = rdma_poller_now(&faults->link->poller);
-    if (faults->held.len && now >= faults->held.due + PATIENCE) {
+    if (faults->held.len && now >= faults->held.due + RETRY_DELAY) {
         release_held(faults);
         link_ring_publish(lane_of(faults));
     }
     if (faults->held.len) {
-        wake_at(faults, MAX(now, faults->held.due) + PATIENCE);
+        wake_at(faults, MAX(now, faults->held.due) + RETRY_DELAY);
     }
     wake_at(faults, forward_due(faults, forward, now));
     link_ring_release(&faults->queue);

@@ -8,9 +8,9 @@
 #define HW_RDMA_LINK_INTERNAL_H
 
 #include "hw/rdma/link.h"
+#include "hw/rdma/poller.h"
 #include "hw/rdma/trace.h"
 #include "ethernet.h"
-#include "hw/rdma/poller.h"
 #include "ring.h"
 
 /* A lane that stays full for this long no longer holds up its senders. */
@@ -31,7 +31,7 @@ enum {
     /* The lane counts as full until the fabric resumes it. */
     LINK_ROUTE_HELD = 1 << 2,
     /* It is refused because the source address has been removed. */
-    LINK_ROUTE_ORPHANED = 1 << 3,
+    LINK_ROUTE_NO_SGID = 1 << 3,
     LINK_ROUTE_VLAN_SHIFT = 16,
 };
 
@@ -99,8 +99,8 @@ struct RdmaLink {
     unsigned first_input;
 
     /* Unless it is RDMA_ACCEPT, why the reserved frame will be dropped. */
-    RdmaCounter doom;
-    uint8_t doomed_frame[LINK_SLOT_MAX_LEN];
+    RdmaCounter drop_reason;
+    uint8_t scratch[LINK_SLOT_MAX_LEN];     /* where such a frame is built */
 };
 
 /* Removes the lowest bit from a mask that has one, and returns its number. */
@@ -164,10 +164,10 @@ void link_lanes_init(RdmaLink *link);
 /* Maps a ring with both ends in this process. */
 bool link_queue_map(LinkRing *writer, LinkRing *reader, uint32_t size,
                     GError **error);
-/* NULL if the lane is full.  A stalled lane dooms the frame instead. */
+/* NULL if the lane is full.  A stalled lane drops the frame instead. */
 uint8_t *link_lane_reserve(RdmaLink *link, unsigned lane, size_t len);
 /* Room for a frame that is counted as a drop once it is committed. */
-uint8_t *link_lane_doom(RdmaLink *link, RdmaCounter reason);
+uint8_t *link_reserve_drop(RdmaLink *link, RdmaCounter reason);
 /* The reserved room holds a frame, behind the space for the tag of @vlan. */
 void link_lane_commit(RdmaLink *link, unsigned lane, LinkSlot slot,
                       uint16_t vlan);

@@ -84,10 +84,10 @@ bool link_queue_map(LinkRing *writer, LinkRing *reader, uint32_t size,
     return true;
 }
 
-uint8_t *link_lane_doom(RdmaLink *link, RdmaCounter reason)
+uint8_t *link_reserve_drop(RdmaLink *link, RdmaCounter reason)
 {
-    link->doom = reason;
-    return link->doomed_frame;
+    link->drop_reason = reason;
+    return link->scratch;
 }
 
 uint8_t *link_lane_reserve(RdmaLink *link, unsigned lane, size_t len)
@@ -97,7 +97,7 @@ uint8_t *link_lane_reserve(RdmaLink *link, unsigned lane, size_t len)
 
     if (G_UNLIKELY(link->stalled & LINK_BIT(lane))) {
         if (!frame) {
-            return link_lane_doom(link, RDMA_DROP_QUEUE_FULL);
+            return link_reserve_drop(link, RDMA_DROP_QUEUE_FULL);
         }
         if (link_ring_has_room(ring)) {
             link->stalled &= ~LINK_BIT(lane);

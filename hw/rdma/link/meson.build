@@ -1,11 +1,11 @@
 rdma_sources += files(
   'announce.c',
   'capture.c',
-  'clues.c',
   'discovery.c',
   'errors.c',
   'faults.c',
   'lane.c',
+  'learning.c',
   'link.c',
   'neighbour.c',
   'netdev.c',

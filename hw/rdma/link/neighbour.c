@@ -42,7 +42,7 @@ typedef struct Ping {
 } Ping;
 
 /* A solicitation or an advertisement, without its options. */
-typedef struct Discovery {
+typedef struct Ndp {
     uint8_t fixed[6];
     uint8_t next_header;
     uint8_t hop_limit;
@@ -53,10 +53,10 @@ typedef struct Discovery {
     uint8_t checksum[2];
     uint8_t flags[4];
     RdmaGid target;
-} Discovery;
+} Ndp;
 
 typedef struct Solicitation {
-    Discovery head;
+    Ndp head;
     uint8_t option[2];
     RdmaMac source_mac;
 } Solicitation;
@@ -81,7 +81,7 @@ static bool take(const LinkPayload *payload, void *message, size_t size)
     return payload->len >= size;
 }
 
-static void parse_arp(const LinkPayload *payload, NeighbourClue *clue)
+static void parse_arp(const LinkPayload *payload, NeighbourMessage *msg)
 {
     Arp arp;
 
@@ -89,28 +89,28 @@ static void parse_arp(const LinkPayload *payload, NeighbourClue *clue)
         memcmp(arp.formats, arp_formats, sizeof(arp_formats))) {
         return;
     }
-    rdma_gid_from_ipv4(&clue->address, arp.sender);
-    rdma_gid_from_ipv4(&clue->neighbour, arp.target);
+    rdma_gid_from_ipv4(&msg->address, arp.sender);
+    rdma_gid_from_ipv4(&msg->neighbour, arp.target);
     if (rdma_get_be16(arp.operation) == ARP_REQUEST) {
-        clue->kind = NEIGHBOUR_ARP_REQUEST;
+        msg->kind = NEIGHBOUR_ARP_REQUEST;
     } else if (rdma_get_be16(arp.operation) == ARP_REPLY) {
-        clue->kind = NEIGHBOUR_ARP_REPLY;
+        msg->kind = NEIGHBOUR_ARP_REPLY;
     }
 }
 
-static void parse_discovery(const LinkPayload *payload, NeighbourClue *clue)
+static void parse_ndp(const LinkPayload *payload, NeighbourMessage *msg)
 {
-    Discovery nd;
+    Ndp nd;
 
     if (!take(payload, &nd, sizeof(nd)) || nd.next_header != IPPROTO_ICMPV6 ||
         (nd.type != SOLICITATION && nd.type != ADVERTISEMENT)) {
         return;
     }
     /* With no source, a solicitation checks that its own target is free. */
-    clue->address = nd.type == ADVERTISEMENT || rdma_gid_is_zero(&nd.source)
-                    ? nd.target : nd.source;
-    clue->kind = NEIGHBOUR_DISCOVERY;
-    clue->for_us |= rdma_gid_equal(&nd.target, &our_ip);
+    msg->address = nd.type == ADVERTISEMENT || rdma_gid_is_zero(&nd.source)
+                   ? nd.target : nd.source;
+    msg->kind = NEIGHBOUR_NDP;
+    msg->for_us |= rdma_gid_equal(&nd.target, &our_ip);
 }
 
 static bool answers_our_ping(const LinkPayload *payload)
@@ -122,28 +122,28 @@ static bool answers_our_ping(const LinkPayload *payload)
            rdma_mac_equal(&ping.icmp.mark, &our_mac);
 }
 
-NeighbourClue neighbour_parse(const uint8_t *frame, size_t len)
+NeighbourMessage neighbour_parse(const uint8_t *frame, size_t len)
 {
     LinkPayload payload = link_frame_payload(frame, len);
-    NeighbourClue clue = { .vlan = payload.vlan };
+    NeighbourMessage msg = { .vlan = payload.vlan };
 
     if (!payload.type) {
-        return clue;
+        return msg;
     }
-    clue.mac = link_frame_source(frame);
-    clue.for_us = !memcmp(frame, &our_mac, sizeof(our_mac));
+    msg.mac = link_frame_source(frame);
+    msg.for_us = !memcmp(frame, &our_mac, sizeof(our_mac));
     if (payload.type == TYPE_ARP) {
-        parse_arp(&payload, &clue);
+        parse_arp(&payload, &msg);
     } else if (payload.type == ROCE_ETHERTYPE_IPV6) {
-        parse_discovery(&payload, &clue);
+        parse_ndp(&payload, &msg);
     } else if (payload.type == ROCE_ETHERTYPE_IPV4) {
-        clue.for_us |= answers_our_ping(&payload);
+        msg.for_us |= answers_our_ping(&payload);
     }
-    if (rdma_mac_is_multicast(&clue.mac) || rdma_mac_is_zero(&clue.mac) ||
-        rdma_gid_is_zero(&clue.address)) {
-        clue.kind = NEIGHBOUR_OTHER;
+    if (rdma_mac_is_multicast(&msg.mac) || rdma_mac_is_zero(&msg.mac) ||
+        rdma_gid_is_zero(&msg.address)) {
+        msg.kind = NEIGHBOUR_OTHER;
     }
-    return clue;
+    return msg;
 }
 
 static size_t write_frame(uint8_t *frame, RdmaMac destination, RdmaMac source,

@@ -18,11 +18,11 @@ typedef enum NeighbourKind {
     /* These go out where the route to the neighbour is. */
     NEIGHBOUR_ARP_REQUEST,
     /* IPv6 speaks of an address only on the interface that has it. */
-    NEIGHBOUR_DISCOVERY,
+    NEIGHBOUR_NDP,
 } NeighbourKind;
 
 /* What a frame of the guest says. */
-typedef struct NeighbourClue {
+typedef struct NeighbourMessage {
     NeighbourKind kind;
     uint16_t vlan;
     RdmaMac mac;
@@ -30,9 +30,9 @@ typedef struct NeighbourClue {
     RdmaGid neighbour;      /* the other party of ARP */
     /* It answers a question of ours, and so is not for the wire. */
     bool for_us;
-} NeighbourClue;
+} NeighbourMessage;
 
-NeighbourClue neighbour_parse(const uint8_t *frame, size_t len);
+NeighbourMessage neighbour_parse(const uint8_t *frame, size_t len);
 
 /* Each of these writes an untagged frame, and returns its length. */
 

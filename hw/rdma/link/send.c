@@ -47,7 +47,7 @@ static bool lacks_vlan(RdmaLink *link, const RocePacket *pkt, RdmaCounter local,
         return true;
     }
     if (!rdma_port_has_gid(link->client.port, &pkt->sgid)) {
-        route->flags |= LINK_ROUTE_ORPHANED;
+        route->flags |= LINK_ROUTE_NO_SGID;
     } else if (rdma_gid_equal(&pkt->sgid, &pkt->dgid)) {
         /* An address reaches itself, wherever it is. */
         return false;
@@ -100,10 +100,10 @@ static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
         return NULL;
     }
     if (!rdma_port_is_active(port)) {
-        return link_lane_doom(link, RDMA_DROP_LINK_DOWN);
+        return link_reserve_drop(link, RDMA_DROP_LINK_DOWN);
     }
     if (len > (size_t)port->ethernet_mtu + ROCE_ETH_SIZE) {
-        return link_lane_doom(link, RDMA_DROP_OVER_MTU);
+        return link_reserve_drop(link, RDMA_DROP_OVER_MTU);
     }
     return link_lane_reserve(link, LINK_LANE_WIRE,
                              MAX(len, LINK_MIN_FRAME) + tag);
@@ -114,8 +114,8 @@ static RdmaCounter refusal(const RdmaLink *link, const RoceRoute *route)
     if (!rdma_port_is_active(link->client.port)) {
         return RDMA_DROP_LINK_DOWN;
     }
-    return route->flags & LINK_ROUTE_ORPHANED ? RDMA_DROP_UNKNOWN_GID
-                                              : RDMA_DROP_UNKNOWN_VLAN;
+    return route->flags & LINK_ROUTE_NO_SGID ? RDMA_DROP_UNKNOWN_GID
+                                             : RDMA_DROP_UNKNOWN_VLAN;
 }
 
 uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len)
@@ -124,7 +124,7 @@ uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len)
     size_t tag = link_tag_size(vlan_of(route));
     uint8_t *room;
 
-    link->doom = RDMA_ACCEPT;
+    link->drop_reason = RDMA_ACCEPT;
     switch (route->lane) {
     case LINK_LANE_LOOPBACK:
         room = link_lane_reserve(link, LINK_LANE_LOOPBACK, len + tag);
@@ -135,7 +135,7 @@ uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len)
     case LINK_LANE_FAULTS:
         return link_faults_reserve(link->faults, len);
     case LINK_LANE_WAITING:
-        return route->refused ? link_lane_doom(link, refusal(link, route))
+        return route->refused ? link_reserve_drop(link, refusal(link, route))
                               : NULL;
     default:
         return route->flags & LINK_ROUTE_HELD
@@ -170,8 +170,9 @@ static void finish_wire_frame(uint8_t *frame, LinkSlot *slot)
 static void send_reserved(RdmaLink *link, const RoceRoute *route, LinkSlot slot)
 {
     uint16_t tag = tag_of(route);
-    uint8_t *frame = link->doom ? link->doomed_frame
-                                : link_ring_reserved(&link->lanes[route->lane]);
+    uint8_t *frame = link->drop_reason
+                     ? link->scratch
+                     : link_ring_reserved(&link->lanes[route->lane]);
 
     frame += link_tag_size(tag);
     if (route->flags & LINK_ROUTE_MULTICAST && !route->refused) {
@@ -180,8 +181,8 @@ static void send_reserved(RdmaLink *link, const RoceRoute *route, LinkSlot slot)
         link_count(link, RDMA_TX_LOOPBACK_PACKETS, &slot);
         link_lane_commit(link, LINK_LANE_LOOPBACK, slot, tag);
     }
-    if (G_UNLIKELY(link->doom)) {
-        link_drop(link, link->doom, slot.packets);
+    if (G_UNLIKELY(link->drop_reason)) {
+        link_drop(link, link->drop_reason, slot.packets);
         return;
     }
     if (route->lane == LINK_LANE_WIRE) {

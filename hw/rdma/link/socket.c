@@ -19,13 +19,13 @@
 #include "internal.h"
 #include "socket-filter.h"
 
-/* A cell holds the kernel's header and one frame.  Blocks hold cells. */
-#define CELL_SIZE (4 * RDMA_KIB + 256)
+/* A slot holds the kernel's header and one frame.  Blocks hold slots. */
+#define SLOT_SIZE (4 * RDMA_KIB + 256)
 #define BLOCK_SIZE (64 * RDMA_KIB)
 #define BLOCK_COUNT 64U
-#define CELLS_PER_BLOCK (BLOCK_SIZE / CELL_SIZE)
-#define CELL_COUNT (CELLS_PER_BLOCK * BLOCK_COUNT)
-#define CELLS_SIZE ((size_t)BLOCK_SIZE * BLOCK_COUNT)
+#define SLOTS_PER_BLOCK (BLOCK_SIZE / SLOT_SIZE)
+#define SLOT_COUNT (SLOTS_PER_BLOCK * BLOCK_COUNT)
+#define RX_RING_SIZE ((size_t)BLOCK_SIZE * BLOCK_COUNT)
 
 #define SEND_BATCH 64
 /*
@@ -34,7 +34,7 @@
  */
 #define LINEAR_BYTES 128
 
-G_STATIC_ASSERT(CELL_SIZE >= TPACKET_ALIGN(TPACKET2_HDRLEN + 16) +
+G_STATIC_ASSERT(SLOT_SIZE >= TPACKET_ALIGN(TPACKET2_HDRLEN + 16) +
                              sizeof(struct virtio_net_hdr) + LINK_TAG_SIZE +
                              ROCE_MAX_FRAME);
 
@@ -46,21 +46,21 @@ struct LinkSocket {
     RdmaWatch watch;
     RdmaWatch interfaces;   /* tells when one is made anew */
     bool congested;
-    uint8_t *cells;
-    uint32_t next_cell;     /* also read without the lock */
+    uint8_t *rx_ring;
+    uint32_t next_slot;     /* also read without the lock */
 };
 
-static struct tpacket2_hdr *current_cell(const LinkSocket *sock)
+static struct tpacket2_hdr *current_slot(const LinkSocket *sock)
 {
-    size_t index = rdma_load_relaxed(&sock->next_cell);
+    size_t index = rdma_load_relaxed(&sock->next_slot);
 
-    return (void *)(sock->cells + index / CELLS_PER_BLOCK * BLOCK_SIZE +
-                    index % CELLS_PER_BLOCK * CELL_SIZE);
+    return (void *)(sock->rx_ring + index / SLOTS_PER_BLOCK * BLOCK_SIZE +
+                    index % SLOTS_PER_BLOCK * SLOT_SIZE);
 }
 
 static bool socket_has_data(const RdmaLink *link)
 {
-    return rdma_load_acquire(&current_cell(link->socket)->tp_status) &
+    return rdma_load_acquire(&current_slot(link->socket)->tp_status) &
            TP_STATUS_USER;
 }
 
@@ -75,10 +75,10 @@ static void count_overruns(LinkSocket *sock)
     }
 }
 
-static uint16_t vlan_of(const struct tpacket2_hdr *cell)
+static uint16_t vlan_of(const struct tpacket2_hdr *slot)
 {
-    return cell->tp_status & TP_STATUS_VLAN_VALID ?
-           link_tag_vlan(0, cell->tp_vlan_tpid, cell->tp_vlan_tci) : 0;
+    return slot->tp_status & TP_STATUS_VLAN_VALID ?
+           link_tag_vlan(0, slot->tp_vlan_tpid, slot->tp_vlan_tci) : 0;
 }
 
 static void socket_receive(RdmaLink *link, int *budget)
@@ -87,15 +87,15 @@ static void socket_receive(RdmaLink *link, int *budget)
     bool overrun = false;
 
     while (*budget > 0 && socket_has_data(link)) {
-        struct tpacket2_hdr *cell = current_cell(sock);
-        const uint8_t *frame = (uint8_t *)cell + cell->tp_mac;
+        struct tpacket2_hdr *slot = current_slot(sock);
+        const uint8_t *frame = (uint8_t *)slot + slot->tp_mac;
 
-        link_socket_input(link, frame, cell->tp_snaplen, vlan_of(cell));
-        *budget -= roce_frame_cost(cell->tp_snaplen);
-        overrun |= cell->tp_status & TP_STATUS_LOSING;
-        rdma_store_release(&cell->tp_status, TP_STATUS_KERNEL);
-        rdma_store_relaxed(&sock->next_cell,
-                           (sock->next_cell + 1) % CELL_COUNT);
+        link_socket_input(link, frame, slot->tp_snaplen, vlan_of(slot));
+        *budget -= roce_frame_cost(slot->tp_snaplen);
+        overrun |= slot->tp_status & TP_STATUS_LOSING;
+        rdma_store_release(&slot->tp_status, TP_STATUS_KERNEL);
+        rdma_store_relaxed(&sock->next_slot,
+                           (sock->next_slot + 1) % SLOT_COUNT);
     }
     if (overrun) {
         count_overruns(sock);
@@ -184,7 +184,7 @@ static int get_option(int fd, int option)
 static void socket_ready(void *opaque)
 {
     LinkSocket *sock = opaque;
-    int budget = CELL_COUNT;
+    int budget = SLOT_COUNT;
 
     if (sock->congested) {
         set_congested(sock, false);
@@ -257,26 +257,26 @@ static bool watch_interfaces(LinkSocket *sock)
            !bind(sock->interfaces.fd, (struct sockaddr *)&addr, sizeof(addr));
 }
 
-static bool map_cells(LinkSocket *sock)
+static bool map_rx_ring(LinkSocket *sock)
 {
     const int version = TPACKET_V2, on = 1;
     const struct tpacket_req layout = {
         .tp_block_size = BLOCK_SIZE,
         .tp_block_nr = BLOCK_COUNT,
-        .tp_frame_size = CELL_SIZE,
-        .tp_frame_nr = CELL_COUNT,
+        .tp_frame_size = SLOT_SIZE,
+        .tp_frame_nr = SLOT_COUNT,
     };
     int fd = sock->watch.fd;
-    void *cells;
+    void *ring;
 
     if (setsockopt(fd, SOL_PACKET, PACKET_VERSION, &version, sizeof(version)) ||
         setsockopt(fd, SOL_PACKET, PACKET_VNET_HDR, &on, sizeof(on)) ||
         setsockopt(fd, SOL_PACKET, PACKET_RX_RING, &layout, sizeof(layout))) {
         return false;
     }
-    cells = mmap(NULL, CELLS_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    sock->cells = cells == MAP_FAILED ? NULL : cells;
-    return sock->cells;
+    ring = mmap(NULL, RX_RING_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    sock->rx_ring = ring == MAP_FAILED ? NULL : ring;
+    return sock->rx_ring;
 }
 
 static struct sockaddr_ll bound_address(const LinkSocket *sock)
@@ -313,8 +313,8 @@ static void socket_close(RdmaLink *link)
 {
     LinkSocket *sock = link->socket;
 
-    if (sock->cells) {
-        munmap(sock->cells, CELLS_SIZE);
+    if (sock->rx_ring) {
+        munmap(sock->rx_ring, RX_RING_SIZE);
     }
     rdma_watch_close(&link->poller, &sock->watch);
     rdma_watch_close(&link->poller, &sock->interfaces);
@@ -373,7 +373,7 @@ bool link_socket_open(RdmaLink *link, const char *interface, int fd,
                     "interface; bind it, or name one with netdev=");
         return false;
     }
-    if (!map_cells(sock)) {
+    if (!map_rx_ring(sock)) {
         return link_fail(error, "cannot give the raw socket a receive ring; "
                          "each device needs a new socket of its own");
     }

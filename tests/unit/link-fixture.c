@@ -39,7 +39,7 @@ static RdmaCounter check_frame(const RoceFrame *frame, RocePacket *pkt)
                                                             : RDMA_ACCEPT;
 }
 
-static RdmaCounter node_receive(void *opaque, const RoceFrame *frame)
+static RdmaCounter client_receive(void *opaque, const RoceFrame *frame)
 {
     Node *node = opaque;
     RocePacket pkt;
@@ -56,7 +56,7 @@ static RdmaCounter node_receive(void *opaque, const RoceFrame *frame)
     return RDMA_ACCEPT;
 }
 
-static bool node_has_qp(void *opaque, uint32_t qpn)
+static bool client_has_qp(void *opaque, uint32_t qpn)
 {
     return true;
 }
@@ -95,7 +95,8 @@ Node *net_try_add(Net *net, uint8_t host, const RdmaLinkConfig *config,
 {
     Node *node = g_new0(Node, 1);
     RoceLinkClient client = {
-        &node->port, node->counters, &net->now, node_receive, node_has_qp, node
+        &node->port, node->counters, &net->now, client_receive, client_has_qp,
+        node,
     };
 
     rdma_gid_from_ipv4(&node->gid, (uint8_t[]) { 10, 0, 0, host });
@@ -144,6 +145,27 @@ Node *net_add_fabric(Net *net, uint8_t host)
 void net_remove(Node *node)
 {
     g_ptr_array_remove(node->net->nodes, node);
+}
+
+typedef struct NetCase {
+    NetSetUp *set_up;
+    NetTest *test;
+} NetCase;
+
+static void run_case(const void *opaque)
+{
+    const NetCase *c = opaque;
+    g_autoptr(Net) net = net_new();
+    Node *a = c->set_up(net, 1);
+
+    c->test(a, c->set_up(net, 2));
+}
+
+void add_net_test(const char *path, NetSetUp *set_up, NetTest *test)
+{
+    NetCase c = { set_up, test };
+
+    g_test_add_data_func_full(path, g_memdup2(&c, sizeof(c)), run_case, g_free);
 }
 
 static void broadcast(const Node *from, const uint8_t *frame, size_t len)

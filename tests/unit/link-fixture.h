@@ -58,6 +58,16 @@ void net_settle(Net *net);
 /* Lets time pass, and each timer fire when it is due. */
 void net_advance(Net *net, int64_t time);
 
+/*
+ * Adds a test that has a net of its own.  @set_up is called for hosts 1 and 2,
+ * and the test gets the two nodes.
+ */
+typedef Node *NetSetUp(Net *net, uint8_t host);
+typedef void NetTest(Node *a, Node *b);
+void add_net_test(const char *path, NetSetUp *set_up, NetTest *test);
+#define add_wire_test(path, test) add_net_test(path, net_add_wire, test)
+#define add_fabric_test(path, test) add_net_test(path, net_add_fabric, test)
+
 /* Whether the node's descriptor is readable within @timeout_ms. */
 bool node_is_woken(const Node *node, int timeout_ms);
 void node_flush(Node *node);

@@ -147,11 +147,8 @@ static void test_stop_drops_delayed_frames(Path *p, const void *data)
     assert_counter(p->from, RDMA_DROP_STOPPED, 3);
 }
 
-static void test_timer_wakes_the_loop(void)
+static void test_timer_wakes_the_loop(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
-
     a->link->poller.clock = NULL;
     node_set_faults(a, (RdmaFaults) { .delay_us = 2000 });
     g_assert_true(node_queue(a, packet_between(a, a, 8)));
@@ -163,14 +160,12 @@ static void test_timer_wakes_the_loop(void)
     g_assert_false(node_is_woken(a, 0));
 }
 
-static void test_faults_have_limits(void)
+static void test_faults_have_limits(Node *a, Node *b)
 {
     const RdmaFaults bad[] = {
         { .loss = ALWAYS + 1 }, { .corrupt = ALWAYS + 1 },
         { .reorder = ALWAYS + 1 }, { .loss = ALWAYS, .delay_us = 1000001 },
     };
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
 
     for (size_t i = 0; i < G_N_ELEMENTS(bad); i++) {
         g_autoptr(GError) error = NULL;
@@ -239,15 +234,13 @@ static void test_capture_shows_real_packets(Path *p, const void *data)
     }
 }
 
-static void test_bad_capture_path_keeps_the_old(void)
+static void test_bad_capture_path_keeps_the_old(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
     g_autofree char *path = start_capture(a);
-    g_autofree char *fifo = g_build_filename(net->dir, "fifo", NULL);
-    g_autofree char *alias = g_build_filename(net->dir, "alias", NULL);
-    g_autofree char *dangling = g_build_filename(net->dir, "dangling", NULL);
-    const char *bad[] = { net->dir, fifo, alias, dangling };
+    g_autofree char *fifo = g_build_filename(a->net->dir, "fifo", NULL);
+    g_autofree char *alias = g_build_filename(a->net->dir, "alias", NULL);
+    g_autofree char *dangling = g_build_filename(a->net->dir, "dangling", NULL);
+    const char *bad[] = { a->net->dir, fifo, alias, dangling };
 
     g_assert_no_errno(mkfifo(fifo, 0600));
     g_assert_no_errno(symlink(path, alias));
@@ -266,10 +259,8 @@ static void test_bad_capture_path_keeps_the_old(void)
 }
 
 /* The second device is as the destination of a migration. */
-static void test_no_capture_is_lost(void)
+static void test_no_capture_is_lost(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     g_autofree char *path = start_capture(a);
     g_autofree char *first = g_strconcat(path, ".1", NULL);
     g_autofree char *second = g_strconcat(path, ".2", NULL);
@@ -284,12 +275,10 @@ static void test_no_capture_is_lost(void)
     assert_captured(path, 300);
 }
 
-static void test_blank_file_is_used_only_if_private(void)
+static void test_blank_file_is_used_only_if_private(Node *a, Node *b)
 {
     static const mode_t modes[] = { 0600, 0640, 0604 };
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
-    g_autofree char *path = g_build_filename(net->dir, "roce.pcap", NULL);
+    g_autofree char *path = g_build_filename(a->net->dir, "roce.pcap", NULL);
     g_autofree char *old = g_strconcat(path, ".1", NULL);
 
     for (size_t i = 0; i < G_N_ELEMENTS(modes); i++) {
@@ -306,10 +295,8 @@ static void test_blank_file_is_used_only_if_private(void)
     }
 }
 
-static void test_full_disk_ends_only_the_capture(void)
+static void test_full_disk_ends_only_the_capture(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
     g_autofree char *path = start_capture(a);
     struct rlimit old;
 
@@ -353,15 +340,15 @@ int main(int argc, char **argv)
     add_on_each_path("/link/faults/delay", test_delay_is_exact_and_bounded);
     add_on_each_path("/link/faults/end", test_faults_end_without_loss);
     add_on_each_path("/link/faults/stop", test_stop_drops_delayed_frames);
-    g_test_add_func("/link/faults/real-timer", test_timer_wakes_the_loop);
-    g_test_add_func("/link/faults/limits", test_faults_have_limits);
+    add_wire_test("/link/faults/real-timer", test_timer_wakes_the_loop);
+    add_wire_test("/link/faults/limits", test_faults_have_limits);
     add_on_each_path("/link/capture/packets", test_capture_shows_real_packets);
-    g_test_add_func("/link/capture/bad-path",
-                    test_bad_capture_path_keeps_the_old);
-    g_test_add_func("/link/capture/none-lost", test_no_capture_is_lost);
-    g_test_add_func("/link/capture/blank-file",
-                    test_blank_file_is_used_only_if_private);
-    g_test_add_func("/link/capture/full-disk",
-                    test_full_disk_ends_only_the_capture);
+    add_wire_test("/link/capture/bad-path",
+                  test_bad_capture_path_keeps_the_old);
+    add_wire_test("/link/capture/none-lost", test_no_capture_is_lost);
+    add_wire_test("/link/capture/blank-file",
+                  test_blank_file_is_used_only_if_private);
+    add_wire_test("/link/capture/full-disk",
+                  test_full_disk_ends_only_the_capture);
     return g_test_run();
 }

@@ -13,228 +13,220 @@
 #define THREAD_FRAMES 200000
 #define THREAD_TIMEOUT_MS 60000
 
-typedef struct Pair {
-    Net *net;
-    Node *a;    /* sends to b, which has its frame 0 */
-    Node *b;
-} Pair;
-
-static void pair_set_up(Pair *p, const void *data)
+/* Host 1 sends to host 2 by the fabric, and its frame 0 has arrived. */
+static Node *add_connected(Net *net, uint8_t host)
 {
-    p->net = net_new();
-    p->a = net_add_fabric(p->net, 1);
-    p->b = net_add_fabric(p->net, 2);
-    connect_fabric(p->a, p->b);
+    Node *node = net_add_fabric(net, host);
+
+    if (host == 2) {
+        connect_fabric(net->nodes->pdata[0], node);
+    }
+    return node;
 }
 
-static void pair_tear_down(Pair *p, const void *data)
+static void test_verified_peer_bypasses_the_wire(Node *a, Node *b)
 {
-    net_free(p->net);
+    RocePacket run = packet_between(a, b, ROCE_MAX_RUN);
+
+    g_assert_false(node_route(a, &run).lossy);
+    node_send(a, run);
+    assert_received(b, 2);
+    assert_counter(a, RDMA_FABRIC_PEERS, 1);
+    assert_counter(a, RDMA_FABRIC_PROBES, 1);
+    assert_counter(a, RDMA_TX_NETDEV_PACKETS, 1);
+    assert_counter(a, RDMA_TX_FABRIC_PACKETS, ROCE_MAX_RUN / 4096);
+    assert_counter(b, RDMA_RX_FABRIC_PACKETS, ROCE_MAX_RUN / 4096);
+    assert_counter(b, RDMA_RX_FABRIC_BYTES, roce_frame_size(&run));
 }
 
-static void test_verified_peer_bypasses_the_wire(Pair *p, const void *data)
-{
-    RocePacket run = packet_between(p->a, p->b, ROCE_MAX_RUN);
-
-    g_assert_false(node_route(p->a, &run).lossy);
-    node_send(p->a, run);
-    assert_received(p->b, 2);
-    assert_counter(p->a, RDMA_FABRIC_PEERS, 1);
-    assert_counter(p->a, RDMA_FABRIC_PROBES, 1);
-    assert_counter(p->a, RDMA_TX_NETDEV_PACKETS, 1);
-    assert_counter(p->a, RDMA_TX_FABRIC_PACKETS, ROCE_MAX_RUN / 4096);
-    assert_counter(p->b, RDMA_RX_FABRIC_PACKETS, ROCE_MAX_RUN / 4096);
-    assert_counter(p->b, RDMA_RX_FABRIC_BYTES, roce_frame_size(&run));
-}
-
-static void test_all_sizes_arrive_in_order(Pair *p, const void *data)
+static void test_all_sizes_arrive_in_order(Node *a, Node *b)
 {
     g_autoptr(GRand) rand = g_rand_new_with_seed(1);
 
-    while (p->a->next_psn < 4000) {
+    while (a->next_psn < 4000) {
         int limit = (int)ROCE_MAX_RUN >> g_rand_int_range(rand, 0, 12);
         uint32_t len = g_rand_int_range(rand, 0, limit + 1);
 
-        if (!node_queue(p->a, packet_between(p->a, p->b, len)) ||
+        if (!node_queue(a, packet_between(a, b, len)) ||
             !g_rand_int_range(rand, 0, 100)) {
-            node_flush(p->a);
-            p->b->roce->receive(p->b->roce, g_rand_int_range(rand, 1, 200));
+            node_flush(a);
+            b->roce->receive(b->roce, g_rand_int_range(rand, 1, 200));
         }
     }
-    net_settle(p->net);
-    assert_received(p->b, 4000);
+    net_settle(a->net);
+    assert_received(b, 4000);
 }
 
-static void test_data_wakes_only_on_request(Pair *p, const void *data)
+static void test_data_wakes_only_on_request(Node *a, Node *b)
 {
-    RocePacket pkt = packet_between(p->a, p->b, 8);
-    RdmaBackend *b = p->b->backend;
+    RocePacket pkt = packet_between(a, b, 8);
+    RdmaBackend *reader = b->backend;
 
     for (int want = 0; want < 2; want++) {
-        b->want_wakeups(b, want);
-        g_assert_false(b->has_work(b));
-        g_assert_true(node_queue(p->a, pkt));
-        node_flush(p->a);
-        g_assert_true(b->has_work(b));
-        g_assert_cmpint(node_is_woken(p->b, 0), ==, want);
-        net_settle(p->net);
+        reader->want_wakeups(reader, want);
+        g_assert_false(reader->has_work(reader));
+        g_assert_true(node_queue(a, pkt));
+        node_flush(a);
+        g_assert_true(reader->has_work(reader));
+        g_assert_cmpint(node_is_woken(b, 0), ==, want);
+        net_settle(a->net);
     }
 }
 
-static void test_room_wakes_only_on_request(Pair *p, const void *data)
+static void test_room_wakes_only_on_request(Node *a, Node *b)
 {
-    RdmaBackend *a = p->a->backend;
+    RdmaBackend *writer = a->backend;
 
     for (int want = 0; want < 2; want++) {
-        node_fill_lane(p->a, packet_between(p->a, p->b, ROCE_MAX_RUN));
-        a->want_wakeups(a, want);
-        g_assert_false(a->has_work(a));
-        p->b->roce->receive(p->b->roce, 1000);
-        g_assert_true(a->has_work(a));
-        g_assert_cmpint(node_is_woken(p->a, 0), ==, want);
-        net_settle(p->net);
-        g_assert_cmphex(p->a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
+        node_fill_lane(a, packet_between(a, b, ROCE_MAX_RUN));
+        writer->want_wakeups(writer, want);
+        g_assert_false(writer->has_work(writer));
+        b->roce->receive(b->roce, 1000);
+        g_assert_true(writer->has_work(writer));
+        g_assert_cmpint(node_is_woken(a, 0), ==, want);
+        net_settle(a->net);
+        g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
     }
 }
 
-static void test_idle_link_has_no_timer(Pair *p, const void *data)
+static void test_idle_link_has_no_timer(Node *a, Node *b)
 {
-    node_fill_lane(p->a, packet_between(p->a, p->b, 4096));
-    net_advance(p->net, RDMA_SECOND);
-    g_assert_cmpint(p->a->link->poller.armed, ==, RDMA_NEVER);
-    g_assert_cmpint(p->b->link->poller.armed, ==, RDMA_NEVER);
-    assert_counter(p->a, RDMA_FABRIC_PROBES, 1);
-    assert_counter(p->a, RDMA_FABRIC_PEERS, 1);
+    node_fill_lane(a, packet_between(a, b, 4096));
+    net_advance(a->net, RDMA_SECOND);
+    g_assert_cmpint(a->link->poller.armed, ==, RDMA_NEVER);
+    g_assert_cmpint(b->link->poller.armed, ==, RDMA_NEVER);
+    assert_counter(a, RDMA_FABRIC_PROBES, 1);
+    assert_counter(a, RDMA_FABRIC_PEERS, 1);
 }
 
-static void test_busy_peer_stays_verified(Pair *p, const void *data)
+static void test_busy_peer_stays_verified(Node *a, Node *b)
 {
     for (int i = 0; i < 100; i++) {
-        net_advance(p->net, FABRIC_PROBE_INTERVAL / 10);
-        node_send(p->a, packet_between(p->a, p->b, 8));
+        net_advance(a->net, FABRIC_PROBE_INTERVAL / 10);
+        node_send(a, packet_between(a, b, 8));
     }
-    assert_counter(p->a, RDMA_TX_FABRIC_PACKETS, 100);
-    assert_counter(p->a, RDMA_FABRIC_PROBES, 11);
+    assert_counter(a, RDMA_TX_FABRIC_PACKETS, 100);
+    assert_counter(a, RDMA_FABRIC_PROBES, 11);
 }
 
-static void test_frames_wait_for_a_fresh_proof(Pair *p, const void *data)
+static void test_frames_wait_for_a_fresh_proof(Node *a, Node *b)
 {
-    RocePacket pkt = packet_between(p->a, p->b, 8);
+    RocePacket pkt = packet_between(a, b, 8);
 
-    net_advance(p->net, FABRIC_PROOF_LIFE);
-    g_assert_cmpuint(node_fill_lane(p->a, pkt), ==, 0);
-    net_settle(p->net);
-    g_assert_cmphex(p->a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
-    node_send(p->a, pkt);
-    assert_counter(p->b, RDMA_RX_FABRIC_PACKETS, 1);
+    net_advance(a->net, FABRIC_PROOF_LIFE);
+    g_assert_cmpuint(node_fill_lane(a, pkt), ==, 0);
+    net_settle(a->net);
+    g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
+    node_send(a, pkt);
+    assert_counter(b, RDMA_RX_FABRIC_PACKETS, 1);
 }
 
-static void test_dead_peer_frees_its_lane(Pair *p, const void *data)
+static void test_dead_peer_frees_its_lane(Node *a, Node *b)
 {
-    RocePacket pkt = packet_between(p->a, p->b, 4096);
+    RocePacket pkt = packet_between(a, b, 4096);
 
-    node_fill_lane(p->a, pkt);
-    net_remove(p->b);
-    net_settle(p->net);
-    g_assert_cmphex(p->a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
-    g_assert_cmpuint(node_route(p->a, &pkt).lane, ==, LINK_LANE_WIRE);
-    assert_counter(p->a, RDMA_FABRIC_PEERS, 0);
-    assert_counter(p->a, RDMA_FABRIC_PEER_ERRORS, 0);
+    node_fill_lane(a, pkt);
+    net_remove(b);
+    net_settle(a->net);
+    g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
+    g_assert_cmpuint(node_route(a, &pkt).lane, ==, LINK_LANE_WIRE);
+    assert_counter(a, RDMA_FABRIC_PEERS, 0);
+    assert_counter(a, RDMA_FABRIC_PEER_ERRORS, 0);
 }
 
-static void test_last_frames_outlive_their_sender(Pair *p, const void *data)
+static void test_last_frames_outlive_their_sender(Node *a, Node *b)
 {
-    unsigned count = node_fill_lane(p->a, packet_between(p->a, p->b, 100));
+    unsigned count = node_fill_lane(a, packet_between(a, b, 100));
 
-    net_remove(p->a);
-    net_settle(p->net);
-    assert_received(p->b, count + 1);
-    g_assert_cmphex(p->b->link->fabric->live_senders, ==, 0);
+    net_remove(a);
+    net_settle(b->net);
+    assert_received(b, count + 1);
+    g_assert_cmphex(b->link->fabric->live_senders, ==, 0);
 }
 
-static void test_frozen_peer_is_left_and_found_again(Pair *p, const void *data)
+static void test_frozen_peer_is_left_and_found_again(Node *a, Node *b)
 {
     unsigned count;
 
-    p->b->frozen = true;
-    count = node_fill_lane(p->a, packet_between(p->a, p->b, 4096));
-    net_advance(p->net, LINK_STALL_TIME - 1);
-    g_assert_cmphex(p->a->resumed, ==, 0);
-    net_advance(p->net, 1);
-    g_assert_cmphex(p->a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
-    assert_counter(p->a, RDMA_FABRIC_PEER_ERRORS, 1);
+    b->frozen = true;
+    count = node_fill_lane(a, packet_between(a, b, 4096));
+    net_advance(a->net, LINK_STALL_TIME - 1);
+    g_assert_cmphex(a->resumed, ==, 0);
+    net_advance(a->net, 1);
+    g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
+    assert_counter(a, RDMA_FABRIC_PEER_ERRORS, 1);
 
-    p->b->frozen = false;
-    net_advance(p->net, 10 * RDMA_MS);
-    connect_fabric(p->a, p->b);
-    assert_received(p->b, count + 2);
+    b->frozen = false;
+    net_advance(a->net, 10 * RDMA_MS);
+    connect_fabric(a, b);
+    assert_received(b, count + 2);
 }
 
-static void test_mac_follows_a_migration(Pair *p, const void *data)
+static void test_mac_follows_a_migration(Node *a, Node *b)
 {
-    Node *destination = net_add_fabric(p->net, 2);
+    Node *destination = net_add_fabric(a->net, 2);
 
     node_set_running(destination, false);
-    net_advance(p->net, FABRIC_PROBE_INTERVAL);
-    connect_fabric(p->a, p->b);
+    net_advance(a->net, FABRIC_PROBE_INTERVAL);
+    connect_fabric(a, b);
 
-    g_assert_true(node_queue(p->a, packet_between(p->a, p->b, 8)));
-    node_flush(p->a);
-    node_set_running(p->b, false);
-    assert_counter(p->b, RDMA_DROP_STOPPED, 1);
-    net_advance(p->net, 10 * RDMA_MS);
-    g_assert_false(takes_fabric(p->a, p->b));
+    g_assert_true(node_queue(a, packet_between(a, b, 8)));
+    node_flush(a);
+    node_set_running(b, false);
+    assert_counter(b, RDMA_DROP_STOPPED, 1);
+    net_advance(a->net, 10 * RDMA_MS);
+    g_assert_false(takes_fabric(a, b));
 
-    net_advance(p->net, 30 * RDMA_MS);
+    net_advance(a->net, 30 * RDMA_MS);
     node_set_running(destination, true);
-    net_advance(p->net, 10 * RDMA_MS);
-    node_send(p->a, packet_between(p->a, p->b, 8));
+    net_advance(a->net, 10 * RDMA_MS);
+    node_send(a, packet_between(a, b, 8));
     assert_counter(destination, RDMA_RX_FABRIC_PACKETS, 1);
-    assert_received(p->b, 2);
+    assert_received(b, 2);
 }
 
-static void test_port_down_leaves_the_fabric(Pair *p, const void *data)
+static void test_port_down_leaves_the_fabric(Node *a, Node *b)
 {
-    node_set_up(p->b, false);
-    net_advance(p->net, 10 * RDMA_MS);
-    node_send(p->a, packet_between(p->a, p->b, 8));
-    g_assert_false(takes_fabric(p->a, p->b));
-    assert_received(p->b, 1);
+    node_set_up(b, false);
+    net_advance(a->net, 10 * RDMA_MS);
+    node_send(a, packet_between(a, b, 8));
+    g_assert_false(takes_fabric(a, b));
+    assert_received(b, 1);
 
-    node_set_up(p->b, true);
-    net_advance(p->net, 10 * RDMA_MS);
-    g_assert_true(takes_fabric(p->a, p->b));
+    node_set_up(b, true);
+    net_advance(a->net, 10 * RDMA_MS);
+    g_assert_true(takes_fabric(a, b));
 }
 
-static void test_new_mac_is_verified_anew(Pair *p, const void *data)
+static void test_new_mac_is_verified_anew(Node *a, Node *b)
 {
-    RocePacket to_old_mac = packet_between(p->a, p->b, 8);
+    RocePacket to_old_mac = packet_between(a, b, 8);
 
-    connect_fabric(p->b, p->a);
-    node_set_mac(p->b, &(RdmaMac) { { 2, 0, 0, 0, 0, 9 } });
-    net_settle(p->net);
-    g_assert_cmpuint(node_route(p->a, &to_old_mac).lane, ==, LINK_LANE_WIRE);
-    connect_fabric(p->a, p->b);
-    connect_fabric(p->b, p->a);
-    node_send(p->b, packet_between(p->b, p->a, 8));
-    assert_received(p->a, 3);
+    connect_fabric(b, a);
+    node_set_mac(b, &(RdmaMac) { { 2, 0, 0, 0, 0, 9 } });
+    net_settle(a->net);
+    g_assert_cmpuint(node_route(a, &to_old_mac).lane, ==, LINK_LANE_WIRE);
+    connect_fabric(a, b);
+    connect_fabric(b, a);
+    node_send(b, packet_between(b, a, 8));
+    assert_received(a, 3);
 }
 
-static void test_senders_take_turns(Pair *p, const void *data)
+static void test_senders_take_turns(Node *a, Node *b)
 {
-    Node *c = net_add_fabric(p->net, 3);
+    Node *c = net_add_fabric(a->net, 3);
 
-    connect_fabric(c, p->b);
-    node_fill_lane(p->a, packet_between(p->a, p->b, 4096));
+    connect_fabric(c, b);
+    node_fill_lane(a, packet_between(a, b, 4096));
     c->next_psn = 9999;
-    g_assert_true(node_queue(c, packet_between(c, p->b, 8)));
+    g_assert_true(node_queue(c, packet_between(c, b, 8)));
     node_flush(c);
 
-    g_array_set_size(p->b->psns, 0);
-    p->b->roce->receive(p->b->roce, 1);
-    p->b->roce->receive(p->b->roce, 1);
-    g_assert_cmpuint(MAX(g_array_index(p->b->psns, uint32_t, 0),
-                         g_array_index(p->b->psns, uint32_t, 1)), ==, 9999);
+    g_array_set_size(b->psns, 0);
+    b->roce->receive(b->roce, 1);
+    b->roce->receive(b->roce, 1);
+    g_assert_cmpuint(MAX(g_array_index(b->psns, uint32_t, 0),
+                         g_array_index(b->psns, uint32_t, 1)), ==, 9999);
 }
 
 /* Sleeps as an event loop does; a lost wake-up fails the test. */
@@ -261,22 +253,22 @@ static void *receive_in_thread(void *opaque)
     return NULL;
 }
 
-static void test_no_wakeup_is_lost(Pair *p, const void *data)
+static void test_no_wakeup_is_lost(Node *a, Node *b)
 {
-    GThread *thread = g_thread_new("b", receive_in_thread, p->b);
+    GThread *thread = g_thread_new("b", receive_in_thread, b);
 
-    while (p->a->next_psn < THREAD_FRAMES) {
-        uint32_t len = p->a->next_psn % 200;
+    while (a->next_psn < THREAD_FRAMES) {
+        uint32_t len = a->next_psn % 200;
 
-        if (!node_queue(p->a, packet_between(p->a, p->b, len))) {
-            sleep_until_work(p->a);
+        if (!node_queue(a, packet_between(a, b, len))) {
+            sleep_until_work(a);
         }
-        node_flush(p->a);
+        node_flush(a);
     }
     g_thread_join(thread);
-    assert_received(p->b, THREAD_FRAMES);
-    assert_counter(p->a, RDMA_FABRIC_PEER_ERRORS, 0);
-    assert_counter(p->b, RDMA_FABRIC_PEER_ERRORS, 0);
+    assert_received(b, THREAD_FRAMES);
+    assert_counter(a, RDMA_FABRIC_PEER_ERRORS, 0);
+    assert_counter(b, RDMA_FABRIC_PEER_ERRORS, 0);
 }
 
 static bool polling;
@@ -292,23 +284,23 @@ static void *poll_in_thread(void *opaque)
     return NULL;
 }
 
-static void test_polling_while_peers_change(Pair *p, const void *data)
+static void test_polling_while_peers_change(Node *a, Node *b)
 {
     GThread *thread;
 
     polling = true;
-    thread = g_thread_new("vcpu", poll_in_thread, p->b->backend);
+    thread = g_thread_new("vcpu", poll_in_thread, b->backend);
     for (int i = 0; i < 100; i++) {
-        net_remove(p->a);
-        net_advance(p->net, 10 * RDMA_MS);
-        p->a = net_add_fabric(p->net, 1);
-        connect_fabric(p->a, p->b);
-        connect_fabric(p->b, p->a);
-        node_fill_lane(p->b, packet_between(p->b, p->a, ROCE_MAX_RUN));
+        net_remove(a);
+        net_advance(b->net, 10 * RDMA_MS);
+        a = net_add_fabric(b->net, 1);
+        connect_fabric(a, b);
+        connect_fabric(b, a);
+        node_fill_lane(b, packet_between(b, a, ROCE_MAX_RUN));
     }
     rdma_store_relaxed(&polling, false);
     g_thread_join(thread);
-    assert_counter(p->b, RDMA_FABRIC_PEERS, 1);
+    assert_counter(b, RDMA_FABRIC_PEERS, 1);
 }
 
 static void test_other_hosts_get_few_probes(void)
@@ -344,16 +336,16 @@ static void test_peers_past_the_limit_use_the_wire(void)
     }
 }
 
-static void test_many_macs_evict_no_peer(Pair *p, const void *data)
+static void test_many_macs_evict_no_peer(Node *a, Node *b)
 {
-    RocePacket pkt = packet_between(p->a, p->b, 0);
+    RocePacket pkt = packet_between(a, b, 0);
 
     for (int i = 0; i < 4 * FABRIC_PROBE_RATE; i++) {
         rdma_put_be16(pkt.dmac.raw + 2, i + 1);
-        g_assert_cmpuint(node_route(p->a, &pkt).lane, ==, LINK_LANE_WIRE);
+        g_assert_cmpuint(node_route(a, &pkt).lane, ==, LINK_LANE_WIRE);
     }
-    g_assert_true(takes_fabric(p->a, p->b));
-    assert_counter(p->a, RDMA_FABRIC_PROBES, FABRIC_PROBE_RATE);
+    g_assert_true(takes_fabric(a, b));
+    assert_counter(a, RDMA_FABRIC_PROBES, FABRIC_PROBE_RATE);
 }
 
 static void test_long_missing_directory(void)
@@ -405,8 +397,7 @@ static void test_unusable_directory_is_an_error(void)
 }
 
 #define add_pair_test(name, function) \
-    g_test_add("/link/fabric/" name, Pair, NULL, pair_set_up, function, \
-               pair_tear_down)
+    add_net_test("/link/fabric/" name, add_connected, function)
 
 int main(int argc, char **argv)
 {

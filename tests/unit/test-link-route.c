@@ -5,10 +5,8 @@
  */
 #include "link-fixture.h"
 
-static void test_own_mac_loops_back(void)
+static void test_own_mac_loops_back(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     RocePacket pkt = packet_between(a, b, 100);
 
     pkt.dmac = a->port.mac;
@@ -41,11 +39,8 @@ static void test_own_gid_loops_back(const void *other_gid)
     assert_counter(a, RDMA_RX_LOOPBACK_PACKETS, 1);
 }
 
-static void test_loopback_is_queued(void)
+static void test_loopback_is_queued(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
-
     a->backend->want_wakeups(a->backend, true);
     g_assert_true(node_queue(a, packet_between(a, a, 8)));
     node_flush(a);
@@ -57,10 +52,8 @@ static void test_loopback_is_queued(void)
     g_assert_false(a->backend->has_work(a->backend));
 }
 
-static void test_run_counts_as_its_packets(void)
+static void test_run_counts_as_its_packets(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
     RocePacket run = packet_between(a, a, ROCE_MAX_RUN);
 
     run.segment = 256;
@@ -71,10 +64,8 @@ static void test_run_counts_as_its_packets(void)
     assert_counter(a, RDMA_RX_LOOPBACK_BYTES, roce_frame_size(&run));
 }
 
-static void test_receive_keeps_to_its_budget(void)
+static void test_receive_keeps_to_its_budget(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
     unsigned count = node_fill_lane(a, packet_between(a, a, 1000));
 
     g_assert_true(a->roce->receive(a->roce, 10));
@@ -85,11 +76,8 @@ static void test_receive_keeps_to_its_budget(void)
     g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_LOOPBACK));
 }
 
-static void test_port_down_leaves_only_loopback(void)
+static void test_port_down_leaves_only_loopback(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
-
     node_set_up(a, false);
     node_send(a, packet_between(a, a, 8));
     node_send(a, packet_between(a, b, 8));
@@ -99,16 +87,13 @@ static void test_port_down_leaves_only_loopback(void)
     assert_counter(a, RDMA_DROP_LINK_DOWN, 2);
 }
 
-static void test_stopped_link_drops(void)
+static void test_stopped_link_drops(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
-
     g_assert_true(node_queue(a, packet_between(a, a, 8)));
     node_set_running(a, false);
     node_send(b, packet_between(b, a, 8));
     node_set_running(a, true);
-    net_settle(net);
+    net_settle(a->net);
     assert_received(a, 0);
     assert_counter(a, RDMA_DROP_STOPPED, 2);
 }
@@ -135,24 +120,20 @@ static void test_disabled_nic_leaves_only_loopback(const void *on_fabric)
     g_assert_cmpint(takes_fabric(b, a), ==, !!on_fabric);
 }
 
-static void test_stop_discards_what_waits_for_the_wire(void)
+static void test_stop_discards_what_waits_for_the_wire(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     unsigned count = node_fill_lane(a, packet_between(a, b, 4096));
 
     node_set_running(a, false);
     node_set_running(a, true);
-    net_settle(net);
+    net_settle(a->net);
     assert_received(b, 0);
     assert_counter(a, RDMA_DROP_STOPPED, count);
     g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_WIRE));
 }
 
-static void test_wire_has_icrc_and_no_runs(void)
+static void test_wire_has_icrc_and_no_runs(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     RocePacket pkt = packet_between(a, b, 0);
     RoceRoute route = node_route(a, &pkt);
     uint8_t frame[LINK_MIN_FRAME];
@@ -173,10 +154,8 @@ static void test_wire_has_icrc_and_no_runs(void)
     assert_counter(b, RDMA_RX_NETDEV_BYTES, 2 * len);
 }
 
-static void test_frame_over_the_mtu_is_dropped(void)
+static void test_frame_over_the_mtu_is_dropped(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     RocePacket pkt = packet_between(a, b, 1024);
 
     a->port.ethernet_mtu = roce_frame_size(&pkt) - ROCE_ETH_SIZE;
@@ -187,29 +166,24 @@ static void test_frame_over_the_mtu_is_dropped(void)
     assert_counter(a, RDMA_DROP_OVER_MTU, 1);
 }
 
-static void test_full_netdev_holds_the_sender_back(void)
+static void test_full_netdev_holds_the_sender_back(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     unsigned count;
 
     a->clogged = true;
     count = node_fill_lane(a, packet_between(a, b, 4096));
-    net_advance(net, LINK_STALL_TIME - 1);
+    net_advance(a->net, LINK_STALL_TIME - 1);
     g_assert_cmphex(a->resumed, ==, 0);
     g_assert_false(a->backend->has_work(a->backend));
 
     a->clogged = false;
-    net_settle(net);
+    net_settle(a->net);
     g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_WIRE));
     assert_received(b, count);
 }
 
-static void test_netdev_room_wakes_the_sender(void)
+static void test_netdev_room_wakes_the_sender(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
-
     a->backend->want_wakeups(a->backend, true);
     node_fill_lane(a, packet_between(a, b, 4096));
     while (!a->backend->has_work(a->backend)) {
@@ -219,31 +193,26 @@ static void test_netdev_room_wakes_the_sender(void)
     g_assert_true(node_is_woken(a, 0));
 }
 
-static void test_stalled_netdev_drops_and_recovers(void)
+static void test_stalled_netdev_drops_and_recovers(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
     RocePacket pkt = packet_between(a, b, 4096);
 
     a->clogged = true;
     node_fill_lane(a, pkt);
-    net_advance(net, LINK_STALL_TIME);
+    net_advance(a->net, LINK_STALL_TIME);
     g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_WIRE));
     node_send(a, pkt);
     assert_counter(a, RDMA_DROP_QUEUE_FULL, 1);
 
     a->clogged = false;
-    net_settle(net);
+    net_settle(a->net);
     node_fill_lane(a, pkt);
     assert_counter(a, RDMA_DROP_QUEUE_FULL, 1);
 }
 
-static void test_multicast_takes_loopback_and_wire(void)
+static void test_multicast_takes_loopback_and_wire(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
-
-    net->reflects = true;
+    a->net->reflects = true;
     connect_fabric(a, b);
     node_send(a, packet_to_group(a, 100));
     assert_received(b, 2);
@@ -253,25 +222,20 @@ static void test_multicast_takes_loopback_and_wire(void)
     assert_counter(a, RDMA_TX_FABRIC_PACKETS, 0);
 }
 
-static void test_multicast_loops_back_while_down(void)
+static void test_multicast_loops_back_while_down(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
-
     node_set_up(a, false);
     node_send(a, packet_to_group(a, 100));
     assert_received(a, 1);
     assert_received(b, 0);
 }
 
-static void test_multicast_waits_for_loopback(void)
+static void test_multicast_waits_for_loopback(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
     unsigned count = node_fill_lane(a, packet_between(a, a, 100));
 
     g_assert_false(node_queue(a, packet_to_group(a, 100)));
-    net_settle(net);
+    net_settle(a->net);
     g_assert_true(a->resumed & LINK_BIT(LINK_LANE_WIRE));
     node_send(a, packet_to_group(a, 100));
     assert_received(a, count + 1);
@@ -287,11 +251,9 @@ static bool claims(const Node *node, RocePacket pkt, size_t flip)
            !rdma_link_netdev_input(node->link, frame, roce_frame_size(&pkt));
 }
 
-static void test_claims_only_our_roce(void)
+static void test_claims_only_our_roce(Node *a, Node *b)
 {
     const size_t source_mac = 6, ethertype = 12, fragment = 20, udp_port = 37;
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1), *b = net_add_wire(net, 2);
 
     g_assert_true(claims(b, packet_between(a, b, 0), source_mac));
     g_assert_true(claims(b, packet_to_group(a, 0), source_mac));
@@ -309,34 +271,32 @@ int main(int argc, char **argv)
     static const RdmaGid ipv6 = { { 0xfe, 0x80, [15] = 7 } };
 
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/link/loopback/own-mac", test_own_mac_loops_back);
+    add_wire_test("/link/loopback/own-mac", test_own_mac_loops_back);
     g_test_add_data_func("/link/loopback/own-gid/ipv4", &ipv4,
                          test_own_gid_loops_back);
     g_test_add_data_func("/link/loopback/own-gid/ipv6", &ipv6,
                          test_own_gid_loops_back);
-    g_test_add_func("/link/loopback/queued", test_loopback_is_queued);
-    g_test_add_func("/link/loopback/run", test_run_counts_as_its_packets);
-    g_test_add_func("/link/loopback/budget", test_receive_keeps_to_its_budget);
-    g_test_add_func("/link/port-down", test_port_down_leaves_only_loopback);
-    g_test_add_func("/link/stopped", test_stopped_link_drops);
+    add_wire_test("/link/loopback/queued", test_loopback_is_queued);
+    add_wire_test("/link/loopback/run", test_run_counts_as_its_packets);
+    add_wire_test("/link/loopback/budget", test_receive_keeps_to_its_budget);
+    add_wire_test("/link/port-down", test_port_down_leaves_only_loopback);
+    add_wire_test("/link/stopped", test_stopped_link_drops);
     g_test_add_data_func("/link/disabled/wire", NULL,
                          test_disabled_nic_leaves_only_loopback);
     g_test_add_data_func("/link/disabled/fabric", "",
                          test_disabled_nic_leaves_only_loopback);
-    g_test_add_func("/link/netdev/stop",
-                    test_stop_discards_what_waits_for_the_wire);
-    g_test_add_func("/link/netdev/icrc", test_wire_has_icrc_and_no_runs);
-    g_test_add_func("/link/netdev/mtu", test_frame_over_the_mtu_is_dropped);
-    g_test_add_func("/link/netdev/full",
-                    test_full_netdev_holds_the_sender_back);
-    g_test_add_func("/link/netdev/wake-up", test_netdev_room_wakes_the_sender);
-    g_test_add_func("/link/netdev/stall",
-                    test_stalled_netdev_drops_and_recovers);
-    g_test_add_func("/link/netdev/claims", test_claims_only_our_roce);
-    g_test_add_func("/link/multicast/paths",
+    add_wire_test("/link/netdev/stop",
+                  test_stop_discards_what_waits_for_the_wire);
+    add_wire_test("/link/netdev/icrc", test_wire_has_icrc_and_no_runs);
+    add_wire_test("/link/netdev/mtu", test_frame_over_the_mtu_is_dropped);
+    add_wire_test("/link/netdev/full", test_full_netdev_holds_the_sender_back);
+    add_wire_test("/link/netdev/wake-up", test_netdev_room_wakes_the_sender);
+    add_wire_test("/link/netdev/stall", test_stalled_netdev_drops_and_recovers);
+    add_wire_test("/link/netdev/claims", test_claims_only_our_roce);
+    add_fabric_test("/link/multicast/paths",
                     test_multicast_takes_loopback_and_wire);
-    g_test_add_func("/link/multicast/port-down",
-                    test_multicast_loops_back_while_down);
-    g_test_add_func("/link/multicast/full", test_multicast_waits_for_loopback);
+    add_wire_test("/link/multicast/port-down",
+                  test_multicast_loops_back_while_down);
+    add_wire_test("/link/multicast/full", test_multicast_waits_for_loopback);
     return g_test_run();
 }

@@ -36,32 +36,24 @@ static uint64_t reports_within(Node *node, int64_t time)
     return node->counters[RDMA_GROUP_REPORTS];
 }
 
-static Node *quiet_member(Net *net)
+static void join_quietly(Node *node)
 {
-    Node *node = net_add_wire(net, 1);
-
     node->roce->listen(node->roce, &group4, true);
     node->roce->listen(node->roce, &group6, true);
-    net_advance(net, 10 * RDMA_SECOND);
-    return node;
+    net_advance(node->net, 10 * RDMA_SECOND);
 }
 
-static void test_join_is_reported_twice(void)
+static void test_join_is_reported_twice(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
-
     a->roce->listen(a->roce, &group4, true);
     g_assert_cmpuint(reports_within(a, 0), ==, 1);
     g_assert_cmpuint(reports_within(a, 1000 * RDMA_SECOND), ==, 1);
     g_assert_cmpint(a->link->poller.armed, ==, RDMA_NEVER);
 }
 
-static void test_query_is_answered_until_the_leave(void)
+static void test_query_is_answered_until_the_leave(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = quiet_member(net);
-
+    join_quietly(a);
     for (unsigned left = 0; left < 2; left++) {
         rdma_link_group_query(a->link, igmp_general, sizeof(igmp_general));
         g_assert_cmpuint(reports_within(a, RDMA_SECOND), ==, 2 - left);
@@ -74,12 +66,11 @@ static void test_query_is_answered_until_the_leave(void)
     }
 }
 
-static void test_return_is_reported(void)
+static void test_return_is_reported(Node *a, Node *b)
 {
     void (*const setters[])(Node *, bool) = { node_set_running, node_set_up };
-    g_autoptr(Net) net = net_new();
-    Node *a = quiet_member(net);
 
+    join_quietly(a);
     for (size_t i = 0; i < G_N_ELEMENTS(setters); i++) {
         setters[i](a, false);
         a->roce->listen(a->roce, &group4, true);
@@ -91,15 +82,13 @@ static void test_return_is_reported(void)
     }
 }
 
-static void test_all_nodes_are_not_reported(void)
+static void test_all_nodes_are_not_reported(Node *a, Node *b)
 {
     const RdmaGid groups[] = {
         { { [10] = 0xff, 0xff, 224, 0, 0, 1 } },
         { { 0xff, 2, [15] = 1 } },
         { { 0xff, 1, [15] = 7 } },
     };
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
 
     for (size_t i = 0; i < G_N_ELEMENTS(groups); i++) {
         a->roce->listen(a->roce, &groups[i], true);
@@ -107,10 +96,8 @@ static void test_all_nodes_are_not_reported(void)
     g_assert_cmpuint(reports_within(a, 10 * RDMA_SECOND), ==, 0);
 }
 
-static void test_query_flood_is_not_amplified(void)
+static void test_query_flood_is_not_amplified(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_wire(net, 1);
     RdmaGid mgid = group6;
     uint64_t reports = 0;
 
@@ -119,7 +106,7 @@ static void test_query_flood_is_not_amplified(void)
         a->roce->listen(a->roce, &mgid, true);
     }
     g_assert_cmpuint(reports_within(a, 0), ==, 64);
-    net_advance(net, 10 * RDMA_SECOND);
+    net_advance(a->net, 10 * RDMA_SECOND);
     for (int i = 0; i < 90; i++) {
         rdma_link_group_query(a->link, igmp_general, sizeof(igmp_general));
         reports += reports_within(a, 10 * RDMA_MS);
@@ -145,13 +132,12 @@ static void test_cut_query_is_ignored(void)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/link/snooping/join", test_join_is_reported_twice);
-    g_test_add_func("/link/snooping/query",
-                    test_query_is_answered_until_the_leave);
-    g_test_add_func("/link/snooping/return", test_return_is_reported);
-    g_test_add_func("/link/snooping/all-nodes",
-                    test_all_nodes_are_not_reported);
-    g_test_add_func("/link/snooping/flood", test_query_flood_is_not_amplified);
+    add_wire_test("/link/snooping/join", test_join_is_reported_twice);
+    add_wire_test("/link/snooping/query",
+                  test_query_is_answered_until_the_leave);
+    add_wire_test("/link/snooping/return", test_return_is_reported);
+    add_wire_test("/link/snooping/all-nodes", test_all_nodes_are_not_reported);
+    add_wire_test("/link/snooping/flood", test_query_flood_is_not_amplified);
     g_test_add_func("/link/snooping/cut", test_cut_query_is_ignored);
     return g_test_run();
 }

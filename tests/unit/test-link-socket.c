@@ -16,12 +16,6 @@
 
 #define TIMEOUT_MS 60000
 
-typedef struct Cable {
-    Net *net;
-    Node *a;    /* on the interface "left" */
-    Node *b;    /* on "right" */
-} Cable;
-
 static void shell(const char *script)
 {
     g_autofree char *line = g_strconcat("PATH=$PATH:/usr/sbin:/sbin; ", script,
@@ -51,18 +45,19 @@ static Node *add_node(Net *net, uint8_t host, const char *interface, int fd)
                                                        .socket_fd = fd });
 }
 
-static void cable_set_up(Cable *c, const void *data)
+static void delete_veth(void *opaque)
 {
-    make_veth();
-    c->net = net_new();
-    c->a = add_node(c->net, 1, "left", -1);
-    c->b = add_node(c->net, 2, "right", -1);
+    shell("ip link delete left");
 }
 
-static void cable_tear_down(Cable *c, const void *data)
+/* Host 1 is on the interface "left", and host 2 on "right". */
+static Node *add_cabled(Net *net, uint8_t host)
 {
-    net_free(c->net);
-    shell("ip link delete left");
+    if (host == 1) {
+        make_veth();
+        g_test_queue_destroy(delete_veth, NULL);
+    }
+    return add_node(net, host, host == 1 ? "left" : "right", -1);
 }
 
 static void await_frames(Node *node, unsigned count)
@@ -96,53 +91,52 @@ static int raw_socket(const char *interface)
     return fd;
 }
 
-static void test_frames_arrive_once(Cable *c, const void *data)
+static void test_frames_arrive_once(Node *a, Node *b)
 {
     for (unsigned batch = 1; batch <= 20; batch++) {
         for (unsigned i = 0; i < 100; i++) {
-            RocePacket pkt = packet_between(c->a, c->b, i ? 41 * i : 4096);
+            RocePacket pkt = packet_between(a, b, i ? 41 * i : 4096);
 
             if (batch % 2) {
                 rdma_put_be16(pkt.dgid.raw, 0xfe80);
                 rdma_put_be16(pkt.sgid.raw, 0xfe80);
             }
-            g_assert_true(node_queue(c->a, pkt));
+            g_assert_true(node_queue(a, pkt));
         }
-        await_frames(c->b, batch * 100);
+        await_frames(b, batch * 100);
     }
-    assert_received(c->b, 2000);
-    assert_counter(c->a, RDMA_TX_SOCKET_PACKETS, 2000);
-    assert_counter(c->b, RDMA_RX_SOCKET_BYTES,
-                   c->a->counters[RDMA_TX_SOCKET_BYTES]);
-    g_assert_false(rdma_link_netdev_pending(c->a->link));
+    assert_received(b, 2000);
+    assert_counter(a, RDMA_TX_SOCKET_PACKETS, 2000);
+    assert_counter(b, RDMA_RX_SOCKET_BYTES, a->counters[RDMA_TX_SOCKET_BYTES]);
+    g_assert_false(rdma_link_netdev_pending(a->link));
 }
 
-static void test_netdev_copy_is_ignored(Cable *c, const void *data)
+static void test_netdev_copy_is_ignored(Node *a, Node *b)
 {
-    Node *on_netdev = net_add_wire(c->net, 3);
+    Node *on_netdev = net_add_wire(a->net, 3);
 
-    node_send(on_netdev, packet_between(on_netdev, c->b, 8));
-    assert_received(c->b, 0);
-    assert_counter(c->b, RDMA_NETDEV_COPIES, 1);
+    node_send(on_netdev, packet_between(on_netdev, b, 8));
+    assert_received(b, 0);
+    assert_counter(b, RDMA_NETDEV_COPIES, 1);
 }
 
-static void test_multicast(Cable *c, const void *data)
+static void test_multicast(Node *a, Node *b)
 {
-    node_send(c->a, packet_to_group(c->a, 8));
-    await_frames(c->b, 1);
-    assert_received(c->a, 1);
+    node_send(a, packet_to_group(a, 8));
+    await_frames(b, 1);
+    assert_received(a, 1);
 }
 
-static void test_devices_share_an_interface(Cable *c, const void *data)
+static void test_devices_share_an_interface(Node *a, Node *b)
 {
-    assert_reaches(c->a, add_node(c->net, 3, "left", -1));
+    assert_reaches(a, add_node(a->net, 3, "left", -1));
 }
 
-static void test_kernel_filters_other_traffic(Cable *c, const void *data)
+static void test_kernel_filters_other_traffic(Node *a, Node *b)
 {
     /* Destination MAC, EtherType, IP protocol and UDP port. */
     const size_t spoilers[] = { 1, 5, 13, 23, 37 };
-    RocePacket pkt = packet_between(c->a, c->b, 0);
+    RocePacket pkt = packet_between(a, b, 0);
     uint8_t frame[LINK_MIN_FRAME] = { 0 };
     int fd = raw_socket("left");
 
@@ -154,106 +148,105 @@ static void test_kernel_filters_other_traffic(Cable *c, const void *data)
     close(fd);
 
     /* The first frame in the ring must be the one that is sent now. */
-    g_assert_true(node_queue(c->a, pkt));
-    node_flush(c->a);
-    while (!c->b->backend->has_work(c->b->backend)) {
-        g_assert_true(node_is_woken(c->b, TIMEOUT_MS));
+    g_assert_true(node_queue(a, pkt));
+    node_flush(a);
+    while (!b->backend->has_work(b->backend)) {
+        g_assert_true(node_is_woken(b, TIMEOUT_MS));
     }
-    c->b->roce->receive(c->b->roce, 1);
-    assert_received(c->b, 1);
+    b->roce->receive(b->roce, 1);
+    assert_received(b, 1);
 }
 
-static void test_filter_follows_the_mac(Cable *c, const void *data)
+static void test_filter_follows_the_mac(Node *a, Node *b)
 {
-    node_set_mac(c->b, &(RdmaMac) { { 2, 1, 2, 3, 4, 5 } });
-    assert_reaches(c->a, c->b);
+    node_set_mac(b, &(RdmaMac) { { 2, 1, 2, 3, 4, 5 } });
+    assert_reaches(a, b);
 }
 
 /* The kernel leaves the tag in a frame that is sent, unlike one received. */
-static void test_tags_and_second_macs(Cable *c, const void *data)
+static void test_tags_and_second_macs(Node *a, Node *b)
 {
     const RdmaMac second = { { 2, 1, 2, 3, 4, 5 } };
-    Node *targets[] = { c->b, add_node(c->net, 3, "left", -1) };
+    Node *targets[] = { b, add_node(a->net, 3, "left", -1) };
 
     for (size_t i = 0; i < G_N_ELEMENTS(targets); i++) {
-        RocePacket pkt = packet_between(c->a, targets[i], 4096);
+        RocePacket pkt = packet_between(a, targets[i], 4096);
 
         pkt.vlan = 7 + i;
         pkt.dmac = second;
         targets[i]->port.interfaces[0].mac = second;
         rdma_link_port_changed(targets[i]->link);
-        c->a->port.ethernet_mtu = roce_frame_size(&pkt) - ROCE_ETH_SIZE;
-        g_assert_true(node_queue(c->a, pkt));
+        a->port.ethernet_mtu = roce_frame_size(&pkt) - ROCE_ETH_SIZE;
+        g_assert_true(node_queue(a, pkt));
         await_frames(targets[i], 1);
         g_assert_cmpuint(targets[i]->last_vlan, ==, pkt.vlan);
     }
 }
 
-static void test_stopped_socket_is_drained(Cable *c, const void *data)
+static void test_stopped_socket_is_drained(Node *a, Node *b)
 {
-    node_set_running(c->b, false);
-    node_send(c->a, packet_between(c->a, c->b, 8));
-    while (!c->b->counters[RDMA_DROP_STOPPED]) {
-        g_assert_true(node_is_woken(c->b, TIMEOUT_MS));
-        net_settle(c->net);
+    node_set_running(b, false);
+    node_send(a, packet_between(a, b, 8));
+    while (!b->counters[RDMA_DROP_STOPPED]) {
+        g_assert_true(node_is_woken(b, TIMEOUT_MS));
+        net_settle(a->net);
     }
-    node_set_running(c->b, true);
-    assert_reaches(c->a, c->b);
+    node_set_running(b, true);
+    assert_reaches(a, b);
 }
 
-static void test_overrun_is_counted(Cable *c, const void *data)
+static void test_overrun_is_counted(Node *a, Node *b)
 {
-    const uint64_t *counters = c->b->counters;
+    const uint64_t *counters = b->counters;
 
-    c->b->frozen = true;
+    b->frozen = true;
     for (int i = 0; i < 2000; i++) {
-        node_send(c->a, packet_between(c->a, c->b, 8));
+        node_send(a, packet_between(a, b, 8));
     }
-    c->b->frozen = false;
-    net_settle(c->net);
-    assert_reaches(c->a, c->b);
+    b->frozen = false;
+    net_settle(a->net);
+    assert_reaches(a, b);
     g_assert_cmpuint(counters[RDMA_DROP_QUEUE_FULL], >, 0);
-    g_assert_cmpuint(counters[RDMA_DROP_QUEUE_FULL] + c->b->psns->len, ==,
-                     2001);
+    g_assert_cmpuint(counters[RDMA_DROP_QUEUE_FULL] + b->psns->len, ==, 2001);
 }
 
-static void test_small_host_mtu_is_counted(Cable *c, const void *data)
+static void test_small_host_mtu_is_counted(Node *a, Node *b)
 {
     shell("ip link set left mtu 1500");
-    g_assert_true(node_queue(c->a, packet_between(c->a, c->b, 4096)));
-    assert_reaches(c->a, c->b);
-    assert_counter(c->a, RDMA_DROP_OVER_MTU, 1);
+    g_assert_true(node_queue(a, packet_between(a, b, 4096)));
+    assert_reaches(a, b);
+    assert_counter(a, RDMA_DROP_OVER_MTU, 1);
 }
 
-static void test_interface_down_and_up(Cable *c, const void *data)
+static void test_interface_down_and_up(Node *a, Node *b)
 {
     shell("ip link set left down");
-    net_settle(c->net);
-    node_send(c->a, packet_between(c->a, c->b, 8));
-    assert_counter(c->a, RDMA_DROP_LINK_DOWN, 1);
+    net_settle(a->net);
+    node_send(a, packet_between(a, b, 8));
+    assert_counter(a, RDMA_DROP_LINK_DOWN, 1);
     bring_up();
-    assert_reaches(c->b, c->a);
-    assert_reaches(c->a, c->b);
+    assert_reaches(b, a);
+    assert_reaches(a, b);
 }
 
-static void test_interface_made_anew(Cable *c, const void *data)
+static void test_interface_made_anew(Node *a, Node *b)
 {
     shell("ip link delete left");
-    net_settle(c->net);
-    node_send(c->a, packet_between(c->a, c->b, 8));
-    assert_counter(c->a, RDMA_DROP_LINK_DOWN, 1);
+    net_settle(a->net);
+    node_send(a, packet_between(a, b, 8));
+    assert_counter(a, RDMA_DROP_LINK_DOWN, 1);
     make_veth();
-    assert_reaches(c->b, c->a);
+    assert_reaches(b, a);
 }
 
-static void test_fabric_verifies_through_it(Cable *c, const void *data)
+static void test_fabric_verifies_through_it(Node *a, Node *b)
 {
-    RdmaLinkConfig config = { .fabric_dir = c->net->dir, .interface = "left",
+    RdmaLinkConfig config = { .fabric_dir = a->net->dir, .interface = "left",
                               .socket_fd = -1 };
-    Node *from = net_add_with(c->net, 3, &config), *to;
+    Node *from = net_add_with(a->net, 3, &config), *to;
 
     config.interface = "right";
-    to = net_add_with(c->net, 4, &config);
+    to = net_add_with(a->net, 4, &config);
     assert_reaches(from, to);
     g_assert_true(takes_fabric(from, to));
 }
@@ -270,14 +263,14 @@ static void set_privileged(bool privileged)
     g_assert_no_errno(syscall(SYS_capset, &header, caps));
 }
 
-static void test_passed_socket_needs_no_right(Cable *c, const void *data)
+static void test_passed_socket_needs_no_right(Node *a, Node *b)
 {
     int bound = raw_socket("left"), unbound = raw_socket(NULL);
     Node *left, *right;
 
     set_privileged(false);
-    left = add_node(c->net, 3, NULL, bound);
-    right = add_node(c->net, 4, "right", unbound);
+    left = add_node(a->net, 3, NULL, bound);
+    right = add_node(a->net, 4, "right", unbound);
     assert_reaches(left, right);
     assert_reaches(right, left);
     set_privileged(true);
@@ -294,7 +287,7 @@ static void assert_refused(const char *interface, int fd, const char *advice)
     g_assert_cmpint(fcntl(fd, F_GETFD) >= 0, ==, fd == STDERR_FILENO);
 }
 
-static void test_errors_say_what_to_do(Cable *c, const void *data)
+static void test_errors_say_what_to_do(Node *a, Node *b)
 {
     int fd = raw_socket("left");
 
@@ -303,7 +296,7 @@ static void test_errors_say_what_to_do(Cable *c, const void *data)
     assert_refused("lo", -1, "choose an Ethernet interface");
     assert_refused(NULL, raw_socket(NULL), "bind it");
     assert_refused(NULL, STDERR_FILENO, "AF_PACKET");
-    add_node(c->net, 3, NULL, dup(fd));
+    add_node(a->net, 3, NULL, dup(fd));
     assert_refused(NULL, fd, "a new socket");
     set_privileged(false);
     assert_refused("left", -1, "CAP_NET_RAW");
@@ -331,8 +324,7 @@ static void enter_own_network(void)
 }
 
 #define add_cable_test(name, function) \
-    g_test_add("/link/socket/" name, Cable, NULL, cable_set_up, function, \
-               cable_tear_down)
+    add_net_test("/link/socket/" name, add_cabled, function)
 
 int main(int argc, char **argv)
 {

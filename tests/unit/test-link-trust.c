@@ -10,18 +10,17 @@
 
 #include "link-fixture.h"
 
-static void test_directory_does_not_join_networks(void)
+static void test_directory_does_not_join_networks(Node *a, Node *stranger)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *stranger = net_add_fabric(net, 2), *b;
+    Node *b;
 
     stranger->network = 1;
     node_send(a, packet_between(a, stranger, 8));
-    net_advance(net, 10 * RDMA_SECOND);
+    net_advance(a->net, 10 * RDMA_SECOND);
     g_assert_false(takes_fabric(a, stranger));
 
     /* Nor does the same MAC on another network keep the right peer out. */
-    b = net_add_fabric(net, 2);
+    b = net_add_fabric(a->net, 2);
     connect_fabric(a, b);
     node_send(a, packet_between(a, b, 8));
     assert_counter(b, RDMA_RX_FABRIC_PACKETS, 1);
@@ -36,11 +35,9 @@ static void send_for(Node *from, const Node *to, int64_t time)
     }
 }
 
-static void test_taking_a_mac_gains_nothing(void)
+static void test_taking_a_mac_gains_nothing(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
-    Node *thief = net_add_fabric(net, 3);
+    Node *thief = net_add_fabric(a->net, 3);
 
     connect_fabric(a, b);
     connect_fabric(a, thief);
@@ -51,11 +48,9 @@ static void test_taking_a_mac_gains_nothing(void)
     assert_counter(thief, RDMA_RX_FABRIC_PACKETS, 0);
 }
 
-static void test_wire_decides_between_rivals(void)
+static void test_wire_decides_between_rivals(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
-    Node *rival = net_add_fabric(net, 2);
+    Node *rival = net_add_fabric(a->net, 2);
 
     send_for(a, b, 5 * RDMA_SECOND);
     assert_counter(a, RDMA_TX_FABRIC_PACKETS, 0);
@@ -67,11 +62,8 @@ static void test_wire_decides_between_rivals(void)
     assert_received(b, 100);
 }
 
-static void test_proof_expires_under_load(void)
+static void test_proof_expires_under_load(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
-
     connect_fabric(a, b);
     b->deaf = true;
     send_for(a, b, FABRIC_PROOF_LIFE);
@@ -79,26 +71,22 @@ static void test_proof_expires_under_load(void)
     assert_counter(a, RDMA_FABRIC_PEERS, 0);
 }
 
-static void test_proof_expires_while_idle(void)
+static void test_proof_expires_while_idle(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
     RocePacket pkt = packet_between(a, b, 8);
 
     connect_fabric(a, b);
     b->deaf = true;
-    net_advance(net, FABRIC_PROOF_LIFE);
+    net_advance(a->net, FABRIC_PROOF_LIFE);
     g_assert_cmpuint(node_fill_lane(a, pkt), ==, 0);
-    net_advance(net, 200 * RDMA_MS);
+    net_advance(a->net, 200 * RDMA_MS);
     g_assert_cmphex(a->resumed, ==, LINK_BIT(LINK_LANE_FABRIC));
     node_send(a, pkt);
     assert_counter(a, RDMA_TX_FABRIC_PACKETS, 0);
 }
 
-static void test_source_mac_is_the_probes(void)
+static void test_source_mac_is_the_probes(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
     RocePacket pkt = packet_between(a, b, 0);
     size_t len = roce_frame_size(&pkt);
     RoceRoute route;
@@ -108,7 +96,7 @@ static void test_source_mac_is_the_probes(void)
     pkt.smac.raw[5] = 3;
     roce_encode(&pkt, a->roce->reserve(a->roce, &route, len));
     a->roce->commit(a->roce, &route, &pkt, len);
-    net_settle(net);
+    net_settle(a->net);
     assert_counter(b, RDMA_DROP_BAD_SOURCE_MAC, 1);
 }
 
@@ -118,11 +106,9 @@ static FabricProbe provoke_probe(Node *from, const Node *to)
     return node_take_probe(from);
 }
 
-static void test_guests_never_see_probes(void)
+static void test_guests_never_see_probes(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
-    Node *bystander = net_add_fabric(net, 3);
+    Node *bystander = net_add_fabric(a->net, 3);
     FabricProbe probe = provoke_probe(a, b);
 
     g_assert_true(rdma_link_claims((uint8_t *)&probe, sizeof(probe)));
@@ -149,28 +135,24 @@ static void test_altered_probe_proves_nothing(const void *offset)
     g_assert_true(takes_fabric(a, b));
 }
 
-static void test_old_probe_proves_nothing(void)
+static void test_old_probe_proves_nothing(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
     FabricProbe probe = provoke_probe(a, b);
 
     b->deaf = true;
-    net_advance(net, FABRIC_PROOF_LIFE);
+    net_advance(a->net, FABRIC_PROOF_LIFE);
     node_give_probe(b, &probe);
-    net_settle(net);
+    net_settle(a->net);
     assert_counter(a, RDMA_FABRIC_PEERS, 0);
 }
 
-static void test_probe_flood_keeps_the_connection(void)
+static void test_probe_flood_keeps_the_connection(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
     FabricProbe probe = provoke_probe(a, b);
 
     for (int i = 0; i < 2 * FABRIC_IDLE_MESSAGE_RATE; i++) {
         node_give_probe(b, &probe);
-        net_settle(net);
+        net_settle(a->net);
         probe.nonce.raw[0]++;
     }
     g_assert_true(takes_fabric(a, b));
@@ -226,35 +208,31 @@ static void test_unsafe_ring_is_refused(void)
     g_assert_false(ring_is_accepted(-1));
 }
 
-static void test_silent_caller_is_dropped(void)
+static void test_silent_caller_is_dropped(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1);
     int fd = fabric_dir_connect(a->link->fabric, &a->link->fabric->id);
     char byte;
 
-    net_advance(net, FABRIC_HELLO_TIME - 1);
+    net_advance(a->net, FABRIC_HELLO_TIME - 1);
     g_assert_cmpint(recv(fd, &byte, 1, 0), ==, -1);
-    net_advance(net, 1);
+    net_advance(a->net, 1);
     g_assert_cmpint(recv(fd, &byte, 1, 0), ==, 0);
     close(fd);
 }
 
-static void test_connection_flood_is_paced(void)
+static void test_connection_flood_is_paced(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
     const Fabric *fabric = a->link->fabric;
 
     for (int i = 0; i <= FABRIC_CONNECTION_RATE; i++) {
         g_assert_no_errno(close(fabric_dir_connect(fabric, &fabric->id)));
-        net_settle(net);
+        net_settle(a->net);
     }
     node_send(a, packet_between(a, b, 8));
     /* One caller of the flood is still ahead of the peer. */
-    net_advance(net, 2 * RDMA_SECOND / FABRIC_CONNECTION_RATE - 1);
+    net_advance(a->net, 2 * RDMA_SECOND / FABRIC_CONNECTION_RATE - 1);
     g_assert_false(takes_fabric(a, b));
-    net_advance(net, 1);
+    net_advance(a->net, 1);
     g_assert_true(takes_fabric(a, b));
 }
 
@@ -376,11 +354,8 @@ static void test_offender_is_expelled(const void *opaque)
     assert_received(b, a->next_psn);
 }
 
-static void test_unread_wakeups_never_block(void)
+static void test_unread_wakeups_never_block(Node *a, Node *b)
 {
-    g_autoptr(Net) net = net_new();
-    Node *a = net_add_fabric(net, 1), *b = net_add_fabric(net, 2);
-
     connect_fabric(a, b);
     while (a->next_psn < 4000) {
         b->backend->want_wakeups(b->backend, true);
@@ -413,16 +388,16 @@ int main(int argc, char **argv)
     };
 
     g_test_init(&argc, &argv, NULL);
-    g_test_add_func("/link/trust/mac/other-network",
+    add_fabric_test("/link/trust/mac/other-network",
                     test_directory_does_not_join_networks);
-    g_test_add_func("/link/trust/mac/taken", test_taking_a_mac_gains_nothing);
-    g_test_add_func("/link/trust/mac/rivals", test_wire_decides_between_rivals);
-    g_test_add_func("/link/trust/mac/source", test_source_mac_is_the_probes);
-    g_test_add_func("/link/trust/expiry/busy", test_proof_expires_under_load);
-    g_test_add_func("/link/trust/expiry/idle", test_proof_expires_while_idle);
-    g_test_add_func("/link/trust/probe/hidden", test_guests_never_see_probes);
-    g_test_add_func("/link/trust/probe/old", test_old_probe_proves_nothing);
-    g_test_add_func("/link/trust/probe/flood",
+    add_fabric_test("/link/trust/mac/taken", test_taking_a_mac_gains_nothing);
+    add_fabric_test("/link/trust/mac/rivals", test_wire_decides_between_rivals);
+    add_fabric_test("/link/trust/mac/source", test_source_mac_is_the_probes);
+    add_fabric_test("/link/trust/expiry/busy", test_proof_expires_under_load);
+    add_fabric_test("/link/trust/expiry/idle", test_proof_expires_while_idle);
+    add_fabric_test("/link/trust/probe/hidden", test_guests_never_see_probes);
+    add_fabric_test("/link/trust/probe/old", test_old_probe_proves_nothing);
+    add_fabric_test("/link/trust/probe/flood",
                     test_probe_flood_keeps_the_connection);
     add_probe_test(receiver);
     add_probe_test(sender);
@@ -430,9 +405,9 @@ int main(int argc, char **argv)
     add_probe_test(id);
     add_probe_test(nonce);
     g_test_add_func("/link/trust/caller/ring", test_unsafe_ring_is_refused);
-    g_test_add_func("/link/trust/caller/silent", test_silent_caller_is_dropped);
-    g_test_add_func("/link/trust/caller/flood", test_connection_flood_is_paced);
-    g_test_add_func("/link/trust/unread", test_unread_wakeups_never_block);
+    add_fabric_test("/link/trust/caller/silent", test_silent_caller_is_dropped);
+    add_fabric_test("/link/trust/caller/flood", test_connection_flood_is_paced);
+    add_fabric_test("/link/trust/unread", test_unread_wakeups_never_block);
     for (size_t i = 0; i < G_N_ELEMENTS(offences); i++) {
         g_autofree char *name = g_strconcat("/link/trust/offence/",
                                             offences[i].name, NULL);

@@ -16,12 +16,6 @@
 #define LINK_TYPE_TAG 0x8100
 #define LINK_TYPE_SERVICE_TAG 0x88a8
 
-typedef struct LinkEthernet {
-    RdmaMac destination;
-    RdmaMac source;
-    uint8_t type[2];
-} LinkEthernet;
-
 /* What follows a frame's tags. */
 typedef struct LinkPayload {
     uint16_t vlan;          /* RDMA_VLAN_UNKNOWN for 802.1ad, or two tags */
@@ -79,6 +73,19 @@ static inline void link_frame_add_tag(uint8_t *room, uint16_t vlan)
         rdma_put_be16(room + ETH_TYPE, LINK_TYPE_TAG);
         rdma_put_be16(room + ETH_TYPE + 2, vlan);
     }
+}
+
+/* Writes an untagged frame, padded if it is short.  Returns its length. */
+static inline size_t link_frame_write(uint8_t *frame, RdmaMac destination,
+                                      RdmaMac source, uint16_t type,
+                                      const void *payload, size_t len)
+{
+    memset(frame, 0, LINK_MIN_FRAME);
+    memcpy(frame, &destination, sizeof(destination));
+    memcpy(frame + ETH_SOURCE, &source, sizeof(source));
+    rdma_put_be16(frame + ETH_TYPE, type);
+    memcpy(frame + ROCE_ETH_SIZE, payload, len);
+    return MAX(ROCE_ETH_SIZE + len, LINK_MIN_FRAME);
 }
 
 static inline void link_put_ipv4(uint8_t *field, const RdmaGid *gid)

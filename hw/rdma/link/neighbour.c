@@ -61,8 +61,7 @@ typedef struct Solicitation {
     RdmaMac source_mac;
 } Solicitation;
 
-G_STATIC_ASSERT(sizeof(LinkEthernet) + sizeof(Solicitation) <=
-                NEIGHBOUR_MAX_FRAME);
+G_STATIC_ASSERT(ROCE_ETH_SIZE + sizeof(Solicitation) <= NEIGHBOUR_MAX_FRAME);
 
 /* Ethernet and IPv4, and the sizes of their addresses. */
 static const uint8_t arp_formats[] = { 0, 1, 8, 0, 6, 4 };
@@ -146,17 +145,6 @@ NeighbourMessage neighbour_parse(const uint8_t *frame, size_t len)
     return msg;
 }
 
-static size_t write_frame(uint8_t *frame, RdmaMac destination, RdmaMac source,
-                          uint16_t type, const void *payload, size_t len)
-{
-    LinkEthernet header = { destination, source, { type >> 8, type } };
-
-    memset(frame, 0, LINK_MIN_FRAME);
-    memcpy(frame, &header, sizeof(header));
-    memcpy(frame + sizeof(header), payload, len);
-    return MAX(sizeof(header) + len, LINK_MIN_FRAME);
-}
-
 size_t neighbour_write_ping(uint8_t *frame, const RdmaGid *address,
                             const RdmaGid *neighbour)
 {
@@ -172,8 +160,8 @@ size_t neighbour_write_ping(uint8_t *frame, const RdmaGid *address,
     link_put_checksum(ping.ip.checksum, &ping.ip, sizeof(ping.ip));
     link_put_checksum(ping.icmp.checksum, &ping.icmp, sizeof(ping.icmp));
     /* Only a broadcast reaches a macvlan whose MAC we have yet to learn. */
-    return write_frame(frame, broadcast, our_mac, ROCE_ETHERTYPE_IPV4, &ping,
-                       sizeof(ping));
+    return link_frame_write(frame, broadcast, our_mac, ROCE_ETHERTYPE_IPV4,
+                            &ping, sizeof(ping));
 }
 
 size_t neighbour_write_solicitation(uint8_t *frame, const RdmaGid *address)
@@ -198,8 +186,8 @@ size_t neighbour_write_solicitation(uint8_t *frame, const RdmaGid *address)
 
     link_put_icmpv6_checksum(ns.head.checksum, &ns,
                              (const uint8_t *)&ns + ROCE_IPV6_SIZE, len);
-    return write_frame(frame, rdma_multicast_mac(&ns.head.destination), our_mac,
-                       ROCE_ETHERTYPE_IPV6, &ns, sizeof(ns));
+    return link_frame_write(frame, rdma_multicast_mac(&ns.head.destination),
+                            our_mac, ROCE_ETHERTYPE_IPV6, &ns, sizeof(ns));
 }
 
 size_t neighbour_write_announcement(uint8_t *frame, const RdmaMac *mac)
@@ -209,5 +197,6 @@ size_t neighbour_write_announcement(uint8_t *frame, const RdmaMac *mac)
     };
 
     memcpy(rarp.formats, arp_formats, sizeof(arp_formats));
-    return write_frame(frame, broadcast, *mac, TYPE_RARP, &rarp, sizeof(rarp));
+    return link_frame_write(frame, broadcast, *mac, TYPE_RARP, &rarp,
+                            sizeof(rarp));
 }

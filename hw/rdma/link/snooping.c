@@ -30,8 +30,7 @@ typedef struct IgmpMessage {
     uint8_t group[IPV4_ADDRESS_SIZE];
 } IgmpMessage;
 
-typedef struct IgmpFrame {
-    LinkEthernet ethernet;
+typedef struct IgmpPacket {
     struct {
         uint8_t fixed[10];
         uint8_t checksum[2];
@@ -40,8 +39,7 @@ typedef struct IgmpFrame {
         uint8_t router_alert[4];
     } ip;
     IgmpMessage igmp;
-    uint8_t padding[14];
-} IgmpFrame;
+} IgmpPacket;
 
 typedef struct MldMessage {
     uint8_t type;
@@ -52,16 +50,13 @@ typedef struct MldMessage {
     RdmaGid group;
 } MldMessage;
 
-typedef struct MldFrame {
-    LinkEthernet ethernet;
-    struct {
-        uint8_t fixed[8];
-        RdmaGid source;
-        RdmaGid destination;
-    } ip;
+typedef struct MldPacket {
+    uint8_t fixed[8];
+    RdmaGid source;
+    RdmaGid destination;
     uint8_t hop_by_hop[8];
     MldMessage mld;
-} MldFrame;
+} MldPacket;
 
 struct LinkSnooping {
     RdmaLink *link;
@@ -75,74 +70,66 @@ struct LinkSnooping {
     RdmaTimer timer;
 };
 
-/* Where a report comes from. */
-typedef struct Reporter {
-    uint16_t vlan;
-    RdmaMac mac;
-    RdmaGid source;
-} Reporter;
-
-/* Switches take a report from the zero address too (RFC 4541, RFC 3590). */
-static Reporter reporter_on(const RdmaPort *port, uint16_t vlan,
-                            bool (*fits)(const RdmaGid *))
+static size_t write_igmp(uint8_t *frame, const RdmaGid *mgid, RdmaMac mac,
+                         const RdmaGid *source)
 {
-    for (uint32_t i = 0; i < port->gid_end; i++) {
-        const RdmaInterface *interface = &port->interfaces[i];
-
-        if (interface->vlan == vlan && fits(&port->gids[i])) {
-            return (Reporter) {
-                vlan, *rdma_interface_mac(port, interface), port->gids[i]
-            };
-        }
-    }
-    return (Reporter) { vlan, port->mac };
-}
-
-static LinkEthernet ethernet_for(const Reporter *from, const RdmaGid *mgid,
-                                 uint16_t type)
-{
-    return (LinkEthernet) {
-        rdma_multicast_mac(mgid), from->mac, { type >> 8, type }
-    };
-}
-
-static bool send_igmp(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
-{
-    Reporter from = reporter_on(link->client.port, vlan, rdma_gid_is_ipv4);
-    IgmpFrame frame = {
-        .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV4),
+    IgmpPacket pkt = {
         /* One option, network control, 32 bytes, don't fragment, one hop. */
         .ip.fixed = { 0x46, 0xc0, 0, 32, 0, 0, 0x40, 0, 1, IPPROTO_IGMP },
         .ip.router_alert = { 0x94, 4 },
         .igmp.type = IGMP_REPORT,
     };
 
-    link_put_ipv4(frame.ip.source, &from.source);
-    link_put_ipv4(frame.ip.destination, mgid);
-    link_put_ipv4(frame.igmp.group, mgid);
-    link_put_checksum(frame.ip.checksum, &frame.ip, sizeof(frame.ip));
-    link_put_checksum(frame.igmp.checksum, &frame.igmp, sizeof(frame.igmp));
-    return link_send_control(link, &frame, sizeof(frame), vlan);
+    link_put_ipv4(pkt.ip.source, source);
+    link_put_ipv4(pkt.ip.destination, mgid);
+    link_put_ipv4(pkt.igmp.group, mgid);
+    link_put_checksum(pkt.ip.checksum, &pkt.ip, sizeof(pkt.ip));
+    link_put_checksum(pkt.igmp.checksum, &pkt.igmp, sizeof(pkt.igmp));
+    return link_frame_write(frame, rdma_multicast_mac(mgid), mac,
+                            ROCE_ETHERTYPE_IPV4, &pkt, sizeof(pkt));
 }
 
-static bool send_mld(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
+static size_t write_mld(uint8_t *frame, const RdmaGid *mgid, RdmaMac mac,
+                        const RdmaGid *source)
 {
-    Reporter from = reporter_on(link->client.port, vlan,
-                                rdma_gid_is_link_local);
-    MldFrame frame = {
-        .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV6),
+    MldPacket pkt = {
         /* 32 bytes of payload, one hop. */
-        .ip.fixed = { 0x60, 0, 0, 0, 0, 32, IPPROTO_HOPOPTS, 1 },
-        .ip.source = from.source,
-        .ip.destination = *mgid,
+        .fixed = { 0x60, 0, 0, 0, 0, 32, IPPROTO_HOPOPTS, 1 },
+        .source = *source,
+        .destination = *mgid,
         /* A router alert, and padding. */
         .hop_by_hop = { IPPROTO_ICMPV6, 0, 5, 2, 0, 0, 1, 0 },
         .mld = { .type = MLD_REPORT, .group = *mgid },
     };
 
-    link_put_icmpv6_checksum(frame.mld.checksum, &frame.ip, &frame.mld,
-                             sizeof(frame.mld));
-    return link_send_control(link, &frame, sizeof(frame), vlan);
+    link_put_icmpv6_checksum(pkt.mld.checksum, &pkt, &pkt.mld, sizeof(pkt.mld));
+    return link_frame_write(frame, rdma_multicast_mac(mgid), mac,
+                            ROCE_ETHERTYPE_IPV6, &pkt, sizeof(pkt));
+}
+
+static void report_on(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
+{
+    const RdmaPort *port = link->client.port;
+    bool ipv4 = rdma_gid_is_ipv4(mgid);
+    uint8_t frame[ROCE_ETH_SIZE + sizeof(MldPacket)];
+    /* Switches take a report from the zero address too (RFC 4541, RFC 3590). */
+    RdmaGid source = { };
+    RdmaMac mac = port->mac;
+    size_t len;
+
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        if (port->interfaces[i].vlan == vlan &&
+            (ipv4 ? rdma_gid_is_ipv4(&port->gids[i])
+                  : rdma_gid_is_link_local(&port->gids[i]))) {
+            source = port->gids[i];
+            mac = *rdma_interface_mac(port, &port->interfaces[i]);
+            break;
+        }
+    }
+    len = (ipv4 ? write_igmp : write_mld)(frame, mgid, mac, &source);
+    if (link_send_control(link, frame, len, vlan)) {
+        link->client.counters[RDMA_GROUP_REPORTS]++;
+    }
 }
 
 static bool is_first_on_its_vlan(const RdmaPort *port, uint32_t index)
@@ -160,17 +147,15 @@ static bool is_first_on_its_vlan(const RdmaPort *port, uint32_t index)
 static int report(RdmaLink *link, const RdmaGid *mgid)
 {
     const RdmaPort *port = link->client.port;
-    bool (*send)(RdmaLink *, const RdmaGid *, uint16_t) =
-        rdma_gid_is_ipv4(mgid) ? send_igmp : send_mld;
     int count = 1;
 
-    link->client.counters[RDMA_GROUP_REPORTS] += send(link, mgid, 0);
+    report_on(link, mgid, 0);
     for (uint32_t i = 0; i < port->gid_end; i++) {
         uint16_t vlan = port->interfaces[i].vlan;
 
         if (vlan && vlan != RDMA_VLAN_UNKNOWN &&
             is_first_on_its_vlan(port, i)) {
-            link->client.counters[RDMA_GROUP_REPORTS] += send(link, mgid, vlan);
+            report_on(link, mgid, vlan);
             count++;
         }
     }

@@ -39,14 +39,14 @@ static RdmaCounter check_frame(const RoceFrame *frame, RocePacket *pkt)
                                                             : RDMA_ACCEPT;
 }
 
-RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
+static RdmaCounter client_receive(void *opaque, const RoceFrame *frame)
 {
-    Node *node = rdma_container_of(dev, Node, dev);
+    Node *node = opaque;
     RocePacket pkt;
     RdmaCounter verdict = check_frame(frame, &pkt);
 
     if (verdict != RDMA_ACCEPT) {
-        dev->counters[verdict]++;
+        node->counters[verdict]++;
         return verdict;
     }
     g_assert_true(!memcmp(pkt.payload, payload_of(pkt.psn), pkt.payload_len) ||
@@ -56,7 +56,7 @@ RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
     return RDMA_ACCEPT;
 }
 
-bool roce_has_qp(const RdmaDevice *dev, uint32_t qpn)
+static bool client_has_qp(void *opaque, uint32_t qpn)
 {
     return true;
 }
@@ -90,29 +90,44 @@ void net_free(Net *net)
     g_free(net);
 }
 
-Node *net_add_with(Net *net, uint8_t host, const RdmaLinkConfig *config)
+Node *net_try_add(Net *net, uint8_t host, const RdmaLinkConfig *config,
+                  GError **error)
 {
     Node *node = g_new0(Node, 1);
-    g_autoptr(GError) error = NULL;
+    RoceLinkClient client = {
+        &node->port, node->counters, &net->now, client_receive, client_has_qp,
+        node,
+    };
 
     rdma_gid_from_ipv4(&node->gid, (uint8_t[]) { 10, 0, 0, host });
-    node->dev.port = (RdmaPort) {
+    node->port = (RdmaPort) {
         .mac = { { 0x52, 0x54, 0, 0, 0, host } },
         .ethernet_mtu = 9000,
         .up = true,
         .gids = { node->gid },
         .gid_end = 1,
     };
-    node->dev.now = net->now;
     node->net = net;
     node->psns = g_array_new(false, false, sizeof(uint32_t));
-    node->link = rdma_link_new(&node->dev, config, &error);
-    g_assert_no_error(error);
+    node->link = rdma_link_new(client, config, error);
+    if (!node->link) {
+        node_free(node);
+        return NULL;
+    }
     node->link->poller.clock = &net->now;
     node->roce = rdma_link_roce(node->link);
     node->backend = rdma_link_backend(node->link);
     node_set_running(node, true);
     g_ptr_array_add(net->nodes, node);
+    return node;
+}
+
+Node *net_add_with(Net *net, uint8_t host, const RdmaLinkConfig *config)
+{
+    GError *error = NULL;
+    Node *node = net_try_add(net, host, config, &error);
+
+    g_assert_no_error(error);
     return node;
 }
 
@@ -132,6 +147,27 @@ void net_remove(Node *node)
     g_ptr_array_remove(node->net->nodes, node);
 }
 
+typedef struct NetCase {
+    NetSetUp *set_up;
+    NetTest *test;
+} NetCase;
+
+static void run_case(const void *opaque)
+{
+    const NetCase *c = opaque;
+    g_autoptr(Net) net = net_new();
+    Node *a = c->set_up(net, 1);
+
+    c->test(a, c->set_up(net, 2));
+}
+
+void add_net_test(const char *path, NetSetUp *set_up, NetTest *test)
+{
+    NetCase c = { set_up, test };
+
+    g_test_add_data_func_full(path, g_memdup2(&c, sizeof(c)), run_case, g_free);
+}
+
 static void broadcast(const Node *from, const uint8_t *frame, size_t len)
 {
     const Net *net = from->net;
@@ -140,7 +176,7 @@ static void broadcast(const Node *from, const uint8_t *frame, size_t len)
     for (unsigned i = 0; i < net->nodes->len; i++) {
         Node *to = net->nodes->pdata[i];
 
-        if ((to != from || net->reflects) && to->segment == from->segment &&
+        if ((to != from || net->reflects) && to->network == from->network &&
             !to->deaf && !to->frozen && rdma_link_claims(frame, len)) {
             rdma_link_netdev_input(to->link, frame, len);
         }
@@ -213,9 +249,6 @@ void net_advance(Net *net, int64_t time)
                 net->now = MIN(net->now, node->link->poller.armed);
             }
         }
-        for (unsigned i = 0; i < net->nodes->len; i++) {
-            ((Node *)net->nodes->pdata[i])->dev.now = net->now;
-        }
         net_settle(net);
     }
 }
@@ -227,19 +260,19 @@ void node_set_running(Node *node, bool running)
 
 void node_set_up(Node *node, bool up)
 {
-    node->dev.port.up = up;
+    node->port.up = up;
     rdma_link_port_changed(node->link);
 }
 
 void node_set_disabled(Node *node, bool disabled)
 {
-    node->dev.port.disabled = disabled;
+    node->port.disabled = disabled;
     rdma_link_port_changed(node->link);
 }
 
 void node_set_mac(Node *node, const RdmaMac *mac)
 {
-    node->dev.port.mac = *mac;
+    node->port.mac = *mac;
     rdma_link_port_changed(node->link);
 }
 
@@ -251,8 +284,8 @@ void node_set_faults(Node *node, RdmaFaults faults)
 RocePacket packet_between(const Node *from, const Node *to, uint32_t len)
 {
     return (RocePacket) {
-        .dmac = to->dev.port.mac,
-        .smac = from->dev.port.mac,
+        .dmac = to->port.mac,
+        .smac = from->port.mac,
         .dgid = to->gid,
         .sgid = from->gid,
         .opcode = ROCE_RC | ROCE_SEND_ONLY,
@@ -345,9 +378,11 @@ FabricProbe node_take_probe(Node *node)
 
     node_flush(node);
     frame = rdma_link_netdev_peek(node->link, &len);
-    g_assert_true(frame && fabric_frame_is_probe(frame, len));
+    g_assert_nonnull(frame);
     g_assert_cmpuint(len, ==, sizeof(probe));
     memcpy(&probe, frame, sizeof(probe));
+    g_assert_cmphex(rdma_get_be16(probe.ethertype), ==, FABRIC_ETHERTYPE);
+    g_assert_cmphex(rdma_get_be32(probe.magic), ==, FABRIC_MAGIC);
     rdma_link_netdev_pop(node->link);
     return probe;
 }

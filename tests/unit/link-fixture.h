@@ -1,25 +1,26 @@
 /*
- * Real links on a simulated wire and clock.  In place of the transport, a
- * stand-in for roce_receive() records what arrives.
+ * Real links on a simulated wire and clock.  In place of the transport, each
+ * node records what arrives.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #ifndef TESTS_UNIT_LINK_FIXTURE_H
 #define TESTS_UNIT_LINK_FIXTURE_H
 
-#include "../../hw/rdma/link/fabric.h"
+#include "hw/rdma/link/fabric/fabric.h"
 
 typedef struct Net Net;
 
 typedef struct Node {
-    RdmaDevice dev;
+    RdmaPort port;
+    uint64_t counters[RDMA_COUNTER_COUNT];
     Net *net;
     RdmaLink *link;
     RoceLink *roce;
     RdmaBackend *backend;
     RdmaGid gid;
 
-    unsigned segment;       /* only nodes on the same one share a wire */
+    unsigned network;       /* only nodes on the same one share a wire */
     bool deaf;              /* the switch sends it nothing */
     bool clogged;           /* its netdev takes nothing */
     bool frozen;            /* its process does not run */
@@ -39,13 +40,15 @@ struct Net {
 };
 
 #define assert_counter(node, counter, value) \
-    g_assert_cmpuint((node)->dev.counters[counter], ==, value)
+    g_assert_cmpuint((node)->counters[counter], ==, value)
 
 Net *net_new(void);
 void net_free(Net *net);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Net, net_free)
 
 /* A running node whose MAC and IPv4 address end in @host. */
+Node *net_try_add(Net *net, uint8_t host, const RdmaLinkConfig *config,
+                  GError **error);
 Node *net_add_with(Net *net, uint8_t host, const RdmaLinkConfig *config);
 Node *net_add_wire(Net *net, uint8_t host);
 Node *net_add_fabric(Net *net, uint8_t host);
@@ -54,6 +57,16 @@ void net_remove(Node *node);
 void net_settle(Net *net);
 /* Lets time pass, and each timer fire when it is due. */
 void net_advance(Net *net, int64_t time);
+
+/*
+ * Adds a test that has a net of its own.  @set_up is called for hosts 1 and 2,
+ * and the test gets the two nodes.
+ */
+typedef Node *NetSetUp(Net *net, uint8_t host);
+typedef void NetTest(Node *a, Node *b);
+void add_net_test(const char *path, NetSetUp *set_up, NetTest *test);
+#define add_wire_test(path, test) add_net_test(path, net_add_wire, test)
+#define add_fabric_test(path, test) add_net_test(path, net_add_fabric, test)
 
 /* Whether the node's descriptor is readable within @timeout_ms. */
 bool node_is_woken(const Node *node, int timeout_ms);

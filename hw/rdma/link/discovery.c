@@ -30,13 +30,34 @@ static const struct {
 
 static RdmaPort *port_of(const LinkDiscovery *discovery)
 {
-    return &discovery->link->dev->port;
+    return discovery->link->client.port;
 }
 
 static bool is_unknown(const RdmaPort *port, uint32_t index)
 {
     return rdma_port_gid(port, index) &&
            port->interfaces[index].vlan == RDMA_VLAN_UNKNOWN;
+}
+
+/* The smaller it is, the more leading bits two IPv4 addresses share. */
+static int distance(const RdmaGid *a, const RdmaGid *b)
+{
+    uint32_t bits = rdma_get_be32(a->raw + RDMA_GID_IPV4_OFFSET) ^
+                    rdma_get_be32(b->raw + RDMA_GID_IPV4_OFFSET);
+
+    return bits ? 32 - __builtin_clz(bits) : 0;
+}
+
+bool link_gid_is_nearest(const RdmaPort *port, const RdmaGid *gid,
+                         const RdmaGid *neighbour)
+{
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        if (rdma_gid_is_ipv4(&port->gids[i]) &&
+            distance(&port->gids[i], neighbour) < distance(gid, neighbour)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static void ask_on_each_vlan(LinkDiscovery *discovery, const uint8_t *frame,
@@ -86,7 +107,7 @@ static void send_questions(LinkDiscovery *discovery, const RdmaGid *gid,
     }
 }
 
-static void try_next(LinkDiscovery *discovery, Search *search)
+static void try_next(LinkDiscovery *discovery, LinkSearch *search)
 {
     RdmaPoller *poller = &discovery->link->poller;
     int64_t wait = QUEUE_FULL_WAIT;
@@ -99,14 +120,14 @@ static void try_next(LinkDiscovery *discovery, Search *search)
     rdma_timer_advance(poller, &discovery->timer, search->next_try);
 }
 
-static void start_round(LinkDiscovery *discovery, Search *search)
+static void start_round(LinkDiscovery *discovery, LinkSearch *search)
 {
     search->begun = true;
     search->tries = 0;
     try_next(discovery, search);
 }
 
-static void end_round(LinkDiscovery *discovery, Search *search)
+static void end_round(LinkDiscovery *discovery, LinkSearch *search)
 {
     if (search->needed) {
         link_lane_resume(discovery->link, LINK_LANE_WAITING);
@@ -117,7 +138,7 @@ static void end_round(LinkDiscovery *discovery, Search *search)
 
 void link_discovery_ask_mac(LinkDiscovery *discovery, uint32_t index)
 {
-    Search *search = &discovery->searches[index];
+    LinkSearch *search = &discovery->searches[index];
 
     if (!search->mac_asked) {
         search->mac_asked = true;
@@ -129,11 +150,11 @@ void link_discovery_place(LinkDiscovery *discovery, uint32_t index,
                           uint16_t vlan, RdmaCertainty certainty)
 {
     RdmaPort *port = port_of(discovery);
-    Search *search = &discovery->searches[index];
+    LinkSearch *search = &discovery->searches[index];
 
     port->interfaces[index] = (RdmaInterface) { vlan, certainty };
     end_round(discovery, search);
-    *search = (Search) { search->gid, .next_try = RDMA_NEVER };
+    *search = (LinkSearch) { search->gid, .next_try = RDMA_NEVER };
     link_snooping_report_all(discovery->link->snooping);
 }
 
@@ -143,7 +164,7 @@ void link_discovery_place(LinkDiscovery *discovery, uint32_t index,
  */
 static void give_up(LinkDiscovery *discovery, uint32_t index, int64_t now)
 {
-    Search *search = &discovery->searches[index];
+    LinkSearch *search = &discovery->searches[index];
 
     if (!search->needed) {
         end_round(discovery, search);
@@ -154,7 +175,7 @@ static void give_up(LinkDiscovery *discovery, uint32_t index, int64_t now)
                              RDMA_GUESSED);
     } else {
         rdma_trace_link("address not found", "its VLAN stays unknown");
-        search->rests_until = now + DISCOVERY_REST;
+        search->refused_until = now + DISCOVERY_HOLD_DOWN;
         end_round(discovery, search);
     }
 }
@@ -168,7 +189,7 @@ static void continue_rounds(void *opaque)
                                                    : TRIES_WITHOUT_VLANS;
 
     for (uint32_t i = 0; i < RDMA_MAX_GIDS; i++) {
-        Search *search = &discovery->searches[i];
+        LinkSearch *search = &discovery->searches[i];
 
         if (now < search->next_try) {
             rdma_timer_advance(poller, &discovery->timer, search->next_try);
@@ -188,15 +209,13 @@ bool link_discovery_need(LinkDiscovery *discovery, const RdmaGid *gid)
     if (link_check_open(discovery->link)) {
         return false;
     }
-    if (port->gids_changed) {
-        link_addresses_changed(discovery->link);
-    }
+    link_follow_addresses(discovery->link);
     for (uint32_t i = 0; i < port->gid_end; i++) {
-        Search *search = &discovery->searches[i];
+        LinkSearch *search = &discovery->searches[i];
 
         if (!is_unknown(port, i) ||
             (gid && !rdma_gid_equal(gid, &search->gid)) ||
-            rdma_poller_now(&discovery->link->poller) < search->rests_until) {
+            rdma_poller_now(&discovery->link->poller) < search->refused_until) {
             continue;
         }
         /* An earlier round may have come before the interface was up. */
@@ -209,17 +228,19 @@ bool link_discovery_need(LinkDiscovery *discovery, const RdmaGid *gid)
     return asking;
 }
 
-void link_discovery_refresh(LinkDiscovery *discovery)
+void link_addresses_changed(RdmaLink *link)
 {
-    const RdmaPort *port = port_of(discovery);
-    bool closed = link_check_open(discovery->link);
+    LinkDiscovery *discovery = link->discovery;
+    RdmaPort *port = link->client.port;
+    bool closed = link_check_open(link);
 
+    port->gids_changed = false;
     for (uint32_t i = 0; i < RDMA_MAX_GIDS; i++) {
-        Search *search = &discovery->searches[i];
+        LinkSearch *search = &discovery->searches[i];
 
         if (closed || !rdma_gid_equal(&search->gid, &port->gids[i])) {
             end_round(discovery, search);
-            *search = (Search) { port->gids[i], .next_try = RDMA_NEVER };
+            *search = (LinkSearch) { port->gids[i], .next_try = RDMA_NEVER };
         }
         if (!is_unknown(port, i)) {
             end_round(discovery, search);
@@ -228,33 +249,7 @@ void link_discovery_refresh(LinkDiscovery *discovery)
             start_round(discovery, search);
         }
     }
-}
-
-const uint8_t *rdma_link_nic_peek(RdmaLink *link, size_t *len)
-{
-    LinkSlot slot;
-    const uint8_t *frame = link_ring_peek(&link->discovery->reader, &slot);
-
-    if (frame) {
-        *len = slot.len;
-    }
-    return frame;
-}
-
-void rdma_link_nic_pop(RdmaLink *link)
-{
-    LinkRing *reader = &link->discovery->reader;
-    LinkSlot slot;
-
-    if (link_ring_peek(reader, &slot)) {
-        link_ring_consume(reader, &slot);
-        link_ring_release(reader);
-    }
-}
-
-bool rdma_link_nic_pending(RdmaLink *link)
-{
-    return link_ring_has_data(&link->discovery->reader);
+    link->wire->addresses_changed(link);
 }
 
 bool link_discovery_open(RdmaLink *link, GError **error)
@@ -265,11 +260,8 @@ bool link_discovery_open(RdmaLink *link, GError **error)
     discovery->link = link;
     rdma_timer_init(&link->poller, &discovery->timer, continue_rounds,
                     discovery);
-    if (!link_ring_map(&discovery->questions, QUEUE_SIZE, -1)) {
-        return link_fail(error, "cannot map a queue for frames");
-    }
-    discovery->reader = discovery->questions;
-    return true;
+    return link_queue_map(&discovery->questions, &link->nic_queue, QUEUE_SIZE,
+                          error);
 }
 
 void link_discovery_free(LinkDiscovery *discovery)

@@ -1,16 +1,11 @@
 rdma_sources += files(
   'announce.c',
   'capture.c',
-  'clues.c',
   'discovery.c',
-  'fabric-channel.c',
-  'fabric-dir.c',
-  'fabric-in.c',
-  'fabric-out.c',
-  'fabric-trust.c',
-  'fabric.c',
+  'errors.c',
   'faults.c',
   'lane.c',
+  'learning.c',
   'link.c',
   'neighbour.c',
   'netdev.c',
@@ -22,3 +17,5 @@ rdma_sources += files(
   'socket.c',
   'wire.c',
 )
+
+subdir('fabric')

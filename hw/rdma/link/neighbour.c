@@ -3,8 +3,6 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <netinet/in.h>
-
 #include "neighbour.h"
 
 #define TYPE_ARP 0x0806
@@ -16,15 +14,14 @@
 #define ECHO_REQUEST 8
 #define SOLICITATION 135
 #define ADVERTISEMENT 136
-#define IPV4_SIZE 4
 
 typedef struct Arp {
     uint8_t formats[6];
     uint8_t operation[2];
     RdmaMac sender_mac;
-    uint8_t sender[IPV4_SIZE];
+    uint8_t sender[IPV4_ADDRESS_SIZE];
     RdmaMac target_mac;
-    uint8_t target[IPV4_SIZE];
+    uint8_t target[IPV4_ADDRESS_SIZE];
 } Arp;
 
 typedef struct Ping {
@@ -32,8 +29,8 @@ typedef struct Ping {
         uint8_t fixed[9];
         uint8_t protocol;
         uint8_t checksum[2];
-        uint8_t source[IPV4_SIZE];
-        uint8_t destination[IPV4_SIZE];
+        uint8_t source[IPV4_ADDRESS_SIZE];
+        uint8_t destination[IPV4_ADDRESS_SIZE];
     } ip;
     struct {
         uint8_t type;
@@ -45,7 +42,7 @@ typedef struct Ping {
 } Ping;
 
 /* A solicitation or an advertisement, without its options. */
-typedef struct Discovery {
+typedef struct Ndp {
     uint8_t fixed[6];
     uint8_t next_header;
     uint8_t hop_limit;
@@ -56,16 +53,15 @@ typedef struct Discovery {
     uint8_t checksum[2];
     uint8_t flags[4];
     RdmaGid target;
-} Discovery;
+} Ndp;
 
 typedef struct Solicitation {
-    Discovery head;
+    Ndp head;
     uint8_t option[2];
     RdmaMac source_mac;
 } Solicitation;
 
-G_STATIC_ASSERT(sizeof(LinkEthernet) + sizeof(Solicitation) <=
-                NEIGHBOUR_MAX_FRAME);
+G_STATIC_ASSERT(ROCE_ETH_SIZE + sizeof(Solicitation) <= NEIGHBOUR_MAX_FRAME);
 
 /* Ethernet and IPv4, and the sizes of their addresses. */
 static const uint8_t arp_formats[] = { 0, 1, 8, 0, 6, 4 };
@@ -84,7 +80,7 @@ static bool take(const LinkPayload *payload, void *message, size_t size)
     return payload->len >= size;
 }
 
-static void parse_arp(const LinkPayload *payload, NeighbourClue *clue)
+static void parse_arp(const LinkPayload *payload, NeighbourMessage *msg)
 {
     Arp arp;
 
@@ -92,28 +88,28 @@ static void parse_arp(const LinkPayload *payload, NeighbourClue *clue)
         memcmp(arp.formats, arp_formats, sizeof(arp_formats))) {
         return;
     }
-    rdma_gid_from_ipv4(&clue->address, arp.sender);
-    rdma_gid_from_ipv4(&clue->neighbour, arp.target);
+    rdma_gid_from_ipv4(&msg->address, arp.sender);
+    rdma_gid_from_ipv4(&msg->neighbour, arp.target);
     if (rdma_get_be16(arp.operation) == ARP_REQUEST) {
-        clue->kind = NEIGHBOUR_ARP_REQUEST;
+        msg->kind = NEIGHBOUR_ARP_REQUEST;
     } else if (rdma_get_be16(arp.operation) == ARP_REPLY) {
-        clue->kind = NEIGHBOUR_ARP_REPLY;
+        msg->kind = NEIGHBOUR_ARP_REPLY;
     }
 }
 
-static void parse_discovery(const LinkPayload *payload, NeighbourClue *clue)
+static void parse_ndp(const LinkPayload *payload, NeighbourMessage *msg)
 {
-    Discovery nd;
+    Ndp nd;
 
     if (!take(payload, &nd, sizeof(nd)) || nd.next_header != IPPROTO_ICMPV6 ||
         (nd.type != SOLICITATION && nd.type != ADVERTISEMENT)) {
         return;
     }
     /* With no source, a solicitation checks that its own target is free. */
-    clue->address = nd.type == ADVERTISEMENT || rdma_gid_is_zero(&nd.source)
-                    ? nd.target : nd.source;
-    clue->kind = NEIGHBOUR_DISCOVERY;
-    clue->for_us |= rdma_gid_equal(&nd.target, &our_ip);
+    msg->address = nd.type == ADVERTISEMENT || rdma_gid_is_zero(&nd.source)
+                   ? nd.target : nd.source;
+    msg->kind = NEIGHBOUR_NDP;
+    msg->for_us |= rdma_gid_equal(&nd.target, &our_ip);
 }
 
 static bool answers_our_ping(const LinkPayload *payload)
@@ -125,39 +121,28 @@ static bool answers_our_ping(const LinkPayload *payload)
            rdma_mac_equal(&ping.icmp.mark, &our_mac);
 }
 
-NeighbourClue neighbour_parse(const uint8_t *frame, size_t len)
+NeighbourMessage neighbour_parse(const uint8_t *frame, size_t len)
 {
     LinkPayload payload = link_frame_payload(frame, len);
-    NeighbourClue clue = { .vlan = payload.vlan };
+    NeighbourMessage msg = { .vlan = payload.vlan };
 
     if (!payload.type) {
-        return clue;
+        return msg;
     }
-    clue.mac = link_frame_source(frame);
-    clue.for_us = !memcmp(frame, &our_mac, sizeof(our_mac));
+    msg.mac = link_frame_source(frame);
+    msg.for_us = !memcmp(frame, &our_mac, sizeof(our_mac));
     if (payload.type == TYPE_ARP) {
-        parse_arp(&payload, &clue);
+        parse_arp(&payload, &msg);
     } else if (payload.type == ROCE_ETHERTYPE_IPV6) {
-        parse_discovery(&payload, &clue);
+        parse_ndp(&payload, &msg);
     } else if (payload.type == ROCE_ETHERTYPE_IPV4) {
-        clue.for_us |= answers_our_ping(&payload);
+        msg.for_us |= answers_our_ping(&payload);
     }
-    if (rdma_mac_is_multicast(&clue.mac) || rdma_mac_is_zero(&clue.mac) ||
-        rdma_gid_is_zero(&clue.address)) {
-        clue.kind = NEIGHBOUR_OTHER;
+    if (rdma_mac_is_multicast(&msg.mac) || rdma_mac_is_zero(&msg.mac) ||
+        rdma_gid_is_zero(&msg.address)) {
+        msg.kind = NEIGHBOUR_OTHER;
     }
-    return clue;
-}
-
-static size_t write_frame(uint8_t *frame, RdmaMac destination, RdmaMac source,
-                          uint16_t type, const void *payload, size_t len)
-{
-    LinkEthernet header = { destination, source, { type >> 8, type } };
-
-    memset(frame, 0, LINK_MIN_FRAME);
-    memcpy(frame, &header, sizeof(header));
-    memcpy(frame + sizeof(header), payload, len);
-    return MAX(sizeof(header) + len, LINK_MIN_FRAME);
+    return msg;
 }
 
 size_t neighbour_write_ping(uint8_t *frame, const RdmaGid *address,
@@ -170,13 +155,13 @@ size_t neighbour_write_ping(uint8_t *frame, const RdmaGid *address,
         .icmp = { .type = ECHO_REQUEST, .mark = our_mac },
     };
 
-    memcpy(ping.ip.source, neighbour->raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
-    memcpy(ping.ip.destination, address->raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
-    link_put_checksum(ping.ip.checksum, 0, &ping.ip, sizeof(ping.ip));
-    link_put_checksum(ping.icmp.checksum, 0, &ping.icmp, sizeof(ping.icmp));
+    link_put_ipv4(ping.ip.source, neighbour);
+    link_put_ipv4(ping.ip.destination, address);
+    link_put_checksum(ping.ip.checksum, &ping.ip, sizeof(ping.ip));
+    link_put_checksum(ping.icmp.checksum, &ping.icmp, sizeof(ping.icmp));
     /* Only a broadcast reaches a macvlan whose MAC we have yet to learn. */
-    return write_frame(frame, broadcast, our_mac, ROCE_ETHERTYPE_IPV4, &ping,
-                       sizeof(ping));
+    return link_frame_write(frame, broadcast, our_mac, ROCE_ETHERTYPE_IPV4,
+                            &ping, sizeof(ping));
 }
 
 size_t neighbour_write_solicitation(uint8_t *frame, const RdmaGid *address)
@@ -199,12 +184,10 @@ size_t neighbour_write_solicitation(uint8_t *frame, const RdmaGid *address)
         .source_mac = our_mac,
     };
 
-    link_put_checksum(ns.head.checksum,
-                      link_ipv6_pseudo_sum(&our_ip, &ns.head.destination,
-                                           IPPROTO_ICMPV6, len),
-                      (const uint8_t *)&ns + ROCE_IPV6_SIZE, len);
-    return write_frame(frame, rdma_multicast_mac(&ns.head.destination), our_mac,
-                       ROCE_ETHERTYPE_IPV6, &ns, sizeof(ns));
+    link_put_icmpv6_checksum(ns.head.checksum, &ns,
+                             (const uint8_t *)&ns + ROCE_IPV6_SIZE, len);
+    return link_frame_write(frame, rdma_multicast_mac(&ns.head.destination),
+                            our_mac, ROCE_ETHERTYPE_IPV6, &ns, sizeof(ns));
 }
 
 size_t neighbour_write_announcement(uint8_t *frame, const RdmaMac *mac)
@@ -214,5 +197,6 @@ size_t neighbour_write_announcement(uint8_t *frame, const RdmaMac *mac)
     };
 
     memcpy(rarp.formats, arp_formats, sizeof(arp_formats));
-    return write_frame(frame, broadcast, *mac, TYPE_RARP, &rarp, sizeof(rarp));
+    return link_frame_write(frame, broadcast, *mac, TYPE_RARP, &rarp,
+                            sizeof(rarp));
 }

@@ -4,7 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "discovery.h"
-#include "fabric.h"
+#include "fabric/fabric.h"
 
 static RdmaLink *link_of(RoceLink *roce)
 {
@@ -46,8 +46,8 @@ static bool lacks_vlan(RdmaLink *link, const RocePacket *pkt, RdmaCounter local,
     if (link_discovery_need(link->discovery, &pkt->sgid)) {
         return true;
     }
-    if (!rdma_port_has_gid(&link->dev->port, &pkt->sgid)) {
-        route->flags |= LINK_ROUTE_ORPHANED;
+    if (!rdma_port_has_gid(link->client.port, &pkt->sgid)) {
+        route->flags |= LINK_ROUTE_NO_SGID;
     } else if (rdma_gid_equal(&pkt->sgid, &pkt->dgid)) {
         /* An address reaches itself, wherever it is. */
         return false;
@@ -59,7 +59,7 @@ static bool lacks_vlan(RdmaLink *link, const RocePacket *pkt, RdmaCounter local,
 void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
 {
     RdmaLink *link = link_of(roce);
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
     RdmaCounter local = RDMA_DROP_UNKNOWN_GID;
 
     route->refused = false;
@@ -90,7 +90,7 @@ void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
 
 static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
 {
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
     size_t tag = link_tag_size(vlan_of(route));
 
     /* Our own members get a copy; the next run drains a full loopback. */
@@ -100,10 +100,10 @@ static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
         return NULL;
     }
     if (!rdma_port_is_active(port)) {
-        return link_lane_doom(link, RDMA_DROP_LINK_DOWN);
+        return link_reserve_drop(link, RDMA_DROP_LINK_DOWN);
     }
     if (len > (size_t)port->ethernet_mtu + ROCE_ETH_SIZE) {
-        return link_lane_doom(link, RDMA_DROP_OVER_MTU);
+        return link_reserve_drop(link, RDMA_DROP_OVER_MTU);
     }
     return link_lane_reserve(link, LINK_LANE_WIRE,
                              MAX(len, LINK_MIN_FRAME) + tag);
@@ -111,11 +111,11 @@ static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
 
 static RdmaCounter refusal(const RdmaLink *link, const RoceRoute *route)
 {
-    if (!rdma_port_is_active(&link->dev->port)) {
+    if (!rdma_port_is_active(link->client.port)) {
         return RDMA_DROP_LINK_DOWN;
     }
-    return route->flags & LINK_ROUTE_ORPHANED ? RDMA_DROP_UNKNOWN_GID
-                                              : RDMA_DROP_UNKNOWN_VLAN;
+    return route->flags & LINK_ROUTE_NO_SGID ? RDMA_DROP_UNKNOWN_GID
+                                             : RDMA_DROP_UNKNOWN_VLAN;
 }
 
 uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len)
@@ -124,7 +124,7 @@ uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len)
     size_t tag = link_tag_size(vlan_of(route));
     uint8_t *room;
 
-    link->doom = RDMA_ACCEPT;
+    link->drop_reason = RDMA_ACCEPT;
     switch (route->lane) {
     case LINK_LANE_LOOPBACK:
         room = link_lane_reserve(link, LINK_LANE_LOOPBACK, len + tag);
@@ -135,7 +135,7 @@ uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len)
     case LINK_LANE_FAULTS:
         return link_faults_reserve(link->faults, len);
     case LINK_LANE_WAITING:
-        return route->refused ? link_lane_doom(link, refusal(link, route))
+        return route->refused ? link_reserve_drop(link, refusal(link, route))
                               : NULL;
     default:
         return route->flags & LINK_ROUTE_HELD
@@ -149,7 +149,7 @@ static RdmaCounter sent_counter(const RdmaLink *link, unsigned lane)
     case LINK_LANE_LOOPBACK:
         return RDMA_TX_LOOPBACK_PACKETS;
     case LINK_LANE_WIRE:
-        return link->socket ? RDMA_TX_SOCKET_PACKETS : RDMA_TX_NETDEV_PACKETS;
+        return link->wire->tx_packets;
     default:
         return RDMA_TX_FABRIC_PACKETS;
     }
@@ -167,42 +167,34 @@ static void finish_wire_frame(uint8_t *frame, LinkSlot *slot)
     }
 }
 
-/* The reserved room holds a frame, behind the space for the tag of @vlan. */
-static void commit_tagged(RdmaLink *link, unsigned lane, LinkSlot slot,
-                          uint16_t vlan)
-{
-    if (G_UNLIKELY(vlan)) {
-        link_frame_add_tag(link_ring_reserved(&link->lanes[lane]), vlan);
-        slot.len += LINK_TAG_SIZE;
-    }
-    link_lane_commit(link, lane, &slot);
-}
-
 static void send_reserved(RdmaLink *link, const RoceRoute *route, LinkSlot slot)
 {
     uint16_t tag = tag_of(route);
-    uint8_t *frame = link->doom ? link->doomed_frame
-                                : link_ring_reserved(&link->lanes[route->lane]);
+    uint8_t *frame = link->drop_reason
+                     ? link->scratch
+                     : link_ring_reserved(&link->lanes[route->lane]);
 
     frame += link_tag_size(tag);
     if (route->flags & LINK_ROUTE_MULTICAST && !route->refused) {
         memcpy(link_ring_reserved(&link->lanes[LINK_LANE_LOOPBACK]) +
                link_tag_size(tag), frame, slot.len);
         link_count(link, RDMA_TX_LOOPBACK_PACKETS, &slot);
-        commit_tagged(link, LINK_LANE_LOOPBACK, slot, tag);
+        link_lane_commit(link, LINK_LANE_LOOPBACK, slot, tag);
     }
-    if (G_UNLIKELY(link->doom)) {
-        link_drop(link, link->doom, slot.packets);
+    if (G_UNLIKELY(link->drop_reason)) {
+        link_drop(link, link->drop_reason, slot.packets);
         return;
     }
     if (route->lane == LINK_LANE_WIRE) {
         finish_wire_frame(frame, &slot);
     }
     if (G_UNLIKELY(link->capture)) {
-        link_capture_frame(link, frame, &slot, vlan_of(route));
+        RoceFrame sent = link_slot_frame(&slot, frame, NULL, vlan_of(route));
+
+        link_capture_frame(link, &sent);
     }
     link_count(link, sent_counter(link, route->lane), &slot);
-    commit_tagged(link, route->lane, slot, tag);
+    link_lane_commit(link, route->lane, slot, tag);
 }
 
 void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
@@ -226,8 +218,8 @@ void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
     });
 }
 
-bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
-                  const LinkSlot *slot)
+static bool forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
+                    const LinkSlot *slot)
 {
     RdmaMac dmac = link_frame_destination(frame);
     RdmaMac smac = link_frame_source(frame);
@@ -243,33 +235,14 @@ bool link_forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,
     return room;
 }
 
-bool link_send_control(RdmaLink *link, const void *frame, size_t len,
-                       uint16_t vlan)
-{
-    size_t tag = link_tag_size(vlan);
-    uint8_t *room;
-
-    if (link_check_open(link)) {
-        return false;
-    }
-    room = link_ring_reserve(&link->lanes[LINK_LANE_WIRE], len + tag);
-    if (room) {
-        memcpy(room + tag, frame, len);
-        commit_tagged(link, LINK_LANE_WIRE, (LinkSlot) { .len = len }, vlan);
-    }
-    return room;
-}
-
 void link_transmit(RdmaLink *link)
 {
     link_lanes_publish(link);
     if (G_UNLIKELY(link->faults)) {
-        link_faults_transmit(link->faults);
+        link_faults_transmit(link->faults, forward);
         link_lanes_publish(link);
     }
-    if (link->socket) {
-        link_socket_transmit(link->socket);
-    }
+    link->wire->transmit(link);
     if (G_UNLIKELY(link->capture)) {
         link_capture_flush(link);
     }
@@ -279,9 +252,7 @@ uint64_t link_flush(RoceLink *roce)
 {
     RdmaLink *link = link_of(roce);
 
-    if (G_UNLIKELY(link->dev->port.gids_changed)) {
-        link_addresses_changed(link);
-    }
+    link_follow_addresses(link);
     link_transmit(link);
     return link_lanes_collect(link);
 }

@@ -7,17 +7,12 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <netinet/in.h>
-
 #include "internal.h"
 
 #define IGMP_QUERY 0x11
 #define IGMP_REPORT 0x16
 #define MLD_QUERY 130
 #define MLD_REPORT 131
-#define IPV4_SIZE 4
-#define IPV4_PROTOCOL_AT 9
-#define IPV6_NEXT_HEADER_AT 6
 #define SCOPE_MASK 0x0f
 #define SCOPE_LINK 2
 
@@ -32,21 +27,19 @@ typedef struct IgmpMessage {
     uint8_t type;
     uint8_t max_delay;
     uint8_t checksum[2];
-    uint8_t group[IPV4_SIZE];
+    uint8_t group[IPV4_ADDRESS_SIZE];
 } IgmpMessage;
 
-typedef struct IgmpFrame {
-    LinkEthernet ethernet;
+typedef struct IgmpPacket {
     struct {
         uint8_t fixed[10];
         uint8_t checksum[2];
-        uint8_t source[IPV4_SIZE];
-        uint8_t destination[IPV4_SIZE];
+        uint8_t source[IPV4_ADDRESS_SIZE];
+        uint8_t destination[IPV4_ADDRESS_SIZE];
         uint8_t router_alert[4];
     } ip;
     IgmpMessage igmp;
-    uint8_t padding[14];
-} IgmpFrame;
+} IgmpPacket;
 
 typedef struct MldMessage {
     uint8_t type;
@@ -57,14 +50,13 @@ typedef struct MldMessage {
     RdmaGid group;
 } MldMessage;
 
-typedef struct MldFrame {
-    LinkEthernet ethernet;
+typedef struct MldPacket {
     uint8_t fixed[8];
     RdmaGid source;
     RdmaGid destination;
     uint8_t hop_by_hop[8];
     MldMessage mld;
-} MldFrame;
+} MldPacket;
 
 struct LinkSnooping {
     RdmaLink *link;
@@ -78,75 +70,66 @@ struct LinkSnooping {
     RdmaTimer timer;
 };
 
-/* Where a report comes from. */
-typedef struct Reporter {
-    uint16_t vlan;
-    RdmaMac mac;
-    RdmaGid source;
-} Reporter;
-
-/* Switches take a report from the zero address too (RFC 4541, RFC 3590). */
-static Reporter reporter_on(const RdmaPort *port, uint16_t vlan,
-                            bool (*fits)(const RdmaGid *))
+static size_t write_igmp(uint8_t *frame, const RdmaGid *mgid, RdmaMac mac,
+                         const RdmaGid *source)
 {
-    for (uint32_t i = 0; i < port->gid_end; i++) {
-        const RdmaInterface *interface = &port->interfaces[i];
-
-        if (interface->vlan == vlan && fits(&port->gids[i])) {
-            return (Reporter) {
-                vlan, *rdma_interface_mac(port, interface), port->gids[i]
-            };
-        }
-    }
-    return (Reporter) { vlan, port->mac };
-}
-
-static LinkEthernet ethernet_for(const Reporter *from, const RdmaGid *mgid,
-                                 uint16_t type)
-{
-    return (LinkEthernet) {
-        rdma_multicast_mac(mgid), from->mac, { type >> 8, type }
-    };
-}
-
-static bool send_igmp(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
-{
-    Reporter from = reporter_on(&link->dev->port, vlan, rdma_gid_is_ipv4);
-    IgmpFrame frame = {
-        .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV4),
+    IgmpPacket pkt = {
         /* One option, network control, 32 bytes, don't fragment, one hop. */
         .ip.fixed = { 0x46, 0xc0, 0, 32, 0, 0, 0x40, 0, 1, IPPROTO_IGMP },
         .ip.router_alert = { 0x94, 4 },
         .igmp.type = IGMP_REPORT,
     };
 
-    memcpy(frame.ip.source, from.source.raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
-    memcpy(frame.ip.destination, mgid->raw + RDMA_GID_IPV4_OFFSET, IPV4_SIZE);
-    memcpy(frame.igmp.group, frame.ip.destination, IPV4_SIZE);
-    link_put_checksum(frame.ip.checksum, 0, &frame.ip, sizeof(frame.ip));
-    link_put_checksum(frame.igmp.checksum, 0, &frame.igmp, sizeof(frame.igmp));
-    return link_send_control(link, &frame, sizeof(frame), vlan);
+    link_put_ipv4(pkt.ip.source, source);
+    link_put_ipv4(pkt.ip.destination, mgid);
+    link_put_ipv4(pkt.igmp.group, mgid);
+    link_put_checksum(pkt.ip.checksum, &pkt.ip, sizeof(pkt.ip));
+    link_put_checksum(pkt.igmp.checksum, &pkt.igmp, sizeof(pkt.igmp));
+    return link_frame_write(frame, rdma_multicast_mac(mgid), mac,
+                            ROCE_ETHERTYPE_IPV4, &pkt, sizeof(pkt));
 }
 
-static bool send_mld(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
+static size_t write_mld(uint8_t *frame, const RdmaGid *mgid, RdmaMac mac,
+                        const RdmaGid *source)
 {
-    Reporter from = reporter_on(&link->dev->port, vlan, rdma_gid_is_link_local);
-    MldFrame frame = {
-        .ethernet = ethernet_for(&from, mgid, ROCE_ETHERTYPE_IPV6),
+    MldPacket pkt = {
         /* 32 bytes of payload, one hop. */
         .fixed = { 0x60, 0, 0, 0, 0, 32, IPPROTO_HOPOPTS, 1 },
-        .source = from.source,
+        .source = *source,
         .destination = *mgid,
         /* A router alert, and padding. */
         .hop_by_hop = { IPPROTO_ICMPV6, 0, 5, 2, 0, 0, 1, 0 },
         .mld = { .type = MLD_REPORT, .group = *mgid },
     };
 
-    link_put_checksum(frame.mld.checksum,
-                      link_ipv6_pseudo_sum(&from.source, mgid, IPPROTO_ICMPV6,
-                                           sizeof(frame.mld)),
-                      &frame.mld, sizeof(frame.mld));
-    return link_send_control(link, &frame, sizeof(frame), vlan);
+    link_put_icmpv6_checksum(pkt.mld.checksum, &pkt, &pkt.mld, sizeof(pkt.mld));
+    return link_frame_write(frame, rdma_multicast_mac(mgid), mac,
+                            ROCE_ETHERTYPE_IPV6, &pkt, sizeof(pkt));
+}
+
+static void report_on(RdmaLink *link, const RdmaGid *mgid, uint16_t vlan)
+{
+    const RdmaPort *port = link->client.port;
+    bool ipv4 = rdma_gid_is_ipv4(mgid);
+    uint8_t frame[ROCE_ETH_SIZE + sizeof(MldPacket)];
+    /* Switches take a report from the zero address too (RFC 4541, RFC 3590). */
+    RdmaGid source = { };
+    RdmaMac mac = port->mac;
+    size_t len;
+
+    for (uint32_t i = 0; i < port->gid_end; i++) {
+        if (port->interfaces[i].vlan == vlan &&
+            (ipv4 ? rdma_gid_is_ipv4(&port->gids[i])
+                  : rdma_gid_is_link_local(&port->gids[i]))) {
+            source = port->gids[i];
+            mac = *rdma_interface_mac(port, &port->interfaces[i]);
+            break;
+        }
+    }
+    len = (ipv4 ? write_igmp : write_mld)(frame, mgid, mac, &source);
+    if (link_send_control(link, frame, len, vlan)) {
+        link->client.counters[RDMA_GROUP_REPORTS]++;
+    }
 }
 
 static bool is_first_on_its_vlan(const RdmaPort *port, uint32_t index)
@@ -163,18 +146,16 @@ static bool is_first_on_its_vlan(const RdmaPort *port, uint32_t index)
 /* Reports untagged, and on each VLAN that has a GID.  Returns on how many. */
 static int report(RdmaLink *link, const RdmaGid *mgid)
 {
-    const RdmaPort *port = &link->dev->port;
-    bool (*send)(RdmaLink *, const RdmaGid *, uint16_t) =
-        rdma_gid_is_ipv4(mgid) ? send_igmp : send_mld;
+    const RdmaPort *port = link->client.port;
     int count = 1;
 
-    link->dev->counters[RDMA_GROUP_REPORTS] += send(link, mgid, 0);
+    report_on(link, mgid, 0);
     for (uint32_t i = 0; i < port->gid_end; i++) {
         uint16_t vlan = port->interfaces[i].vlan;
 
         if (vlan && vlan != RDMA_VLAN_UNKNOWN &&
             is_first_on_its_vlan(port, i)) {
-            link->dev->counters[RDMA_GROUP_REPORTS] += send(link, mgid, vlan);
+            report_on(link, mgid, vlan);
             count++;
         }
     }
@@ -272,7 +253,7 @@ static bool parse_query(const uint8_t *frame, size_t len, RdmaGid *mgid)
     }
     *mgid = (RdmaGid) { 0 };
 
-    if (type == ROCE_ETHERTYPE_IPV4 && ip[IPV4_PROTOCOL_AT] == IPPROTO_IGMP) {
+    if (type == ROCE_ETHERTYPE_IPV4 && ip[IPV4_PROTOCOL] == IPPROTO_IGMP) {
         size_t header = (size_t)(ip[0] & 0x0f) * 4;
 
         if (len < header + sizeof(IgmpMessage) || ip[header] != IGMP_QUERY) {
@@ -285,7 +266,7 @@ static bool parse_query(const uint8_t *frame, size_t len, RdmaGid *mgid)
         return true;
     }
     if (type == ROCE_ETHERTYPE_IPV6 && len >= ROCE_IPV6_SIZE + 2 &&
-        ip[IPV6_NEXT_HEADER_AT] == IPPROTO_HOPOPTS &&
+        ip[IPV6_NEXT_HEADER] == IPPROTO_HOPOPTS &&
         ip[ROCE_IPV6_SIZE] == IPPROTO_ICMPV6) {
         size_t header = ROCE_IPV6_SIZE + (ip[ROCE_IPV6_SIZE + 1] + 1U) * 8;
 
@@ -314,7 +295,7 @@ void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len)
         return;
     }
     group = g_hash_table_lookup(snooping->groups, &mgid);
-    if (group && link_rate_allows(&snooping->group_queries, &link->poller,
+    if (group && link_rate_allows(link, &snooping->group_queries,
                                   GROUP_QUERY_RATE)) {
         g_hash_table_add(snooping->due, group);
     } else if (group || rdma_gid_is_zero(&mgid)) {
@@ -332,7 +313,7 @@ void link_snooping_report_all(LinkSnooping *snooping)
 void link_snooping_port_changed(LinkSnooping *snooping)
 {
     const RdmaLink *link = snooping->link;
-    const RdmaPort *port = &link->dev->port;
+    const RdmaPort *port = link->client.port;
 
     /* After a migration, this is a new port of the switch. */
     if (!snooping->active || !rdma_mac_equal(&snooping->mac, &port->mac)) {

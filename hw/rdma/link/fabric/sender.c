@@ -25,7 +25,7 @@ static void close_sender(FabricSender *sender, const char *why)
 
 static void expel_sender(FabricSender *sender, const char *why)
 {
-    sender->channel.fabric->link->dev->counters[RDMA_FABRIC_PEER_ERRORS]++;
+    sender->channel.fabric->link->client.counters[RDMA_FABRIC_PEER_ERRORS]++;
     close_sender(sender, why);
 }
 
@@ -135,7 +135,7 @@ static void call_sender(Fabric *fabric, const FabricProbe *probe,
     FabricSender *sender;
 
     if (index >= FABRIC_MAX_PEERS ||
-        !link_rate_allows(&fabric->connects, &fabric->link->poller,
+        !link_rate_allows(fabric->link, &fabric->connects,
                           FABRIC_CONNECTION_RATE)) {
         return;
     }
@@ -158,18 +158,18 @@ static void call_sender(Fabric *fabric, const FabricProbe *probe,
     fabric_target_seen(fabric, path);
 }
 
-void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len,
-                         uint16_t vlan)
+void fabric_answer_probe(Fabric *fabric, const RoceFrame *frame)
 {
-    const RdmaPort *port = &fabric->link->dev->port;
+    const RdmaPort *port = fabric->link->client.port;
+    uint16_t vlan = frame->vlan;
     FabricSender *sender;
     FabricPath path;
     FabricProbe probe;
 
-    if (len < sizeof(probe)) {
+    if (frame->len < sizeof(probe)) {
         return;
     }
-    memcpy(&probe, frame, sizeof(probe));
+    memcpy(&probe, frame->data, sizeof(probe));
     if (rdma_get_be16(probe.version) != FABRIC_VERSION ||
         vlan == RDMA_VLAN_UNKNOWN || !rdma_port_has_vlan(port, vlan) ||
         !rdma_port_has_mac(port, &probe.receiver) ||
@@ -182,7 +182,7 @@ void fabric_answer_probe(Fabric *fabric, const uint8_t *frame, size_t len,
     sender = find_sender(fabric, &probe.id, &path);
     if (!sender) {
         call_sender(fabric, &probe, &path);
-    } else if (link_rate_allows(&sender->answers, &fabric->link->poller,
+    } else if (link_rate_allows(fabric->link, &sender->answers,
                                 FABRIC_ANSWER_RATE)) {
         send_proof(sender, &probe, -1);
     }

@@ -108,6 +108,9 @@ def launch_inside(cluster, outer, spec, index, netdev='user', launcher=()):
 
     *launcher* is a command to run its QEMU under.
     """
+    # When any CPU restores its FPU, TCG's cpu_clear_ignne() rewrites the first
+    # one's AMD-V flags with no lock. That can kill a guest there, or its host.
+    launcher = ['taskset', '-c', f'1-{outer.spec.cpus - 1}', *launcher]
     site = dataclasses.replace(
         cluster.site, accelerator=_accelerator_in(outer),
         network=_Nest(outer, spec.name, netdev, launcher))

@@ -46,7 +46,7 @@ class Site:
         self._stack = stack
         self.inner = []
         self.host, self.peer = cluster.boot(
-            GuestSpec('rxe', name='host', memory=3072, cpus=2,
+            GuestSpec('rxe', name='host', memory=3072, cpus=3,
                       modules=['ib_umad', 'tun', 'bridge'],
                       shares=[Share(ROOT), Share(cluster.folder, True)],
                       search_path=SEARCH_PATH),

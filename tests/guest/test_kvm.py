@@ -22,18 +22,19 @@ from pvrdma_lab.rdma import join_fabric
 
 MESSAGES = 1000
 SLOW = 300
-TRACED = ('qemu_mutex_locked', 'kvm_run_exit')
+TRACED = ('qemu_mutex_locked', 'kvm_run_exit', 'kvm_vm_ioctl')
 KVM_EXIT_MMIO = 6
+KVM_SIGNAL_MSI = '0x4020aea5'
 
-PerMessage = collections.namedtuple('PerMessage',
-                                    'traps exits user_exits mmio_bql all_bql')
+PerMessage = collections.namedtuple(
+    'PerMessage', 'traps exits user_exits doorbell_bql all_bql msis_by_qemu')
 
 
 @pytest.fixture(scope='module')
 def site():
     with Cluster(Switch()) as cluster:
         host, = cluster.boot(GuestSpec(
-            'rxe', name='host', memory=4096, cpus=2,
+            'rxe', name='host', memory=4096, cpus=3,
             shares=[Share(ROOT), Share(cluster.folder, True)]))
         yield cluster, host
 
@@ -104,9 +105,19 @@ def measure(host, guest, what, work):
     bql = re.search(r'mutex (\w+) \(\S*util/main-loop\.c', lines)[1]
     counts = PerMessage(*(round(count / MESSAGES, 2) for count in (
         traps, exits, total(f'kvm_run_exit .* reason {KVM_EXIT_MMIO}$'),
-        total(rf'mutex {bql} \(\S*physmem\.c'), total(f'mutex {bql} '))))
+        total(rf'mutex {bql} \(\S*(?:physmem\.c|hw/rdma/)'),
+        total(f'mutex {bql} '), total(f'kvm_vm_ioctl type {KVM_SIGNAL_MSI}'))))
     print(f'\n{guest.name}, {what}: {counts}')
     return counts
+
+
+def check_locks(guest, counts):
+    if doorbells_need_bql(guest):
+        assert counts.doorbell_bql >= counts.user_exits
+    else:
+        assert counts.doorbell_bql < 0.5
+    # Commands are answered by that way, and completions by the irqfd.
+    assert counts.msis_by_qemu < 0.5
 
 
 def test_checked_traffic_outlasts_the_machine_changing(pair):
@@ -130,12 +141,13 @@ def test_program(site, pair, events):
                      lambda: pair.run_tool(
                          ['ibv_rc_pingpong', '-c', '-s', 64, '-n', MESSAGES,
                           *['-e'] * events], timeout=SLOW))
-    # Its inline data must be copied before a post returns.
-    assert counts.user_exits >= 1
-    if not doorbells_need_bql(guest):
-        assert counts.mmio_bql < 0.5
-    if has_iothread(guest) and not events:
-        assert counts.user_exits < 1.5 and counts.traps > 2
+    check_locks(guest, counts)
+    assert counts.msis_by_qemu > 0 and counts.traps > 2
+    if not has_iothread(guest):
+        assert counts.user_exits >= counts.traps
+    elif not events:
+        # Only the send, whose inline data is copied before the post returns.
+        assert 1 <= counts.user_exits < 1.5
 
 
 @pytest.mark.full
@@ -149,8 +161,7 @@ def test_kernel(site, pair):
                     '--offset_increment=8m')
     assert counts.traps >= 2
     assert (counts.user_exits < 0.5) == has_iothread(guest)
-    if has_iothread(guest) or not doorbells_need_bql(guest):
-        assert counts.mmio_bql < 0.5
+    check_locks(guest, counts)
 
 
 @pytest.mark.full

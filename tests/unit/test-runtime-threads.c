@@ -16,7 +16,8 @@ static TestOwner *owner;
 static bool ending;
 /* A driver runs one command at a time. */
 static pthread_mutex_t commands = PTHREAD_MUTEX_INITIALIZER;
-static pthread_t threads[2 * VCPUS + 2];
+static bool notified[1 << 14];  /* by CQ */
+static pthread_t threads[VCPUS + 3];
 static unsigned thread_count;
 
 static void start(void *(*body)(void *), void *opaque)
@@ -42,6 +43,23 @@ static void *run_loop(void *unused)
     return NULL;
 }
 
+static void *handle_interrupts(void *unused)
+{
+    unsigned seen = 0, count;
+    uint32_t cq;
+
+    while (!rdma_load_relaxed(&ending)) {
+        count = rdma_load_acquire(&owner->interrupts[PVRDMA_VECTOR_CQ]);
+        while (count != seen && test_ring_take(&owner->host.notify, &cq)) {
+            rdma_store_release(&notified[cq], true);
+        }
+        seen = count;
+        g_usleep(20);
+    }
+    return NULL;
+}
+
+/* All this wakes the device, and so would make up for a lost wake-up. */
 static void *operate(void *unused)
 {
     while (!rdma_load_relaxed(&ending)) {
@@ -58,13 +76,17 @@ static void *operate(void *unused)
     return NULL;
 }
 
-static void begin(bool ioeventfds)
+enum { IOEVENTFDS = 1, OPERATOR = 2 };
+
+static void begin(const void *with)
 {
-    owner = test_owner_new(ioeventfds);
+    owner = test_owner_new(GPOINTER_TO_INT(with) & IOEVENTFDS);
     owner->now = 0;
     ending = false;
     start(run_loop, NULL);
-    start(operate, NULL);
+    if (GPOINTER_TO_INT(with) & OPERATOR) {
+        start(operate, NULL);
+    }
 }
 
 static void end(void)
@@ -80,15 +102,14 @@ static void await(TestCq *cq, uint64_t id, RdmaStatus status, bool sleeps)
     int64_t limit = g_get_monotonic_time() + INT64_C(60) * G_USEC_PER_SEC;
     PvrdmaCqe cqe;
 
-    if (sleeps) {
-        test_arm(cq, PVRDMA_CQ_ARM);
-    }
     while (!test_ring_take(&cq->ring, &cqe)) {
         g_assert_cmpint(g_get_monotonic_time(), <, limit);
-        if (sleeps) {
-            g_usleep(20);
-        } else {
-            test_poll(cq);
+        test_arm(cq, sleeps ? PVRDMA_CQ_ARM : PVRDMA_CQ_POLL);
+        if (sleeps && !test_ring_count(&cq->ring)) {
+            while (!rdma_exchange(&notified[cq->handle], false)) {
+                g_assert_cmpint(g_get_monotonic_time(), <, limit);
+                g_usleep(20);
+            }
         }
     }
     g_assert_cmpuint(cqe.wr_id, ==, id);
@@ -140,13 +161,14 @@ static void *communicate(void *kernel)
     return NULL;
 }
 
-static void test_traffic(const void *ioeventfds)
+static void test_traffic(const void *with)
 {
-    begin(ioeventfds);
+    begin(with);
+    start(handle_interrupts, NULL);
     for (int i = 0; i < VCPUS; i++) {
         start(communicate, GINT_TO_POINTER(i % 2));
     }
-    join_down_to(2);
+    join_down_to(thread_count - VCPUS);
     g_assert_cmpint(test_owner_counter(owner, "bad-doorbells"), ==, 0);
     g_assert_cmpuint(test_owner_count_qps(owner), ==, 0);
     end();
@@ -171,11 +193,11 @@ static void *ring_blindly(void *seed)
     return NULL;
 }
 
-static void test_teardown(const void *ioeventfds)
+static void test_teardown(const void *with)
 {
     TestHost *host;
 
-    begin(ioeventfds);
+    begin(with);
     host = &owner->host;
     for (int i = 0; i < VCPUS; i++) {
         start(ring_blindly, GINT_TO_POINTER(i));
@@ -200,9 +222,16 @@ static void test_teardown(const void *ioeventfds)
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
-    g_test_add_data_func("/threads/traffic/direct", NULL, test_traffic);
-    g_test_add_data_func("/threads/traffic/ioeventfds", "", test_traffic);
-    g_test_add_data_func("/threads/teardown/direct", NULL, test_teardown);
-    g_test_add_data_func("/threads/teardown/ioeventfds", "", test_teardown);
+    for (int with = 0; with <= (IOEVENTFDS | OPERATOR); with++) {
+        const char *way = with & IOEVENTFDS ? "ioeventfds" : "direct";
+        const char *beside = with & OPERATOR ? "operator" : "alone";
+        g_autofree char *traffic = g_strjoin("/", "/traffic", way, beside,
+                                             NULL);
+        g_autofree char *teardown = g_strjoin("/", "/teardown", way, beside,
+                                              NULL);
+
+        g_test_add_data_func(traffic, GINT_TO_POINTER(with), test_traffic);
+        g_test_add_data_func(teardown, GINT_TO_POINTER(with), test_teardown);
+    }
     return g_test_run();
 }

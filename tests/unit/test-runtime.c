@@ -212,6 +212,17 @@ static void test_programs_send_and_arm_at_once(void)
     }
 }
 
+/* As for a CQ beyond the limit.  Other polls would not do the work. */
+static void test_trapped_poll_takes_no_lease(void)
+{
+    g_autoptr(TestOwner) o = test_owner_new(true);
+    TestQp *qp = loopback(o, true);
+
+    pvrdma_runtime_write_doorbell(o->rt, PVRDMA_DOORBELL_CQ,
+                                  PVRDMA_CQ_POLL | qp->send_cq->handle, 4);
+    g_assert_false(o->rt->lease.held);
+}
+
 static void test_command_sees_earlier_doorbell(void)
 {
     g_autoptr(TestOwner) o = test_owner_new(true);
@@ -382,6 +393,7 @@ int main(int argc, char **argv)
     g_test_add_data_func("/runtime/traps/ioeventfds", "",
                          test_traps_are_counted);
     ADD(programs_send_and_arm_at_once);
+    ADD(trapped_poll_takes_no_lease);
     ADD(command_sees_earlier_doorbell);
     ADD(late_arm_misses_nothing);
     ADD(failed_qp_flushes_every_receive);

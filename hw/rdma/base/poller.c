@@ -10,8 +10,6 @@
 
 #include "hw/rdma/poller.h"
 
-#define EVENTS_PER_DISPATCH 64
-
 int64_t rdma_poller_now(const RdmaPoller *poller)
 {
     struct timespec now;
@@ -97,7 +95,7 @@ static void run_timers(RdmaPoller *poller)
 
 void rdma_poller_dispatch(RdmaPoller *poller)
 {
-    struct epoll_event events[EVENTS_PER_DISPATCH];
+    struct epoll_event events[RDMA_POLLER_BATCH];
     int count = epoll_wait(poller->fd, events, G_N_ELEMENTS(events), 0);
 
     for (int i = 0; i < count; i++) {

@@ -74,7 +74,6 @@ void rdma_object_destroy(RdmaObject *obj)
     }
     table->slots[obj->handle] = NULL;
     rdma_object_mark(obj, RDMA_MARK_FOREIGN);
-    dev->generation++;
     table->count--;
     free_members(obj);
     g_free(obj);

@@ -49,7 +49,16 @@ int rdma_object_init(RdmaObject *obj, RdmaDevice *dev, RdmaKind kind,
 
 void rdma_object_mark(RdmaObject *obj, RdmaMark mark)
 {
-    rdma_store_relaxed(&obj->dev->tables[obj->kind].marks[obj->handle],
+    RdmaDevice *dev = obj->dev;
+    RdmaMark old = rdma_object_peek(dev, obj->kind, obj->handle, obj->context);
+    bool comes_or_goes = old == RDMA_MARK_FOREIGN || mark == RDMA_MARK_FOREIGN;
+
+    if (obj->kind == RDMA_KIND_QP ? mark != old :
+        comes_or_goes && (obj->kind == RDMA_KIND_CQ ||
+                          obj->kind == RDMA_KIND_SRQ)) {
+        dev->generation++;
+    }
+    rdma_store_relaxed(&dev->tables[obj->kind].marks[obj->handle],
                        obj->context << 2 | mark);
 }
 
@@ -57,7 +66,6 @@ void rdma_qp_mark(RdmaQp *qp)
 {
     rdma_object_mark(&qp->obj, qp->attr.state == RDMA_QPS_ERR ?
                                RDMA_MARK_ALERT : RDMA_MARK_QUIET);
-    qp->obj.dev->generation++;
     /* A receive is either in the ring for the flush, or finds the mark. */
     rdma_fence();
 }
@@ -77,7 +85,6 @@ int rdma_object_publish(RdmaObject *obj)
     }
     table->slots[obj->handle] = obj;
     rdma_object_mark(obj, RDMA_MARK_QUIET);
-    obj->dev->generation++;
     table->count++;
     table->next = obj->handle + 1;
     return 0;

@@ -191,7 +191,9 @@ static void pvrdma_config_write(PCIDevice *pci, uint32_t addr, uint32_t value,
                                 int len)
 {
     pci_default_write_config(pci, addr, value, len);
-    pvrdma_irqfd_update(PVRDMA(pci));
+    if (ROUND_DOWN(addr, 4) == pci->msix_cap) {
+        pvrdma_irqfd_update(PVRDMA(pci));
+    }
 }
 
 static void pvrdma_reset_hold(Object *obj, ResetType type)

@@ -86,7 +86,6 @@ static unsigned poll_cq(PvrdmaRuntime *rt, uint32_t number)
     uint32_t polls = count_up(&context->polls);
     int64_t now = runtime_host_time(rt);
     bool work = runtime_has_work(rt) || runtime_is_due(rt);
-    unsigned result = 0;
 
     if ((work || polls == SPIN_POLLS || runtime_lease_is_stale(rt, now)) &&
         runtime_try_lock(rt)) {
@@ -95,7 +94,7 @@ static unsigned poll_cq(PvrdmaRuntime *rt, uint32_t number)
             rdma_store_relaxed(&context->empty_polls, 0);
             return pass_and_leave(rt);
         }
-        result = runtime_leave(rt);
+        runtime_unlock(rt);
     }
     /*
      * What it waits for may have to come from a thread with no CPU.  But the
@@ -104,9 +103,9 @@ static unsigned poll_cq(PvrdmaRuntime *rt, uint32_t number)
     if (number != RDMA_KERNEL_CONTEXT &&
         count_up(&context->empty_polls) >= POLLS_PER_YIELD) {
         rdma_store_relaxed(&context->empty_polls, 0);
-        result |= PVRDMA_YIELD;
+        return PVRDMA_YIELD;
     }
-    return result;
+    return 0;
 }
 
 /* The guest arms a CQ, or takes a last look at one before it sleeps. */

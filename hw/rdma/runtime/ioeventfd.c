@@ -47,33 +47,32 @@ static bool take_count(PvrdmaRuntime *rt, int fd)
     return true;
 }
 
-static bool ring_if_written(Ioeventfd *entry)
-{
-    if (!take_count(entry->rt, entry->watch.fd)) {
-        return false;
-    }
-    pvrdma_doorbell_ring(&entry->rt->dev, &entry->bell);
-    return true;
-}
-
 static void on_written(void *opaque)
 {
-    ring_if_written(opaque);
+    Ioeventfd *entry = opaque;
+
+    if (take_count(entry->rt, entry->watch.fd)) {
+        pvrdma_doorbell_ring(&entry->rt->dev, &entry->bell);
+    }
 }
 
 bool runtime_ioeventfds_drain(PvrdmaRuntime *rt)
 {
-    GHashTableIter iter;
     bool rung = false;
-    void *entry;
 
     if (!rt->ioeventfds) {
         return false;
     }
     take_count(rt, rt->ignored_fd);
-    g_hash_table_iter_init(&iter, rt->ioeventfds);
-    while (g_hash_table_iter_next(&iter, &entry, NULL)) {
-        rung |= ring_if_written(entry);
+    /* Ready descriptors take turns, so this reaches all that are ready now. */
+    for (int seen = 0; seen <= MAX_IOEVENTFDS; seen += RDMA_POLLER_BATCH) {
+        uint64_t traps = rt->ioeventfd_traps;
+
+        rdma_poller_dispatch(&rt->poller);
+        if (rt->ioeventfd_traps == traps) {
+            break;
+        }
+        rung = true;
     }
     rt->kicked |= rung;
     return rung;

@@ -52,8 +52,8 @@ static void renew(RuntimeLease *lease, int64_t now)
 
 bool runtime_lease_is_stale(const PvrdmaRuntime *rt, int64_t now)
 {
-    return !rdma_load_relaxed(&rt->lease.held) ||
-           needs_renewal(&rt->lease, now);
+    return !rt->ioeventfds && (!rdma_load_relaxed(&rt->lease.held) ||
+                               needs_renewal(&rt->lease, now));
 }
 
 void runtime_lease_poll(PvrdmaRuntime *rt, uint32_t context, bool spins,
@@ -61,6 +61,10 @@ void runtime_lease_poll(PvrdmaRuntime *rt, uint32_t context, bool spins,
 {
     RuntimeLease *lease = &rt->lease;
 
+    /* The next polls may never reach us. */
+    if (rt->ioeventfds) {
+        return;
+    }
     hold(rt);
     renew(lease, now);
     lease->poller = context;

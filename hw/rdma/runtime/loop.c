@@ -25,8 +25,7 @@ bool pvrdma_runtime_is_ready(PvrdmaRuntime *rt)
         { .fd = rt->backend->fd, .events = POLLIN },
     };
 
-    return (!rdma_load_relaxed(&rt->lease.held) && runtime_has_work(rt)) ||
-           poll(fds, G_N_ELEMENTS(fds), 0) > 0;
+    return runtime_has_work(rt) || poll(fds, G_N_ELEMENTS(fds), 0) > 0;
 }
 
 static bool should_linger(PvrdmaRuntime *rt, int64_t now)

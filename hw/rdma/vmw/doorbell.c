@@ -181,17 +181,20 @@ unsigned pvrdma_doorbell_list_late(const PvrdmaDevice *dev,
 
         while (count < max &&
                (obj = rdma_object_next(&dev->rdma, rows[i].kind, &handle))) {
-            PvrdmaDoorbell bell = pvrdma_doorbell_decode(
+            PvrdmaDoorbell bell;
+
+            if (rows[i].kernel_only && obj->context != RDMA_KERNEL_CONTEXT) {
+                continue;
+            }
+            bell = pvrdma_doorbell_decode(
                 dev, obj->context << RDMA_PAGE_SHIFT | rows[i].offset,
                 rows[i].action | handle);
-
             if (bell.type == PVRDMA_DOORBELL_POLL ||
                 bell.type == PVRDMA_DOORBELL_POLL_ARMED) {
                 bell.type = PVRDMA_DOORBELL_NEEDLESS;
             }
             bell.late = true;
-            if (rows[i].kernel_only ? obj->context == RDMA_KERNEL_CONTEXT
-                                    : bell.type == PVRDMA_DOORBELL_NEEDLESS) {
+            if (rows[i].kernel_only || bell.type == PVRDMA_DOORBELL_NEEDLESS) {
                 bells[count++] = bell;
             }
         }

@@ -344,7 +344,7 @@ struct RdmaDevice {
     void *transport;
 
     RdmaTable tables[RDMA_KIND_COUNT];
-    /* It changes when an object comes or goes, or a QP's mark changes. */
+    /* It changes when a queue comes or goes, or a QP's mark changes. */
     uint32_t generation;
     GTree *groups;          /* see multicast.h */
     uint32_t pages_in_use;

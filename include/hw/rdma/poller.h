@@ -10,6 +10,9 @@
 
 #include "hw/rdma/util.h"
 
+/* The most descriptors that one dispatch serves. */
+#define RDMA_POLLER_BATCH 64
+
 typedef void RdmaCallback(void *opaque);
 
 /* A callback can be spurious, so descriptors never block. */

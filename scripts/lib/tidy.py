@@ -41,7 +41,8 @@ def main() -> int:
     if flags is None and '"qemu/osdep.h"' in source.read_text():
         build = args.qemu
         # Our headers come from the checkout, not from their grafted copies.
-        flags = ['-iquote', f'{ROOT}/include', f'-I{build}/../src/tests/qtest',
+        flags = ['-iquote', f'{ROOT}/include', '-iquote', f'{ROOT}/tests/unit',
+                 f'-I{build}/../src/tests/qtest',
                  *(preprocessor_flags(build, args.source) or
                    preprocessor_flags(build, 'hw/net/vmxnet3.c') or [])]
     elif flags is None:

@@ -6,49 +6,45 @@
 #include "qemu/osdep.h"
 #include "hw/rdma/packet.h"
 #include "standard-headers/linux/pci_regs.h"
-#include "pvrdma-driver.h"
+#include "pvrdma-vm.h"
 
 #define ACPI_PCI_EJECT 0xae08
 #define ACPI_MEMORY_SELECT 0xa00
 #define ACPI_MEMORY_FLAGS 0xa14
 #define ACPI_MEMORY_EJECT 8
-#define HIGH_MEMORY (4 * GiB)
 
 /* The functions go in the reverse of the order in which they came. */
-static void eject(Driver *d, int functions)
+static void eject(Vm *vm, int functions)
 {
-    qtest_qmp_device_del_send(d->qts, "rdma0");
-    qtest_outl(d->qts, ACPI_PCI_EJECT, 1U << SLOT);
+    qtest_qmp_device_del_send(vm->qts, "rdma0");
+    qtest_outl(vm->qts, ACPI_PCI_EJECT, 1U << SLOT);
     for (int i = 0; i < functions; i++) {
-        qtest_qmp_eventwait(d->qts, "DEVICE_DELETED");
+        qtest_qmp_eventwait(vm->qts, "DEVICE_DELETED");
     }
-    g_assert_null(qpci_device_find(d->bus, QPCI_DEVFN(SLOT, 1)));
+    g_assert_null(qpci_device_find(vm->bus, QPCI_DEVFN(SLOT, 1)));
 }
 
 /* Leaves work in the engine, and frames waiting for the netdev. */
-static void start_load(Driver *d, const Wire *wire)
+static void start_load(Vm *vm, const Wire *wire)
 {
-    Endpoint e = endpoint_new(d, 3), a, b;
-    const int smallest = 1;
+    TestQp *qp = wire_connect(vm);
+    TestPair p = qp_pair(vm, vm);
 
-    g_assert_no_errno(setsockopt(wire->theirs, SOL_SOCKET, SO_SNDBUF, &smallest,
-                                 sizeof(smallest)));
+    wire_narrow(wire);
     wire_drain(wire);
-    endpoint_connect(&e, PEER_HOST, PEER_QPN);
-    endpoint_send(&e, RDMA_OP_SEND, BUFFER_SIZE, 0);
+    TEST_POST(qp, RDMA_OP_SEND, .length = BUFFER_SIZE);
     wire_expect(wire, ROCE_SEND_FIRST, FIRST_PSN);
 
-    endpoint_pair(d, &a, d, &b);
-    transfer(&a, &b, RDMA_OP_SEND, 100);
-    endpoint_arm(&a);
+    transfer(p.a, RDMA_OP_SEND, 100);
+    test_arm(p.a->send_cq, PVRDMA_CQ_ARM);
     for (int i = 0; i < QUEUE_DEPTH; i++) {
-        endpoint_send(&a, RDMA_OP_WRITE, BUFFER_SIZE, b.key);
+        TEST_POST(p.a, RDMA_OP_WRITE, .length = BUFFER_SIZE);
     }
 }
 
-static int count_descriptors(Driver *d)
+static int count_descriptors(Vm *vm)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/fd", qtest_pid(d->qts));
+    g_autofree char *path = g_strdup_printf("/proc/%d/fd", qtest_pid(vm->qts));
     g_autoptr(GDir) dir = g_dir_open(path, 0, NULL);
     int count = 0;
 
@@ -62,39 +58,39 @@ static int count_descriptors(Driver *d)
 static void test_replug(const void *properties)
 {
     g_auto(Wire) wire = wire_new();
-    g_autoptr(Driver) d = driver_start(&(Options) {
+    g_autoptr(Vm) vm = vm_start(&(Options) {
         .wire = wire.theirs, .properties = properties,
     });
-    int descriptors = count_descriptors(d);
+    int descriptors = count_descriptors(vm);
 
     for (int i = 0; i < 3; i++) {
-        start_load(d, &wire);
-        eject(d, 2);
-        qtest_clock_step(d->qts, ACK_TIMEOUT_NS);
-        driver_add_rdma(d, properties);
-        driver_add_nic(d, "vmxnet3");
-        driver_map(d);
-        driver_activate(d);
+        start_load(vm, &wire);
+        eject(vm, 2);
+        qtest_clock_step(vm->qts, ACK_TIMEOUT_NS);
+        vm_add_rdma(vm, properties);
+        vm_add_nic(vm, "vmxnet3");
+        vm_map(vm);
+        test_probe(&vm->host);
     }
-    driver_expect_working(d);
-    g_assert_cmpint(count_descriptors(d), ==, descriptors);
+    vm_expect_working(vm);
+    g_assert_cmpint(count_descriptors(vm), ==, descriptors);
 }
 
 /* Makes each interrupt a write that turns the slot's power off. */
-static void aim_at_power_switch(Driver *d)
+static void aim_at_power_switch(Vm *vm)
 {
-    g_autofree QPCIDevice *port = qpci_device_find(d->bus, QPCI_DEVFN(SLOT, 0));
+    g_autofree QPCIDevice *port = qpci_device_find(vm->bus,
+                                                   QPCI_DEVFN(SLOT, 0));
     uint32_t control = qpci_find_capability(port, PCI_CAP_ID_EXP, 0) +
                        PCI_EXP_SLTCTL;
 
     qpci_config_writew(port, control, PCI_EXP_SLTCTL_PWR_IND_ON);
     for (int vector = 0; vector < PVRDMA_VECTOR_COUNT; vector++) {
-        uint64_t entry = d->pci->msix_table_bar.addr + d->pci->msix_table_off +
-                         vector * PCI_MSIX_ENTRY_SIZE;
+        uint64_t entry = vm_msix_entry(vm, vector);
 
-        qtest_writeq(d->qts, entry + PCI_MSIX_ENTRY_LOWER_ADDR,
+        qtest_writeq(vm->qts, entry + PCI_MSIX_ENTRY_LOWER_ADDR,
                      MMCONFIG + (port->devfn << 12) + control);
-        qtest_writel(d->qts, entry + PCI_MSIX_ENTRY_DATA,
+        qtest_writel(vm->qts, entry + PCI_MSIX_ENTRY_DATA,
                      PCI_EXP_SLTCTL_PCC | PCI_EXP_SLTCTL_PWR_IND_OFF);
     }
 }
@@ -103,83 +99,80 @@ static void aim_at_power_switch(Driver *d)
 static void test_interrupt_unplugs(const void *properties)
 {
     enum { COMMAND, DOORBELL, FRAME, LINK, TIMER, CAUSES };
-    const PvrdmaCommand create_pd = handle_command(PVRDMA_CMD_CREATE_PD, 0);
-    g_autoptr(GBytes) data = pattern_new(1, 8);
 
     for (int cause = 0; cause < CAUSES; cause++) {
         g_auto(Wire) wire = wire_new();
-        g_autoptr(Driver) d = driver_start(&(Options) {
+        g_autoptr(Vm) vm = vm_start(&(Options) {
             .wire = wire.theirs, .properties = properties, .root_port = true,
         });
-        Endpoint e = endpoint_new(d, 3), a, b;
+        TestQp *qp = wire_connect(vm);
+        TestPair p = qp_pair(vm, vm);
 
-        endpoint_pair(d, &a, d, &b);
-        endpoint_connect(&e, PEER_HOST, PEER_QPN);
-        endpoint_receive(&e, 8);
-        endpoint_arm(&e);
-        endpoint_arm(&a);
-        aim_at_power_switch(d);
+        test_post_recv(qp, 0, 0, 8);
+        test_arm(qp->send_cq, PVRDMA_CQ_ARM);
+        test_arm(p.a->send_cq, PVRDMA_CQ_ARM);
+        aim_at_power_switch(vm);
 
         switch (cause) {
         case COMMAND:
-            driver_try(d, &create_pd, NULL);
+            test_handle_command(&vm->host, PVRDMA_CMD_CREATE_PD, 0);
             break;
         case DOORBELL:
-            endpoint_send(&a, RDMA_OP_WRITE, 8, b.key);
+            TEST_POST(p.a, RDMA_OP_WRITE, .length = 8);
             break;
         case FRAME:
-            wire_send_data(&wire, &e, ROCE_SEND_ONLY, FIRST_PSN, data, 0, 8);
+            wire_send_data(&wire, qp, ROCE_SEND_ONLY, FIRST_PSN, 8, 1);
             break;
         case LINK:
-            driver_set_link(d, false);
+            vm_set_link(vm, false);
             break;
         default:
-            endpoint_send(&e, RDMA_OP_SEND, 8, 0);
+            TEST_POST(qp, RDMA_OP_SEND, .length = 8);
             break;
         }
-        WAIT_UNTIL(d, qtest_clock_step(d->qts, ACK_TIMEOUT_NS) &&
-                      qpci_config_readw(d->pci, PCI_VENDOR_ID) == UINT16_MAX);
-        qtest_qmp_eventwait(d->qts, "DEVICE_DELETED");
-        qtest_qmp_eventwait(d->qts, "DEVICE_DELETED");
+        WAIT_UNTIL(vm, qtest_clock_step(vm->qts, ACK_TIMEOUT_NS) &&
+                       qpci_config_readw(vm->pci, PCI_VENDOR_ID) == UINT16_MAX);
+        qtest_qmp_eventwait(vm->qts, "DEVICE_DELETED");
+        qtest_qmp_eventwait(vm->qts, "DEVICE_DELETED");
     }
 }
 
 static void test_remove_before_nic_comes(void)
 {
-    g_autoptr(Driver) d = driver_launch(&(Options) { .unplugged = true });
+    g_autoptr(Vm) vm = vm_launch(&(Options) { .unplugged = true });
 
-    driver_add_rdma(d, "");
-    qtest_system_reset(d->qts);
-    driver_stop(d);
-    driver_cont(d);
-    g_assert_cmpuint(driver_qp_count(d), ==, 0);
-    eject(d, 1);
+    vm_add_rdma(vm, "");
+    qtest_system_reset(vm->qts);
+    vm_stop(vm);
+    vm_cont(vm);
+    g_assert_cmpuint(vm_qp_count(vm), ==, 0);
+    eject(vm, 1);
 }
 
 static void test_add_after_nic(void)
 {
-    g_autoptr(Driver) d = driver_launch(&(Options) { .unplugged = true });
+    g_autoptr(Vm) vm = vm_launch(&(Options) { .unplugged = true });
     g_autofree char *answer = NULL;
 
-    driver_add_nic(d, "vmxnet3");
-    answer = driver_try_add_rdma(d, "");
+    vm_add_nic(vm, "vmxnet3");
+    answer = vm_try_add_rdma(vm, "");
     assert_contains(answer, "function 0");
 }
 
 static void test_wrong_nic_comes(void)
 {
-    g_autoptr(Driver) d = driver_launch(&(Options) { .unplugged = true,
+    g_autoptr(Vm) vm = vm_launch(&(Options) { .unplugged = true,
                                                      .logged = true });
     g_autofree char *messages = NULL;
 
-    driver_add_rdma(d, "");
-    driver_add_nic(d, "e1000");
-    driver_map(d);
-    g_assert_cmphex(driver_read(d, PVRDMA_REG_VERSION), ==, UINT32_MAX);
-    driver_ring(d, 0, PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | 1);
-    messages = driver_messages(d);
+    vm_add_rdma(vm, "");
+    vm_add_nic(vm, "e1000");
+    vm_map(vm);
+    g_assert_cmphex(vm_read(vm, PVRDMA_REG_VERSION), ==, UINT32_MAX);
+    vm->host.ring(&vm->host, PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | 1);
+    messages = vm_messages(vm);
     assert_contains(messages, "needs a vmxnet3");
-    eject(d, 2);
+    eject(vm, 2);
 }
 
 static void test_failed_adds(void)
@@ -193,58 +186,56 @@ static void test_failed_adds(void)
         { ",pcap=/dev/null/capture", "/dev/null/capture" },
         { ",fault-loss=1000001", "at most 1000000" },
     };
-    g_autoptr(Driver) d = driver_launch(&(Options) { .unplugged = true });
-    int descriptors = count_descriptors(d);
+    g_autoptr(Vm) vm = vm_launch(&(Options) { .unplugged = true });
+    int descriptors = count_descriptors(vm);
 
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-        g_autofree char *answer = driver_try_add_rdma(d, cases[i][0]);
+        g_autofree char *answer = vm_try_add_rdma(vm, cases[i][0]);
 
         assert_contains(answer, cases[i][1]);
-        g_assert_cmpint(count_descriptors(d), ==, descriptors);
+        g_assert_cmpint(count_descriptors(vm), ==, descriptors);
     }
-    driver_add_rdma(d, "");
-    driver_add_nic(d, "vmxnet3");
-    driver_map(d);
-    driver_activate(d);
-    driver_expect_working(d);
+    vm_add_rdma(vm, "");
+    vm_add_nic(vm, "vmxnet3");
+    vm_map(vm);
+    test_probe(&vm->host);
+    vm_expect_working(vm);
 }
 
 static void test_netdev_removed(void)
 {
     g_auto(Wire) wire = wire_new();
-    g_autoptr(Driver) d = driver_start(&(Options) { .wire = wire.theirs });
+    g_autoptr(Vm) vm = vm_start(&(Options) { .wire = wire.theirs });
 
-    start_load(d, &wire);
-    qtest_qmp_assert_success(d->qts, "{'execute': 'netdev_del', "
+    start_load(vm, &wire);
+    qtest_qmp_assert_success(vm->qts, "{'execute': 'netdev_del', "
                              "'arguments': {'id': 'net0'}}");
-    driver_expect_event(d, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
-    qtest_clock_step(d->qts, ACK_TIMEOUT_NS);
-    eject(d, 2);
+    vm_expect_event(vm, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
+    qtest_clock_step(vm->qts, ACK_TIMEOUT_NS);
+    eject(vm, 2);
 }
 
-/* driver_free() checks that QEMU exits cleanly. */
+/* vm_free() checks that QEMU exits cleanly. */
 static void test_quit_under_load(const void *properties)
 {
     g_auto(Wire) wire = wire_new();
-    g_autoptr(Driver) d = driver_start(&(Options) {
+    g_autoptr(Vm) vm = vm_start(&(Options) {
         .wire = wire.theirs, .properties = properties,
     });
 
-    start_load(d, &wire);
+    start_load(vm, &wire);
 }
 
 static void test_iothread_removed(void)
 {
-    g_autoptr(Driver) d = driver_start(&(Options) {
+    g_autoptr(Vm) vm = vm_start(&(Options) {
         .properties = ",iothread=io0",
     });
-    Endpoint a, b;
 
-    qtest_qmp_assert_success(d->qts, "{'execute': 'object-del', "
+    qtest_qmp_assert_success(vm->qts, "{'execute': 'object-del', "
                              "'arguments': {'id': 'io0'}}");
-    endpoint_pair(d, &a, d, &b);
-    transfer(&a, &b, RDMA_OP_WRITE, BUFFER_SIZE);
-    eject(d, 2);
+    transfer(qp_pair(vm, vm).a, RDMA_OP_WRITE, BUFFER_SIZE);
+    eject(vm, 2);
 }
 
 static void test_iommu_at_start(void)
@@ -287,109 +278,97 @@ static void test_iommu_on_hot_add(void)
 
 static void test_high_memory(void)
 {
-    g_autoptr(Driver) d = driver_launch(&(Options) {
-        .args = "-m 4G -machine memory-backend=ram "
-                "-object memory-backend-memfd,id=ram,size=4G",
-    });
+    g_autoptr(Vm) vm = vm_launch(&(Options) { .high_memory = true });
 
-    d->next_page = HIGH_MEMORY;
-    driver_map(d);
-    driver_activate(d);
-    driver_expect_working(d);
+    vm->host.ram_used = HIGH_MEMORY;
+    vm_map(vm);
+    test_probe(&vm->host);
+    vm_expect_working(vm);
 }
 
-static Driver *start_with_memory_slot(const char *properties)
+static Vm *start_with_memory_slot(const char *properties)
 {
-    return driver_start(&(Options) {
+    return vm_start(&(Options) {
         .properties = properties,
         .args = "-m 32M,slots=1,maxmem=1G",
     });
 }
 
-static void add_dimm(Driver *d)
+static void add_dimm(Vm *vm)
 {
-    qtest_qmp_assert_success(d->qts, "{'execute': 'object-add', 'arguments': "
-                             "{'qom-type': 'memory-backend-ram', 'id': 'mem', "
-                             "'size': 8388608}}");
-    qtest_qmp_device_add(d->qts, "pc-dimm", "dimm", "{'memdev': 'mem', "
+    g_autofree char *path = g_strdup_printf("/dev/fd/%d", vm->ram_fd);
+
+    qtest_qmp_assert_success(vm->qts, "{'execute': 'object-add', 'arguments': "
+                             "{'qom-type': 'memory-backend-file', 'id': 'mem', "
+                             "'mem-path': %s, 'share': true, 'offset': %d, "
+                             "'size': %d}}", path, (int)RAM_SIZE,
+                             (int)HIGH_SIZE);
+    qtest_qmp_device_add(vm->qts, "pc-dimm", "dimm", "{'memdev': 'mem', "
                          "'addr': %" PRIu64 "}", (uint64_t)HIGH_MEMORY);
 }
 
-static void remove_dimm(Driver *d)
+static void remove_dimm(Vm *vm)
 {
-    qtest_qmp_device_del_send(d->qts, "dimm");
-    qtest_outl(d->qts, ACPI_MEMORY_SELECT, 0);
-    qtest_outb(d->qts, ACPI_MEMORY_FLAGS, ACPI_MEMORY_EJECT);
+    qtest_qmp_device_del_send(vm->qts, "dimm");
+    qtest_outl(vm->qts, ACPI_MEMORY_SELECT, 0);
+    qtest_outb(vm->qts, ACPI_MEMORY_FLAGS, ACPI_MEMORY_EJECT);
     /* The event comes only when the device has let go of the memory. */
-    qtest_qmp_eventwait(d->qts, "DEVICE_DELETED");
-    qtest_qmp_assert_success(d->qts, "{'execute': 'object-del', "
+    qtest_qmp_eventwait(vm->qts, "DEVICE_DELETED");
+    qtest_qmp_assert_success(vm->qts, "{'execute': 'object-del', "
                              "'arguments': {'id': 'mem'}}");
-}
-
-/* Runs @make with the allocator in the DIMM. */
-static void in_dimm(Endpoint *e, void (*make)(Endpoint *e))
-{
-    uint64_t next_page = e->d->next_page;
-
-    e->d->next_page = HIGH_MEMORY;
-    make(e);
-    e->d->next_page = next_page;
-}
-
-static void create_mr(Endpoint *e)
-{
-    PvrdmaCommand cmd = mr_command(e);
-
-    e->key = le32_to_cpu(driver_run(e->d, &cmd).create_mr.lkey);
 }
 
 static void test_region_unplugged(const void *properties)
 {
-    g_autoptr(Driver) d = start_with_memory_slot(properties);
-    Endpoint a, b;
+    g_autoptr(Vm) vm = start_with_memory_slot(properties);
+    TestPair p = qp_pair(vm, vm);
+    uint64_t ram_used = vm->host.ram_used;
 
-    endpoint_pair(d, &a, d, &b);
-    add_dimm(d);
-    in_dimm(&b, create_mr);
-    transfer(&a, &b, RDMA_OP_WRITE, BUFFER_SIZE);
-    remove_dimm(d);
-    endpoint_send(&a, RDMA_OP_WRITE, BUFFER_SIZE, b.key);
-    endpoint_expect(&a, RDMA_WC_REM_ACCESS_ERR);
-    driver_expect_working(d);
+    add_dimm(vm);
+    vm->host.ram_used = HIGH_MEMORY;
+    p.b->mr = test_mr_new(p.b->context, BUFFER_SIZE, RDMA_ACCESS_ALL);
+    vm->host.ram_used = ram_used;
+    transfer(p.a, RDMA_OP_WRITE, BUFFER_SIZE);
+    remove_dimm(vm);
+    TEST_POST(p.a, RDMA_OP_WRITE, .length = BUFFER_SIZE);
+    qp_expect(p.a, 0, RDMA_WC_REM_ACCESS_ERR);
+    vm_expect_working(vm);
 }
 
 static void test_ring_unplugged(void)
 {
-    g_autoptr(Driver) d = start_with_memory_slot("");
-    Endpoint e = endpoint_new(d, 3);
+    g_autoptr(Vm) vm = start_with_memory_slot("");
+    TestQp *qp = qp_new(vm, false);
+    uint64_t ram_used = vm->host.ram_used;
 
-    add_dimm(d);
-    in_dimm(&e, endpoint_create_qp);
-    endpoint_connect(&e, d->host, e.qpn);
-    transfer(&e, &e, RDMA_OP_WRITE, 100);
-    remove_dimm(d);
-    driver_ring(d, e.context, PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | e.qp);
-    driver_expect_event(d, RDMA_EVENT_QP_FATAL, e.qp);
-    driver_expect_working(d);
+    add_dimm(vm);
+    vm->host.ram_used = HIGH_MEMORY;
+    qp = test_qp_new(qp->context, QP_OPTIONS(.cq = qp->send_cq, .mr = qp->mr));
+    vm->host.ram_used = ram_used;
+    test_qp_connect(qp, qp, QP_OPTIONS());
+    transfer(qp, RDMA_OP_WRITE, 100);
+    remove_dimm(vm);
+    test_doorbell(qp->context, PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | qp->handle);
+    vm_expect_event(vm, RDMA_EVENT_QP_FATAL, qp->handle);
+    vm_expect_working(vm);
 }
 
 static void test_bus_master_off(void)
 {
     g_auto(Wire) wire = wire_new();
-    g_autoptr(GBytes) data = pattern_new(1, 8);
-    Endpoint e;
-    g_autoptr(Driver) d = wire_start(&wire, "", &e);
-    PvrdmaCommand cmd = handle_command(PVRDMA_CMD_CREATE_PD, 0);
+    TestQp *qp;
+    g_autoptr(Vm) vm = wire_start(&wire, "", &qp);
 
-    endpoint_receive(&e, 8);
-    qpci_config_writew(d->pci, PCI_COMMAND, PCI_COMMAND_MEMORY);
-    g_assert_cmpuint(driver_try(d, &cmd, NULL), ==, EFAULT);
-    wire_send_data(&wire, &e, ROCE_SEND_ONLY, FIRST_PSN, data, 0, 8);
-    WAIT_UNTIL(d, driver_counter(d, "rx-netdev-packets"));
-    g_assert_cmphex(qtest_readq(d->qts, e.buffer), ==, 0);
+    test_post_recv(qp, 0, 0, 8);
+    qpci_config_writew(vm->pci, PCI_COMMAND, PCI_COMMAND_MEMORY);
+    g_assert_cmpuint(test_handle_command(&vm->host, PVRDMA_CMD_CREATE_PD, 0),
+                     ==, EFAULT);
+    wire_send_data(&wire, qp, ROCE_SEND_ONLY, FIRST_PSN, 8, 1);
+    WAIT_UNTIL(vm, vm_counter(vm, "rx-netdev-packets"));
+    g_assert_cmphex(test_mr_word(qp->mr, 0), ==, 0);
 
-    qpci_device_enable(d->pci);
-    driver_expect_working(d);
+    qpci_device_enable(vm->pci);
+    vm_expect_working(vm);
 }
 
 int main(int argc, char **argv)

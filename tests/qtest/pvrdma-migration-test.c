@@ -5,174 +5,36 @@
  */
 #include "qemu/osdep.h"
 #include <zlib.h>
-#include "hw/rdma/packet.h"
 #include "standard-headers/linux/pci_regs.h"
-#include "pvrdma-driver.h"
+#include "pvrdma-vm.h"
 
 #define SECTION_NAME "0000:00:10.1/pvrdma"
 /* The instance and version, PCI's version, config and pins, and MSI-X. */
 #define STATE_OFFSET (8 + 4 + 256 + 16 + 3 * PCI_MSIX_ENTRY_SIZE + 1)
-#define MTU PATH_MTU_BYTES
 
 /* The first release saved it from scene_new(), whose layout must thus stay. */
 static const char stored_section[] =
 #include "pvrdma-stored-v1.inc"
 ;
 
-/* A device in mid-transfer with the test, and two QPs that talk locally. */
-typedef struct Scene {
-    Wire wire;
-    Driver *d;
-    Endpoint e;
-    Endpoint a;
-    Endpoint b;
-    GBytes *inbound;
-    char *path;
-    char *uri;
-} Scene;
-
-static Scene *scene_new(const char *properties)
-{
-    Scene *s = g_new0(Scene, 1);
-
-    close(g_file_open_tmp("pvrdma-stream-XXXXXX", &s->path, NULL));
-    s->uri = g_strconcat("file:", s->path, NULL);
-    s->wire = wire_new();
-    s->inbound = pattern_new(2, 2 * MTU);
-    s->d = wire_start(&s->wire, properties, &s->e);
-    endpoint_pair(s->d, &s->a, s->d, &s->b);
-    endpoint_fill(&s->a, 1, 100);
-    endpoint_send(&s->a, RDMA_OP_SEND, 100, 0);
-    WAIT_UNTIL(s->d, driver_counter(s->d, "rnr-naks-received"));
-
-    endpoint_arm(&s->e);
-    endpoint_send(&s->e, RDMA_OP_SEND, 3 * MTU, 0);
-    wire_expect(&s->wire, ROCE_SEND_LAST, FIRST_PSN + 2);
-    wire_acknowledge(&s->wire, &s->e, FIRST_PSN);
-    endpoint_receive(&s->e, 2 * MTU);
-    wire_send_data(&s->wire, &s->e, ROCE_SEND_FIRST, FIRST_PSN, s->inbound, 0,
-                   MTU);
-    wire_expect(&s->wire, ROCE_ACKNOWLEDGE, FIRST_PSN);
-    return s;
-}
-
-static void scene_finish(Scene *s)
-{
-    PvrdmaAsyncEvent event;
-    uint32_t handle;
-
-    qtest_clock_step(s->d->qts, ACK_TIMEOUT_NS);
-    wire_expect(&s->wire, ROCE_SEND_MIDDLE, FIRST_PSN + 1);
-    wire_acknowledge(&s->wire, &s->e, FIRST_PSN + 2);
-    g_assert_cmpuint(le64_to_cpu(endpoint_expect(&s->e, RDMA_WC_SUCCESS).wr_id),
-                     ==, 3 * MTU);
-    WAIT_UNTIL(s->d, driver_take_interrupt(s->d, PVRDMA_VECTOR_CQ));
-    g_assert_true(ring_take(s->d, &s->d->notify, &handle));
-    g_assert_cmpuint(le32_to_cpu(handle), ==, s->e.cq);
-
-    wire_send_data(&s->wire, &s->e, ROCE_SEND_LAST, FIRST_PSN + 1, s->inbound,
-                   MTU, MTU);
-    endpoint_expect(&s->e, RDMA_WC_SUCCESS);
-    endpoint_check(&s->e, 2, 2 * MTU);
-
-    endpoint_receive(&s->b, 100);
-    endpoint_expect(&s->a, RDMA_WC_SUCCESS);
-    endpoint_expect(&s->b, RDMA_WC_SUCCESS);
-    endpoint_check(&s->b, 1, 100);
-    transfer(&s->a, &s->b, RDMA_OP_READ, 3000);
-    driver_expect_working(s->d);
-    g_assert_false(ring_take(s->d, &s->d->async, &event));
-}
-
-static void scene_free(Scene *s)
-{
-    driver_free(s->d);
-    wire_close(&s->wire);
-    g_bytes_unref(s->inbound);
-    unlink(s->path);
-    g_free(s->path);
-    g_free(s->uri);
-    g_free(s);
-}
-
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scene, scene_free)
-
-static QDict *query_migration(Driver *d)
-{
-    return qtest_qmp_assert_success_ref(d->qts, "{'execute': 'query-migrate'}");
-}
-
-static bool has_status(Driver *d, const char *status)
-{
-    g_autoptr(QDict) info = query_migration(d);
-
-    return !g_strcmp0(qdict_get_try_str(info, "status"), status);
-}
-
-static bool is_running(Driver *d)
-{
-    g_autoptr(QDict) info =
-        qtest_qmp_assert_success_ref(d->qts, "{'execute': 'query-status'}");
-
-    return qdict_get_bool(info, "running");
-}
-
-static void start_migration(Driver *d, const char *uri)
-{
-    qtest_qmp_assert_success(d->qts, "{'execute': 'migrate', "
-                             "'arguments': {'uri': %s}}", uri);
-}
-
-static void save(Scene *s)
-{
-    start_migration(s->d, s->uri);
-    WAIT_UNTIL(NULL, has_status(s->d, "completed"));
-}
-
-/* Returns whether the stream loaded. */
-static bool load(Scene *s, Driver *target)
-{
-    qtest_qmp_assert_success(target->qts, "{'execute': 'migrate-incoming', "
-                             "'arguments': {'uri': %s, "
-                             "'exit-on-error': false}}", s->uri);
-    WAIT_UNTIL(NULL, has_status(target, "completed") ||
-                     has_status(target, "failed"));
-    return has_status(target, "completed");
-}
-
-static Driver *launch_target(Scene *s, Options options)
-{
-    options.wire = s->wire.theirs;
-    options.args = "-incoming defer";
-    return driver_launch(&options);
-}
-
-/* Loads the saved stream, and ends the source. */
-static void move_to(Scene *s, Driver *target)
-{
-    driver_swap(s->d, target);
-    driver_free(target);
-    wire_drain(&s->wire);
-    g_assert_true(load(s, s->d));
-    WAIT_UNTIL(NULL, is_running(s->d));
-}
-
 static void restore(Scene *s, const char *properties)
 {
-    move_to(s, launch_target(s, (Options) { .properties = properties }));
+    scene_move_to(s, scene_launch_target(s, (Options) {
+        .properties = properties,
+    }));
 }
 
 static void expect_refusal(Scene *s, const char *properties, const char *why)
 {
-    g_autoptr(Driver) target = launch_target(s, (Options) {
+    g_autoptr(Vm) target = scene_launch_target(s, (Options) {
         .properties = properties, .logged = true,
     });
     g_autofree char *messages = NULL;
 
-    g_assert_false(load(s, target));
-    messages = driver_messages(target);
+    g_assert_false(scene_load(s, target));
+    messages = vm_messages(target);
     assert_contains(messages, why);
-    g_assert_cmpuint(driver_qp_count(target), ==, 0);
+    g_assert_cmpuint(vm_qp_count(target), ==, 0);
 }
 
 static void test_in_transfer(const void *properties)
@@ -180,7 +42,7 @@ static void test_in_transfer(const void *properties)
     g_autoptr(Scene) s = scene_new(properties);
 
     for (int i = 0; i < 2; i++) {
-        save(s);
+        scene_save(s);
         restore(s, properties);
     }
     scene_finish(s);
@@ -190,23 +52,23 @@ static void test_before_set_up(void)
 {
     g_autoptr(Scene) s = scene_new("");
 
-    driver_write(s->d, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
-    save(s);
+    test_write(&s->vm->host, PVRDMA_REG_CTL, PVRDMA_CTL_RESET);
+    scene_save(s);
     restore(s, "");
-    driver_activate(s->d);
-    driver_expect_working(s->d);
+    test_probe(&s->vm->host);
+    vm_expect_working(s->vm);
 }
 
 /* The guest has probed already, and so prompts no search for the NIC. */
 static void test_hot_added_target(void)
 {
     g_autoptr(Scene) s = scene_new("");
-    Driver *target = launch_target(s, (Options) { .unplugged = true });
+    Vm *target = scene_launch_target(s, (Options) { .unplugged = true });
 
-    driver_add_rdma(target, "");
-    driver_add_nic(target, "vmxnet3");
-    save(s);
-    move_to(s, target);
+    vm_add_rdma(target, "");
+    vm_add_nic(target, "vmxnet3");
+    scene_save(s);
+    scene_move_to(s, target);
     scene_finish(s);
 }
 
@@ -215,21 +77,21 @@ static void test_bus_master_off(void)
 {
     g_autoptr(Scene) s = scene_new("");
 
-    driver_stop(s->d);
-    qpci_config_writew(s->d->pci, PCI_COMMAND, PCI_COMMAND_MEMORY);
-    driver_cont(s->d);
-    save(s);
+    vm_stop(s->vm);
+    qpci_config_writew(s->vm->pci, PCI_COMMAND, PCI_COMMAND_MEMORY);
+    vm_cont(s->vm);
+    scene_save(s);
     restore(s, "");
-    g_assert_cmpuint(driver_qp_count(s->d), ==, 3);
+    g_assert_cmpuint(vm_qp_count(s->vm), ==, 3);
 }
 
 static void test_link_differs(void)
 {
     g_autoptr(Scene) s = scene_new("");
 
-    save(s);
+    scene_save(s);
     restore(s, ",fault-link-down=on");
-    driver_expect_event(s->d, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
+    vm_expect_event(s->vm, RDMA_EVENT_PORT_ERR, RDMA_PORT_NUMBER);
 }
 
 /* The vmxnet3 saves no MAC, and goes back to mac= when it is activated. */
@@ -237,23 +99,23 @@ static void test_other_mac(void)
 {
     g_autoptr(Scene) s = scene_new("");
 
-    save(s);
-    move_to(s, launch_target(s, (Options) { .host = 9 }));
-    driver_enable_nic(s->d, 9000);
-    g_assert_cmpuint(driver_read(s->d, PVRDMA_REG_MAC_HIGH), ==, 0);
+    scene_save(s);
+    scene_move_to(s, scene_launch_target(s, (Options) { .host = 9 }));
+    vm_enable_nic(s->vm, 9000);
+    g_assert_cmpuint(vm_read(s->vm, PVRDMA_REG_MAC_HIGH), ==, 0);
     scene_finish(s);
 }
 
-static void set_bandwidth(Driver *d, int64_t bytes_per_second)
+static void set_bandwidth(Vm *vm, int64_t bytes_per_second)
 {
-    qtest_qmp_assert_success(d->qts, "{'execute': 'migrate-set-parameters', "
+    qtest_qmp_assert_success(vm->qts, "{'execute': 'migrate-set-parameters', "
                              "'arguments': {'max-bandwidth': %" PRId64 "}}",
                              bytes_per_second);
 }
 
-static int64_t pages_sent(Driver *d)
+static int64_t pages_sent(Vm *vm)
 {
-    g_autoptr(QDict) info = query_migration(d);
+    g_autoptr(QDict) info = vm_query_migration(vm);
     QDict *ram = qdict_get_qdict(info, "ram");
 
     return ram ? qdict_get_int(ram, "normal") : 0;
@@ -262,10 +124,17 @@ static int64_t pages_sent(Driver *d)
 /* Returns when the driver's memory has been sent, and much else has not. */
 static void start_slow_migration(Scene *s)
 {
-    qtest_memset(s->d->qts, RAM_SIZE / 4, 1, RAM_SIZE - RAM_SIZE / 4);
-    set_bandwidth(s->d, 2 * MiB);
-    start_migration(s->d, s->uri);
-    WAIT_UNTIL(NULL, pages_sent(s->d) > 100);
+    qtest_memset(s->vm->qts, RAM_SIZE / 4, 1, RAM_SIZE - RAM_SIZE / 4);
+    set_bandwidth(s->vm, 2 * MiB);
+    vm_migrate(s->vm, s->uri);
+    WAIT_UNTIL(NULL, pages_sent(s->vm) > 100);
+}
+
+/* Writes the ring's tail once more, in a way that migration sees. */
+static void mark_tail_dirty(Vm *vm, const TestRing *ring)
+{
+    qtest_writel(vm->qts, (uint8_t *)&ring->state->tail - vm->host.ram.host,
+                 ring->state->tail);
 }
 
 static void test_writes_are_dirty(const void *properties)
@@ -273,19 +142,21 @@ static void test_writes_are_dirty(const void *properties)
     g_autoptr(Scene) s = scene_new(properties);
 
     start_slow_migration(s);
-    endpoint_fill(&s->a, 3, BUFFER_SIZE);
-    endpoint_send(&s->a, RDMA_OP_WRITE, BUFFER_SIZE, s->b.key);
-    endpoint_receive(&s->b, 100);
-    WAIT_UNTIL(s->d, qtest_readl(s->d->qts, s->a.completions.state) == 2);
-    g_assert_true(has_status(s->d, "active"));
-    set_bandwidth(s->d, 4 * GiB);
-    WAIT_UNTIL(NULL, has_status(s->d, "completed"));
+    test_mr_fill(s->a->mr, 0, BUFFER_SIZE, 3);
+    TEST_POST(s->a, RDMA_OP_WRITE, .id = 2, .length = BUFFER_SIZE);
+    test_post_recv(s->b, 1, 0, 100);
+    mark_tail_dirty(s->vm, &s->a->sq);
+    mark_tail_dirty(s->vm, &s->b->rq);
+    WAIT_UNTIL(s->vm, test_completions(s->a->send_cq) == 2);
+    g_assert_true(vm_migration_is(s->vm, "active"));
+    set_bandwidth(s->vm, 4 * GiB);
+    WAIT_UNTIL(NULL, vm_migration_is(s->vm, "completed"));
 
     restore(s, properties);
-    endpoint_check(&s->b, 3, BUFFER_SIZE);
-    endpoint_expect(&s->b, RDMA_WC_SUCCESS);
-    endpoint_expect(&s->a, RDMA_WC_SUCCESS);
-    endpoint_expect(&s->a, RDMA_WC_SUCCESS);
+    g_assert_true(test_mr_holds(s->b->mr, 0, BUFFER_SIZE, 3));
+    qp_expect(s->b, 1, RDMA_WC_SUCCESS);
+    qp_expect(s->a, 100, RDMA_WC_SUCCESS);
+    qp_expect(s->a, 2, RDMA_WC_SUCCESS);
 }
 
 static void test_cancelled(void)
@@ -293,8 +164,8 @@ static void test_cancelled(void)
     g_autoptr(Scene) s = scene_new("");
 
     start_slow_migration(s);
-    qtest_qmp_assert_success(s->d->qts, "{'execute': 'migrate_cancel'}");
-    WAIT_UNTIL(NULL, has_status(s->d, "cancelled"));
+    qtest_qmp_assert_success(s->vm->qts, "{'execute': 'migrate_cancel'}");
+    WAIT_UNTIL(NULL, vm_migration_is(s->vm, "cancelled"));
     scene_finish(s);
 }
 
@@ -302,8 +173,8 @@ static void test_failed(void)
 {
     g_autoptr(Scene) s = scene_new("");
 
-    start_migration(s->d, "exec:head -c 1000 >/dev/null");
-    WAIT_UNTIL(NULL, has_status(s->d, "failed") && is_running(s->d));
+    vm_migrate(s->vm, "exec:head -c 1000 >/dev/null");
+    WAIT_UNTIL(NULL, vm_migration_is(s->vm, "failed") && vm_is_running(s->vm));
     scene_finish(s);
 }
 
@@ -312,12 +183,12 @@ static void test_other_properties(void)
 {
     g_autoptr(Scene) s = scene_new("");
 
-    save(s);
+    scene_save(s);
     expect_refusal(s, ",dev-caps-max-qp=100", "dev-caps-max-qp");
     expect_refusal(s, ",dev-caps-max-sge=64", "dev-caps-max-sge");
     expect_refusal(s, ",dev-caps-max-mr-size=1M", "dev-caps-max-mr-size");
     expect_refusal(s, ",pkeys=0xffff:0x8001", "pkeys");
-    driver_cont(s->d);
+    vm_cont(s->vm);
     scene_finish(s);
 }
 
@@ -366,7 +237,7 @@ static void write_stream(Scene *s, const Stream *stream, size_t length)
 static void test_cut(void)
 {
     g_autoptr(Scene) s = scene_new("");
-    g_auto(Stream) stream = (save(s), read_stream(s));
+    g_auto(Stream) stream = (scene_save(s), read_stream(s));
     const size_t cuts[] = { stream.state - 1, stream.state + 100,
                             stream.end - 1 };
 
@@ -405,7 +276,7 @@ static size_t section_body(const Stream *stream, const char *name)
 static void test_corrupt(void)
 {
     g_autoptr(Scene) s = scene_new("");
-    g_auto(Stream) stream = (save(s), read_stream(s));
+    g_auto(Stream) stream = (scene_save(s), read_stream(s));
     size_t last = stream.state + stream.state_length - 1;
 
     expect_flip_refused(s, &stream, last, false, "corrupt");
@@ -420,7 +291,7 @@ static void test_unknown_section(void)
 {
     static const char section[] = "\6future\1\0\0\0\0\0\0\0x";
     g_autoptr(Scene) s = scene_new("");
-    g_auto(Stream) stream = (save(s), read_stream(s));
+    g_auto(Stream) stream = (scene_save(s), read_stream(s));
     size_t length = stream.state_length + sizeof(section) - 1;
     uint8_t *state;
 
@@ -435,26 +306,27 @@ static void test_unknown_section(void)
 }
 
 /* Version 1 counted its QP numbers and keys; RAM holds a key in each SGE. */
-static void renumber(Endpoint *e, uint32_t order)
+static void renumber(TestQp *qp, uint32_t order)
 {
-    e->qpn = 0x11 + order;
-    e->key = (order + 1) << 8;
-    qtest_writel(e->d->qts, e->sends.slots + offsetof(SendRequest, sge.lkey),
-                 e->key);
+    PvrdmaSge *sge = (PvrdmaSge *)(qp->sq.slots + sizeof(PvrdmaSendWqe));
+
+    qp->qpn = 0x11 + order;
+    sge->lkey = qp->mr->key = (order + 1) << 8;
 }
 
 static void test_stored(void)
 {
     g_autoptr(Scene) s = scene_new("");
     g_auto(Stream) stream = { };
+    RdmaGid gid = test_gid(&s->vm->host, TEST_GID_IPV4);
     g_autofree uint8_t *stored = NULL;
     size_t length;
 
     /* Time stands still, so the device reads no request again meanwhile. */
-    renumber(&s->e, 0);
-    renumber(&s->a, 1);
-    renumber(&s->b, 2);
-    save(s);
+    renumber(s->qp, 0);
+    renumber(s->a, 1);
+    renumber(s->b, 2);
+    scene_save(s);
     stream = read_stream(s);
 
     g_string_erase(stream.bytes, stream.section, stream.end - stream.section);
@@ -462,8 +334,11 @@ static void test_stored(void)
     g_string_insert_len(stream.bytes, stream.section, (char *)stored, length);
     write_stream(s, &stream, stream.bytes->len);
     /* That format has no MAC, and yet the guest keeps its own. */
-    move_to(s, launch_target(s, (Options) { .host = 9 }));
-    scene_finish(s);
+    scene_move_to(s, scene_launch_target(s, (Options) { .host = 9 }));
+    scene_finish_transfers(s);
+    /* Its driver had this address in another entry. */
+    g_assert_cmpuint(test_bind(&s->vm->host, TEST_GID_IPV4, &gid), ==, 0);
+    vm_expect_working(s->vm);
 }
 
 int main(int argc, char **argv)

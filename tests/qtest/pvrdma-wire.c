@@ -7,7 +7,7 @@
 #include "qemu/osdep.h"
 #include <zlib.h>
 #include "hw/rdma/packet.h"
-#include "pvrdma-driver.h"
+#include "pvrdma-vm.h"
 
 #define IP ROCE_ETH_SIZE
 #define UDP (IP + ROCE_IPV4_SIZE)
@@ -15,15 +15,19 @@
 #define BODY (BTH + ROCE_BTH_SIZE)
 #define ACK_REQUEST (1U << 31)
 
+static TestHost peer_host = { .mac = HOST_MAC(200) };
+static TestMr peer_mr;
+static TestQp peer = { .host = &peer_host, .qpn = 0x123456, .mr = &peer_mr };
+
 Wire wire_new(void)
 {
-    struct timeval patience = { .tv_sec = 60 };
+    struct timeval timeout = { .tv_sec = 60 };
     int fds[2];
 
     /* Not close-on-exec: QEMU inherits its end. */
     g_assert_no_errno(socketpair(AF_UNIX, SOCK_DGRAM, 0, fds));
-    g_assert_no_errno(setsockopt(fds[0], SOL_SOCKET, SO_RCVTIMEO, &patience,
-                                 sizeof(patience)));
+    g_assert_no_errno(setsockopt(fds[0], SOL_SOCKET, SO_RCVTIMEO, &timeout,
+                                 sizeof(timeout)));
     return (Wire) { fds[0], fds[1] };
 }
 
@@ -33,14 +37,31 @@ void wire_close(Wire *wire)
     close(wire->theirs);
 }
 
-Driver *wire_start(const Wire *wire, const char *properties, Endpoint *e)
+void wire_narrow(const Wire *wire)
 {
-    Driver *d = driver_start(&(Options) { .wire = wire->theirs,
+    const int smallest = 1;
+
+    g_assert_no_errno(setsockopt(wire->theirs, SOL_SOCKET, SO_SNDBUF, &smallest,
+                                 sizeof(smallest)));
+}
+
+TestQp *wire_connect(Vm *vm)
+{
+    TestQp *qp = qp_new(vm, false);
+
+    test_qp_connect(qp, &peer, QP_OPTIONS());
+    return qp;
+}
+
+Vm *wire_start(const Wire *wire, const char *properties, TestQp **qp)
+{
+    Vm *vm = vm_start(&(Options) { .wire = wire->theirs,
                                           .properties = properties });
 
-    *e = endpoint_new(d, 3);
-    endpoint_connect(e, PEER_HOST, PEER_QPN);
-    return d;
+    /* The stored state has it in context 3. */
+    vm->host.contexts = 2;
+    *qp = wire_connect(vm);
+    return vm;
 }
 
 /* Of a frame that ends before its ICRC. */
@@ -60,9 +81,10 @@ static uint32_t icrc(const uint8_t *frame, size_t length)
     return crc32(0, masked + start, length - start);
 }
 
-static void encode_ip(uint8_t *ip, size_t length, uint8_t to_host)
+static void encode_ip(uint8_t *ip, size_t length, const TestHost *to_host)
 {
-    RdmaGid from = host_gid(PEER_HOST), to = host_gid(to_host);
+    RdmaGid from = test_gid(&peer_host, TEST_GID_IPV4);
+    RdmaGid to = test_gid(to_host, TEST_GID_IPV4);
     uint32_t sum = 0;
 
     ip[0] = 0x45;
@@ -78,9 +100,9 @@ static void encode_ip(uint8_t *ip, size_t length, uint8_t to_host)
     stw_be_p(ip + 10, ~(sum + (sum >> 16)));
 }
 
-GByteArray *frame_new(const Packet *packet, uint8_t to_host)
+GByteArray *frame_new(const Packet *packet, const TestHost *to_host)
 {
-    RdmaMac from = host_mac(PEER_HOST), to = host_mac(to_host);
+    RdmaMac from = peer_host.mac, to = to_host->mac;
     size_t end = BODY + packet->length, length = end + ROCE_ICRC_SIZE;
     uint8_t *frame = g_malloc0(length);
 
@@ -107,32 +129,32 @@ void wire_send_frame(const Wire *wire, const GByteArray *frame)
                     frame->len);
 }
 
-static void send_packet(const Wire *wire, const Endpoint *e,
+static void send_packet(const Wire *wire, const TestQp *qp,
                         const Packet *packet)
 {
-    g_autoptr(GByteArray) frame = frame_new(packet, e->d->host);
+    g_autoptr(GByteArray) frame = frame_new(packet, qp->host);
 
     wire_send_frame(wire, frame);
 }
 
-void wire_send_data(const Wire *wire, const Endpoint *e, uint8_t opcode,
-                    uint32_t psn, GBytes *data, size_t offset, size_t length)
+void wire_send_data(const Wire *wire, const TestQp *qp, uint8_t opcode,
+                    uint32_t psn, size_t length, uint32_t seed)
 {
-    Packet packet = { opcode, e->qpn, psn, .length = length };
+    Packet packet = { opcode, qp->qpn, psn, .length = length };
 
-    memcpy(packet.body, g_bytes_get_data(data, NULL) + offset, length);
-    send_packet(wire, e, &packet);
+    test_pattern(packet.body, length, seed);
+    send_packet(wire, qp, &packet);
 }
 
-void wire_acknowledge(const Wire *wire, const Endpoint *e, uint32_t psn)
+void wire_acknowledge(const Wire *wire, const TestQp *qp, uint32_t psn)
 {
-    send_packet(wire, e, &(Packet) { ROCE_ACKNOWLEDGE, e->qpn, psn,
-                                     { ROCE_ACK_NO_CREDITS }, 4 });
+    send_packet(wire, qp, &(Packet) { ROCE_ACKNOWLEDGE, qp->qpn, psn,
+                                      { ROCE_ACK_NO_CREDITS }, 4 });
 }
 
 static Packet receive(const Wire *wire)
 {
-    RdmaMac mac = host_mac(PEER_HOST);
+    RdmaMac mac = peer_host.mac;
     Packet packet;
     uint8_t frame[BODY + sizeof(packet.body)];
     ssize_t length;
@@ -164,7 +186,7 @@ Packet wire_expect(const Wire *wire, uint8_t opcode, uint32_t psn)
 
     do {
         packet = receive(wire);
-        g_assert_cmphex(packet.qpn, ==, PEER_QPN);
+        g_assert_cmphex(packet.qpn, ==, peer.qpn);
     } while (packet.opcode != opcode || packet.psn != (psn & RDMA_PSN_MASK));
     return packet;
 }

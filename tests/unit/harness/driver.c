@@ -151,7 +151,7 @@ void test_share(TestHost *host)
         .driver_version = PVRDMA_VERSION_QP_HANDLES,
         .command_slot = page + COMMAND_OFFSET,
         .response_slot = page + RESPONSE_OFFSET,
-        .doorbell_pfn = TEST_DOORBELL_PFN,
+        .doorbell_pfn = host->doorbell_pfn,
     };
     host->dsr->async_ring = place_event_ring(host, &host->async,
                                              PVRDMA_ASYNC_RING_DEPTH,

@@ -91,6 +91,7 @@ TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
     g_assert_cmpuint(net->count, <, TEST_MAX_HOSTS);
     net->hosts[net->count++] = host;
     host->net = net;
+    host->doorbell_pfn = TEST_DOORBELL_PFN;
     host->config = config ? *config : test_config();
     g_assert_true(pvrdma_config_check(&host->config, NULL));
     host->mac = (RdmaMac) { { 0x52, 0x54, 0, 0, 0, net->count } };

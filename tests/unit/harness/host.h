@@ -67,6 +67,7 @@ struct TestHost {
     TestFrame *taken;
 
     /* The driver's state. */
+    uint64_t doorbell_pfn;
     uint64_t shared_region;
     PvrdmaSharedRegion *dsr;
     TestRing async;

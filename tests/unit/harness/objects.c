@@ -18,7 +18,7 @@ TestContext *test_context_new(TestHost *host, bool kernel)
     if (!kernel) {
         context->handle = test_command_ok(host, &(PvrdmaCommand) {
             .code = PVRDMA_CMD_CREATE_UC,
-            .doorbell_pfn = TEST_DOORBELL_PFN + ++host->contexts,
+            .doorbell_pfn = host->doorbell_pfn + ++host->contexts,
         }).handle;
     }
     context->pd = test_command_ok(host, &(PvrdmaCommand) {

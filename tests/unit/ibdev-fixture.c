@@ -66,6 +66,7 @@ Rig *rig_open(const IbdevConfig *config)
     g_assert_no_error(error);
     rig->ibdev->poller.clock = &rig->now;
     host->config = test_config();
+    host->config.limits.handles[RDMA_KIND_QP] = 2 * IBDEV_MAX_WORKERS;
     host->mac = guest_mac;
     host->owned = g_ptr_array_new_with_free_func(g_free);
     host->ram = (RdmaRam) {

@@ -40,7 +40,7 @@ typedef struct MockAdapter {
 
 extern MockAdapter mock;
 
-/* Carries out the sends that were posted.  Returns their number. */
+/* Carries out or flushes what was posted.  Returns the number of requests. */
 unsigned mock_run(void);
 
 /*

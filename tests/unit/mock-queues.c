@@ -260,27 +260,31 @@ int ibv_destroy_qp(struct ibv_qp *qp)
     return 0;
 }
 
+static bool may_move(enum ibv_qp_state from, enum ibv_qp_state to)
+{
+    return to == IBV_QPS_RTR ? from == IBV_QPS_INIT
+                             : to <= IBV_QPS_INIT || from != IBV_QPS_RESET;
+}
+
 /* As in Linux, the state is checked after the peer has been found. */
 int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 {
     MOCK_LOCK_GUARD();
     Qp *qp = (Qp *)ibv;
+    int err = 0;
 
     if (mask & IBV_QP_AV) {
-        int err;
-
         qp->resolving = true;
         err = mock_find_peer(&attr->ah_attr);
         qp->resolving = false;
-        if (err || ibv->state != IBV_QPS_INIT) {
-            return err ?: EINVAL;
-        }
         qp->peer = attr->dest_qp_num;
-    } else if (attr->qp_state == IBV_QPS_RESET) {
+    }
+    if (err || !may_move(ibv->state, attr->qp_state)) {
+        return err ?: EINVAL;
+    }
+    if (attr->qp_state == IBV_QPS_RESET) {
         qp->sq.head = qp->sq.tail;
         qp->rq.head = qp->rq.tail;
-    } else if (ibv->state == IBV_QPS_RESET && attr->qp_state != IBV_QPS_INIT) {
-        return EINVAL;
     }
     ibv->state = attr->qp_state;
     return 0;
@@ -428,6 +432,7 @@ unsigned mock_run(void)
 
             cqe.wc.status = IBV_WC_WR_FLUSH_ERR;
             complete(qp, &cqe);
+            count++;
         }
     }
     return count;

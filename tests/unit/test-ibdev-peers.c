@@ -178,21 +178,22 @@ static void test_held_changes_are_limited(void)
 
 static void test_threads_are_limited(void)
 {
-    const TestOptions *small = TEST_OPTIONS(.mr_size = 100);
-    g_autoptr(Rig) rig = connect_slowly(small);
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
+    const TestOptions *options = TEST_OPTIONS(.cq = rig->a->send_cq,
+                                              .mr = rig->a->mr);
     TestQp *qp = NULL;
 
     for (int i = 0; i < IBDEV_MAX_WORKERS + 1; i++) {
-        qp = test_qp_new(rig->context, small);
-        test_qp_connect(qp, qp, small);
+        qp = test_qp_new(rig->context, options);
+        test_qp_connect(qp, qp, options);
     }
     rig_settle(rig);
     g_assert_cmpint(mock.blocked_calls, ==, IBDEV_MAX_WORKERS);
     g_assert_cmpuint(test_qp_move(qp, RDMA_QPS_RESET), ==, 0);
     g_assert_cmpuint(rig->ibdev->workers.jobs, ==, IBDEV_MAX_WORKERS + 1);
-    test_qp_connect(qp, qp, small);
+    test_qp_connect(qp, rig->a, options);
     release(rig, 0);
-    check_send(rig, qp, qp);
+    check_send(rig, qp, rig->a);
 }
 
 static void test_mad_waits_for_the_twin(void)
@@ -229,9 +230,9 @@ static void test_datagrams_are_dropped(void)
 
 static void test_datagrams_leave_threads(void)
 {
-    const TestOptions *options = TEST_OPTIONS(.type = RDMA_QP_UD,
-                                              .mr_size = 100);
-    g_autoptr(Rig) rig = rig_new(RIG_RXE, options);
+    g_autoptr(Rig) rig = RIG(RIG_RXE);
+    const TestOptions *options = TEST_OPTIONS(
+        .type = RDMA_QP_UD, .cq = rig->a->send_cq, .mr = rig->a->mr);
     TestQp *qp = NULL;
 
     block(rig);
@@ -244,7 +245,7 @@ static void test_datagrams_leave_threads(void)
     check_send(rig, rig->a, rig->b);
     g_assert_cmpint(mock.blocked_calls, ==, IBDEV_MAX_WORKERS / 2);
     release(rig, ETIMEDOUT);
-    g_assert_cmpuint(test_completions(qp->send_cq), ==, 1);
+    g_assert_cmpuint(test_completions(qp->send_cq), ==, IBDEV_MAX_WORKERS);
 }
 
 #define ADD(name) g_test_add_func("/ibdev/peers/" #name, test_##name)

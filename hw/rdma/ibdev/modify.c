@@ -120,7 +120,7 @@ static int begin_change(IbdevChange *change)
     }
     if (!err && (change->mask & RDMA_ATTR_AV)) {
         twin->change = g_memdup2(change, sizeof(*change));
-        err = ibdev_job_start(&twin->ibdev->workers, &twin->change->job);
+        err = -ibdev_job_start(&twin->ibdev->workers, &twin->change->job);
         if (err) {
             end_change(twin, err);
         }
@@ -249,9 +249,6 @@ static int request_change(IbdevChange *change)
     int err;
 
     if (twin->change) {
-        if (twin->held.length == IBDEV_MAX_HELD_CHANGES) {
-            return EBUSY;
-        }
         g_queue_push_tail(&twin->held, g_memdup2(change, sizeof(*change)));
         return 0;
     }
@@ -266,6 +263,7 @@ static int request_change(IbdevChange *change)
 int ibdev_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
 {
     RdmaQpState to = mask & RDMA_ATTR_STATE ? attr->state : qp->attr.state;
+    bool stops = to == RDMA_QPS_ERR || to == RDMA_QPS_RESET;
     IbdevQp *twin = qp->obj.transport;
     IbdevChange change = { { run_change, on_change_done }, twin };
     int err;
@@ -288,10 +286,13 @@ int ibdev_qp_modify(RdmaQp *qp, const RdmaQpAttr *attr, uint32_t mask)
     if (to == RDMA_QPS_SQD && !mask) {
         return 0;
     }
+    if (!stops && twin->held.length == IBDEV_MAX_HELD_CHANGES) {
+        rdma_guest_error("too many changes wait for QP %u's peer", qp->qpn);
+        return -EBUSY;
+    }
     change.attr.qp_state = (enum ibv_qp_state)to;
     change.mask = mask;
-    err = to == RDMA_QPS_ERR || to == RDMA_QPS_RESET ? stop_twin(twin, to)
-                                                     : request_change(&change);
+    err = stops ? stop_twin(twin, to) : request_change(&change);
     if (err) {
         return ibdev_refused(twin->ibdev, mask & RDMA_ATTR_AV ?
                              "reach the peer of a QP" : "modify a QP", err);

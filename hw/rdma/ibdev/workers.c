@@ -67,7 +67,7 @@ int ibdev_job_start(IbdevWorkers *workers, IbdevJob *job)
         }
     }
     if (!workers->thread_count) {
-        return EAGAIN;
+        return -EAGAIN;
     }
     workers->jobs++;
     g_mutex_lock(&workers->lock);

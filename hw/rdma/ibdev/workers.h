@@ -49,7 +49,7 @@ bool ibdev_workers_reap(IbdevWorkers *workers);
 /* Waits for all jobs, and reaps them. */
 void ibdev_workers_cleanup(IbdevWorkers *workers);
 
-/* Returns 0, or an errno if there is no thread and none can be made. */
+/* Returns 0, or -EAGAIN if there is no thread and none can be made. */
 int ibdev_job_start(IbdevWorkers *workers, IbdevJob *job);
 /*
  * If these return true, the job is the caller's again, and done() is not

@@ -213,8 +213,8 @@ void test_owner_free(TestOwner *o)
 bool test_owner_has_ioeventfd(TestOwner *o, const TestContext *context,
                               unsigned offset, uint32_t value)
 {
-    return g_hash_table_contains(
-        o->ioeventfds, key_of(context->handle * RDMA_PAGE_SIZE + offset, value));
+    offset += context->handle * RDMA_PAGE_SIZE;
+    return g_hash_table_contains(o->ioeventfds, key_of(offset, value));
 }
 
 typedef struct Search {

@@ -2,9 +2,9 @@
  * Keeping traffic going while the owner lists thousands of objects.
  *
  * QEMU builds, formats and frees such an answer in its main loop, which takes
- * 0.3 s for 16,000 QPs: longer than peers wait for an ACK.  So a thread relieves
- * the loop until that is back, which it tells by asking for deliveries.  Only
- * the netdev is beyond its reach, so our own timers wait for that.
+ * 0.3 s for 16,000 QPs: longer than peers wait for an ACK.  So a thread
+ * relieves the loop until that is back, which it tells by asking for
+ * deliveries.  Only the netdev is beyond its reach; our timers wait for that.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -58,7 +58,10 @@ static inline uint64_t rdma_ip_sum(const void *data, size_t len)
     uint64_t sum = len & 2 ? rdma_get_be16(p + len - 2) : 0;
 
     for (size_t i = 0; i + 4 <= len; i += 4) {
-        sum += rdma_get_be32(p + i);
+        uint32_t word;
+
+        memcpy(&word, p + i, sizeof(word));
+        sum += GUINT32_FROM_BE(word);
     }
     return sum;
 }

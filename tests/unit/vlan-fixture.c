@@ -146,8 +146,8 @@ GByteArray *take_frame(TestVm *vm)
 {
     g_autofree TestFrame *frame = NULL;
 
-    while (test_vm_step(vm, 64)) {
-        continue;
+    for (int round = 0; test_vm_step(vm, 64); round++) {
+        g_assert_cmpint(round, <, 1000);
     }
     frame = test_vm_take(vm);
     return frame ? g_byte_array_append(g_byte_array_new(), frame->data,

@@ -68,10 +68,11 @@ static void connect_to(char **address)
 static const char *next_status(End *end)
 {
     struct ibv_wc wc;
+    int found;
 
-    while (!ibv_poll_cq(end->cq, 1, &wc)) {
-        continue;
-    }
+    do {
+        found = ibv_poll_cq(end->cq, 1, &wc);
+    } while (!found);
     return ibv_wc_status_str(wc.status);
 }
 

@@ -267,26 +267,26 @@ static bool may_move(enum ibv_qp_state from, enum ibv_qp_state to)
 }
 
 /* As in Linux, the state is checked after the peer has been found. */
-int ibv_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
     MOCK_LOCK_GUARD();
-    Qp *qp = (Qp *)ibv;
+    Qp *own = (Qp *)qp;
     int err = 0;
 
-    if (mask & IBV_QP_AV) {
-        qp->resolving = true;
+    if (attr_mask & IBV_QP_AV) {
+        own->resolving = true;
         err = mock_find_peer(&attr->ah_attr);
-        qp->resolving = false;
-        qp->peer = attr->dest_qp_num;
+        own->resolving = false;
+        own->peer = attr->dest_qp_num;
     }
-    if (err || !may_move(ibv->state, attr->qp_state)) {
+    if (err || !may_move(qp->state, attr->qp_state)) {
         return err ?: EINVAL;
     }
     if (attr->qp_state == IBV_QPS_RESET) {
-        qp->sq.head = qp->sq.tail;
-        qp->rq.head = qp->rq.tail;
+        own->sq.head = own->sq.tail;
+        own->rq.head = own->rq.tail;
     }
-    ibv->state = attr->qp_state;
+    qp->state = attr->qp_state;
     return 0;
 }
 

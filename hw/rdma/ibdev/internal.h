@@ -226,7 +226,7 @@ void ibdev_buffer_free(struct ibv_mr *buffer);
 /* NULL, with a warning, if it fails. */
 uint8_t *ibdev_mapping_new(const RdmaMr *mr, size_t size);
 /* Puts empty pages in place of the guest's, so the addresses stay ours. */
-void ibdev_mapping_blank(uint8_t *mapping, size_t size, int protection);
+void ibdev_mapping_blank(uint8_t *base, size_t size, int protection);
 
 /* mr.c */
 

@@ -225,6 +225,8 @@ void mock_release(int err)
 int mock_find_peer(const struct ibv_ah_attr *attr)
 {
     mock.sgid_index = attr->grh.sgid_index;
+    mock.policy = sched_getscheduler(0);
+    g_assert_no_errno(sched_getaffinity(0, sizeof(mock.cpus), &mock.cpus));
     if (memcmp(&attr->grh.dgid, &blocked_peer, sizeof(blocked_peer))) {
         return 0;
     }

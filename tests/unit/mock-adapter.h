@@ -9,6 +9,7 @@
 
 #include <dlfcn.h>
 #include <infiniband/verbs.h>
+#include <sched.h>
 
 #include "hw/rdma/address.h"
 
@@ -32,6 +33,9 @@ typedef struct MockAdapter {
 
     /* The source of the latest address handle or connection. */
     int sgid_index;
+    /* Of the thread that asked for it. */
+    int policy;
+    cpu_set_t cpus;
     unsigned regions;
     /* These two are atomic. */
     int open_contexts;

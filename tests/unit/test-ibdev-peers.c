@@ -248,6 +248,83 @@ static void test_datagrams_leave_threads(void)
     g_assert_cmpuint(test_completions(qp->send_cq), ==, IBDEV_MAX_WORKERS);
 }
 
+/* Takes every worker for datagrams, twice over. */
+static void seek_absent_peers(Rig *rig)
+{
+    TestQp *idle = test_qp_new(rig->context, TEST_OPTIONS());
+    const TestOptions *options = TEST_OPTIONS(
+        .type = RDMA_QP_UD, .cq = idle->send_cq, .mr = idle->mr);
+
+    block(rig);
+    for (int i = 0; i < IBDEV_MAX_WORKERS / 2; i++) {
+        TestQp *qp = test_qp_new(rig->context, options);
+
+        test_qp_connect(qp, qp, options);
+        TEST_POST(qp, RDMA_OP_SEND)->ud.av.hop_limit = 100 + i;
+        TEST_POST(qp, RDMA_OP_SEND)->ud.av.hop_limit = 200 + i;
+    }
+    rig_settle(rig);
+}
+
+static void test_refused_qp_is_served_first(void)
+{
+    g_autoptr(Rig) rig = RIG(RIG_RXE, .type = RDMA_QP_UD, QUICK);
+
+    seek_absent_peers(rig);
+    test_post_recv(rig->b, 2, 0, 100);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 1);
+    rig_settle(rig);
+    g_assert_cmpuint(test_completions(rig->a->send_cq), ==, 0);
+    mock_release(ETIMEDOUT);
+    block(rig);
+    rig_settle(rig);
+    test_expect(rig->a->send_cq, 1, RDMA_WC_SUCCESS);
+    g_assert_cmpint(mock.blocked_calls, ==, IBDEV_MAX_WORKERS / 2);
+}
+
+static void test_expired_handle_serves(void)
+{
+    g_autoptr(Rig) rig = RIG(RIG_RXE, .type = RDMA_QP_UD);
+
+    check_send(rig, rig->a, rig->b);
+    seek_absent_peers(rig);
+    rig_advance(rig, 30 * RDMA_SECOND);
+    check_send(rig, rig->a, rig->b);
+    check_send(rig, rig->a, rig->b);
+    g_assert_cmpint(mock.blocked_calls, ==, IBDEV_MAX_WORKERS / 2 + 1);
+
+    release(rig, ETIMEDOUT);
+    test_post_recv(rig->b, 1, 0, 100);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 2);
+    rig_settle(rig);
+    test_expect(rig->a->send_cq, 2, RDMA_WC_SUCCESS);
+    g_assert_cmpuint(test_completions(rig->b->recv_cq), ==, 0);
+}
+
+static void *act_as_pinned_vcpu(void *rig)
+{
+    cpu_set_t one;
+
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    g_assert_no_errno(sched_setaffinity(0, sizeof(one), &one));
+    g_assert_no_errno(sched_setscheduler(0, SCHED_BATCH,
+                                         &(struct sched_param) { 0 }));
+    seek_absent_peers(rig);
+    return NULL;
+}
+
+static void test_workers_are_not_like_the_vcpu(void)
+{
+    g_autoptr(Rig) rig = RIG(RIG_RXE, .type = RDMA_QP_UD);
+    cpu_set_t cpus;
+
+    g_thread_join(g_thread_new("vcpu", act_as_pinned_vcpu, rig));
+    g_assert_no_errno(sched_getaffinity(0, sizeof(cpus), &cpus));
+    g_assert_true(CPU_EQUAL(&mock.cpus, &cpus));
+    g_assert_cmpint(mock.policy, ==, sched_getscheduler(0));
+}
+
 #define ADD(name) g_test_add_func("/ibdev/peers/" #name, test_##name)
 
 int main(int argc, char **argv)
@@ -267,5 +344,8 @@ int main(int argc, char **argv)
     ADD(mad_waits_for_the_twin);
     ADD(datagrams_are_dropped);
     ADD(datagrams_leave_threads);
+    ADD(refused_qp_is_served_first);
+    ADD(expired_handle_serves);
+    ADD(workers_are_not_like_the_vcpu);
     return g_test_run();
 }

@@ -177,6 +177,7 @@ static bool open_host(Ibdev *ibdev, const IbdevConfig *config, GError **error)
 Ibdev *ibdev_open(const IbdevConfig *config, GError **error)
 {
     Ibdev *ibdev = g_new(Ibdev, 1);
+    bool has_worker;
 
     *ibdev = (Ibdev) {
         .cq_watch.fd = -1,
@@ -186,10 +187,12 @@ Ibdev *ibdev_open(const IbdevConfig *config, GError **error)
         .opaque = config->opaque,
         .connecting = ibdev_connecting_new(),
     };
-    ibdev_workers_init(&ibdev->workers, &ibdev->poller);
+    has_worker = ibdev_workers_init(&ibdev->workers, &ibdev->poller);
     if (!rdma_poller_init(&ibdev->poller)) {
         g_set_error(error, RDMA_ERROR, errno, "cannot wait for events: %s",
                     g_strerror(errno));
+    } else if (!has_worker) {
+        g_set_error(error, RDMA_ERROR, EAGAIN, "cannot start a thread");
     } else if (ibdev_mux_init(ibdev, config->mux_path, error) &&
                open_host(ibdev, config, error)) {
         return ibdev;

@@ -82,6 +82,7 @@ typedef struct IbdevQp {
     RdmaQp *guest;          /* NULL if that has gone, and @change has not */
     GQueue *queue;          /* Ibdev.runnable, Ibdev.suspended or NULL */
     GList link;
+    GList refused_link;     /* its data is NULL unless in Ibdev.refused */
 
     /* The rest is unused for QP 1, which has no twin. */
     struct ibv_qp *host;
@@ -151,8 +152,9 @@ struct Ibdev {
     uint32_t lingering_regions;
     uint64_t lingering_bytes;
     uint64_t uncounted_mappings;
-    GQueue runnable;        /* of IbdevQp, as are the next two */
+    GQueue runnable;        /* of IbdevQp, as are the next three */
     GQueue suspended;
+    GQueue refused;         /* those that found no worker free, oldest first */
     GTree *connecting;      /* those whose peer the host has yet to resolve */
     IbdevWorkers workers;
     unsigned ah_jobs;
@@ -198,6 +200,8 @@ void ibdev_schedule(RdmaQp *qp);
 void ibdev_unschedule(IbdevQp *twin);
 /* It runs again when any worker's job is over, to see if that helped. */
 void ibdev_suspend(IbdevQp *twin);
+/* A QP that found no worker free resumes ahead of those that had one. */
+void ibdev_set_refused(IbdevQp *twin, bool refused);
 void ibdev_resume_all(Ibdev *ibdev);
 
 /* events.c */
@@ -255,8 +259,8 @@ void ibdev_pd_destroy(IbdevPd *twin);
 void ibdev_pd_put(IbdevPd *twin);
 /*
  * Sets *@ah, which is valid until the next call.  Else it returns -EINPROGRESS
- * until a worker is done, -EHOSTUNREACH if the host found no such peer, or
- * another error if the request is to fail.
+ * until a worker is done, -EAGAIN until one is free, -EHOSTUNREACH if the host
+ * found no such peer, or another error if the request is to fail.
  */
 int ibdev_ah_find(const RdmaPd *pd, const RdmaAv *av, IbdevAh **ah);
 void ibdev_ah_put(IbdevAh *ah);

@@ -120,10 +120,7 @@ static int begin_change(IbdevChange *change)
     }
     if (!err && (change->mask & RDMA_ATTR_AV)) {
         twin->change = g_memdup2(change, sizeof(*change));
-        err = -ibdev_job_start(&twin->ibdev->workers, &twin->change->job);
-        if (err) {
-            end_change(twin, err);
-        }
+        ibdev_job_start(&twin->ibdev->workers, &twin->change->job);
     } else if (!err) {
         err = change_now(change);
     }
@@ -321,6 +318,7 @@ void ibdev_qp_destroy(IbdevQp *twin)
     if (twin->change) {
         stop_twin(twin, RDMA_QPS_RESET);
     }
+    ibdev_set_refused(twin, false);
     ibdev_unschedule(twin);
     if (twin->change) {
         /* The host cannot destroy a QP that a call is using. */

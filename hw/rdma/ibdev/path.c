@@ -12,6 +12,8 @@
 #define MAX_CACHED_PATHS 1024
 /* Handles in the making, so that connections find a worker too. */
 #define MAX_AH_JOBS (IBDEV_MAX_WORKERS / 2)
+/* Renewals do not wait in line, so they have a few more. */
+#define MAX_RENEWAL_JOBS (MAX_AH_JOBS + 4)
 /* A handle holds the peer's MAC, which may change. */
 #define HANDLE_LIFE (30000 * RDMA_MS)
 /* Finding that a peer is absent takes a second, so that is cached too. */
@@ -33,6 +35,7 @@ struct IbdevAh {
     IbdevPd *pd;
     GList link;             /* in IbdevPd.paths_by_age */
     int64_t expires;        /* RDMA_NEVER until the job is done */
+    IbdevAh *stale;         /* serves until then, if this renews it */
     IbdevJob job;
     struct ibv_ah_attr attr;
     struct ibv_ah *host;
@@ -161,6 +164,7 @@ static void on_resolved(IbdevJob *job)
     Ibdev *ibdev = ah->pd->ibdev;
 
     ibdev->ah_jobs--;
+    g_clear_pointer(&ah->stale, ibdev_ah_put);
     /* If the guest's PD has gone, so may the whole device. */
     if (ah->pd->paths) {
         ah->expires = ibdev->dev->now + (ah->host ? HANDLE_LIFE : FAILURE_LIFE);
@@ -173,14 +177,15 @@ static void on_resolved(IbdevJob *job)
 }
 
 /* Returns as ibdev_ah_find() does, but never 0. */
-static int start_resolving(IbdevPd *pd, const PathKey *key, const RdmaAv *av)
+static int start_resolving(IbdevPd *pd, const PathKey *key, const RdmaAv *av,
+                           IbdevAh *stale)
 {
     Ibdev *ibdev = pd->ibdev;
     struct ibv_ah_attr attr;
     IbdevAh *ah;
 
-    if (ibdev->ah_jobs == MAX_AH_JOBS) {
-        return -EINPROGRESS;
+    if (ibdev->ah_jobs >= (stale ? MAX_RENEWAL_JOBS : MAX_AH_JOBS)) {
+        return -EAGAIN;
     }
     if (!ibdev_path(ibdev, &key->sgid, av, &attr)) {
         return -EINVAL;
@@ -191,13 +196,11 @@ static int start_resolving(IbdevPd *pd, const PathKey *key, const RdmaAv *av)
         .pd = g_rc_box_acquire(pd),
         .link.data = ah,
         .expires = RDMA_NEVER,
+        .stale = stale ? g_rc_box_acquire(stale) : NULL,
         .job = { resolve, on_resolved },
         .attr = attr,
     };
-    if (ibdev_job_start(&ibdev->workers, &ah->job)) {
-        ibdev_ah_put(ah);
-        return ibdev_refused(ibdev, "have a worker thread", EAGAIN);
-    }
+    ibdev_job_start(&ibdev->workers, &ah->job);
     ibdev->ah_jobs++;
     g_queue_push_tail_link(&pd->paths_by_age, &ah->link);
     g_tree_replace(pd->paths, &ah->key, g_rc_box_acquire(ah));
@@ -220,19 +223,24 @@ int ibdev_ah_find(const RdmaPd *pd, const RdmaAv *av, IbdevAh **ah)
         .hop_limit = av->hop_limit,
         .traffic_class = av->traffic_class,
     };
+    IbdevAh *found;
+    int ret;
 
     if (!sgid) {
         return -EINVAL;
     }
     key.sgid = *sgid;
-    *ah = g_tree_lookup(twin->paths, &key);
-    if (!*ah || (*ah)->expires <= pd->obj.dev->now) {
-        return start_resolving(twin, &key, av);
+    found = g_tree_lookup(twin->paths, &key);
+    if (found && found->expires == RDMA_NEVER) {
+        *ah = found->stale;
+        return *ah ? 0 : -EINPROGRESS;
     }
-    if ((*ah)->expires == RDMA_NEVER) {
-        return -EINPROGRESS;
+    *ah = found && found->host ? found : NULL;
+    if (found && found->expires > pd->obj.dev->now) {
+        return *ah ? 0 : -EHOSTUNREACH;
     }
-    return (*ah)->host ? 0 : -EHOSTUNREACH;
+    ret = start_resolving(twin, &key, av, *ah);
+    return *ah && ret != -EINVAL ? 0 : ret;
 }
 
 struct ibv_ah *ibdev_ah_host(const IbdevAh *ah)

@@ -34,9 +34,29 @@ void ibdev_suspend(IbdevQp *twin)
     }
 }
 
+void ibdev_set_refused(IbdevQp *twin, bool refused)
+{
+    GList *link = &twin->refused_link;
+
+    if (refused && !link->data) {
+        link->data = twin;
+        g_queue_push_tail_link(&twin->ibdev->refused, link);
+    } else if (!refused && link->data) {
+        link->data = NULL;
+        g_queue_unlink(&twin->ibdev->refused, link);
+    }
+}
+
 void ibdev_resume_all(Ibdev *ibdev)
 {
     while (ibdev->suspended.length) {
         enqueue(g_queue_peek_head(&ibdev->suspended), &ibdev->runnable);
+    }
+    for (GList *link = ibdev->refused.tail; link; link = link->prev) {
+        IbdevQp *twin = link->data;
+
+        ibdev_unschedule(twin);
+        twin->queue = &ibdev->runnable;
+        g_queue_push_head_link(twin->queue, &twin->link);
     }
 }

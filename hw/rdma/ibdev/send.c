@@ -194,10 +194,11 @@ int ibdev_post_sends(IbdevQp *twin, int budget)
         RdmaStatus status;
         int ret = post_send(twin, &wr, &status);
 
+        ibdev_set_refused(twin, ret == -EAGAIN);
         if (!ret) {
             continue;
         }
-        if (ret == -EINPROGRESS) {
+        if (ret == -EINPROGRESS || ret == -EAGAIN) {
             ibdev_suspend(twin);
             break;
         }

@@ -21,6 +21,18 @@ static void unlink_job(IbdevJob *job)
     g_queue_unlink(g_steal_pointer(&job->queue), &job->link);
 }
 
+static void *work(void *opaque);
+
+static void add_thread(IbdevWorkers *workers)
+{
+    GThread *thread = workers->thread_count == IBDEV_MAX_WORKERS ? NULL :
+                      ibdev_thread_new("ibdev-worker", work, workers);
+
+    if (thread) {
+        workers->threads[workers->thread_count++] = thread;
+    }
+}
+
 static void *work(void *opaque)
 {
     IbdevWorkers *workers = opaque;
@@ -34,9 +46,13 @@ static void *work(void *opaque)
             continue;
         }
         unlink_job(job);
+        if (++workers->busy == workers->thread_count && !workers->stopping) {
+            add_thread(workers);
+        }
         g_mutex_unlock(&workers->lock);
         job->err = job->run(job);
         g_mutex_lock(&workers->lock);
+        workers->busy--;
         push(&workers->finished, job);
         g_cond_signal(&workers->has_finished);
         rdma_poller_kick(workers->poller);
@@ -57,24 +73,13 @@ GThread *ibdev_thread_new(const char *name, GThreadFunc func, void *opaque)
     return thread;
 }
 
-int ibdev_job_start(IbdevWorkers *workers, IbdevJob *job)
+void ibdev_job_start(IbdevWorkers *workers, IbdevJob *job)
 {
-    if (workers->thread_count < MIN(workers->jobs + 1, IBDEV_MAX_WORKERS)) {
-        GThread *thread = ibdev_thread_new("ibdev-worker", work, workers);
-
-        if (thread) {
-            workers->threads[workers->thread_count++] = thread;
-        }
-    }
-    if (!workers->thread_count) {
-        return -EAGAIN;
-    }
     workers->jobs++;
     g_mutex_lock(&workers->lock);
     push(&workers->queued, job);
     g_cond_signal(&workers->has_queued);
     g_mutex_unlock(&workers->lock);
-    return 0;
 }
 
 static bool take_back(IbdevWorkers *workers, IbdevJob *job, GQueue *from)
@@ -91,7 +96,7 @@ bool ibdev_job_wait(IbdevWorkers *workers, IbdevJob *job, int64_t timeout)
 {
     int64_t end = g_get_monotonic_time() + timeout / RDMA_US;
     /* A job that has no thread to itself will not be done in time. */
-    bool in_time = workers->jobs <= workers->thread_count;
+    bool in_time = workers->jobs <= IBDEV_MAX_WORKERS;
     bool taken;
 
     g_mutex_lock(&workers->lock);
@@ -142,12 +147,14 @@ bool ibdev_workers_reap(IbdevWorkers *workers)
     return count;
 }
 
-void ibdev_workers_init(IbdevWorkers *workers, RdmaPoller *poller)
+bool ibdev_workers_init(IbdevWorkers *workers, RdmaPoller *poller)
 {
     *workers = (IbdevWorkers) { .poller = poller };
     g_mutex_init(&workers->lock);
     g_cond_init(&workers->has_queued);
     g_cond_init(&workers->has_finished);
+    add_thread(workers);
+    return workers->thread_count;
 }
 
 void ibdev_workers_cleanup(IbdevWorkers *workers)

@@ -11,7 +11,7 @@
 
 #include "hw/rdma/poller.h"
 
-/* They start when first needed.  Further jobs queue; callers bound those. */
+/* Further jobs queue; callers bound those. */
 #define IBDEV_MAX_WORKERS 32
 
 typedef struct IbdevJob IbdevJob;
@@ -28,11 +28,12 @@ struct IbdevJob {
 
 typedef struct IbdevWorkers {
     RdmaPoller *poller;     /* is kicked when there is something to reap */
-    GThread *threads[IBDEV_MAX_WORKERS];
-    unsigned thread_count;
     unsigned jobs;          /* started, and not yet given back */
 
     GMutex lock;            /* for all below, and each job's queue */
+    GThread *threads[IBDEV_MAX_WORKERS];
+    unsigned thread_count;
+    unsigned busy;
     GCond has_queued;
     GCond has_finished;
     GQueue queued;
@@ -43,14 +44,18 @@ typedef struct IbdevWorkers {
 /* It takes none of the process's signals.  NULL if it cannot be made. */
 GThread *ibdev_thread_new(const char *name, GThreadFunc func, void *opaque);
 
-void ibdev_workers_init(IbdevWorkers *workers, RdmaPoller *poller);
+/*
+ * Starts the first worker, or returns false; either way, clean up.  Workers
+ * start the rest, so all inherit this caller's affinity, policy and cgroup, and
+ * not a vCPU's.  QEMU's sandbox may forbid setting those.
+ */
+bool ibdev_workers_init(IbdevWorkers *workers, RdmaPoller *poller);
 /* Gives back a bounded number of finished jobs; returns whether any. */
 bool ibdev_workers_reap(IbdevWorkers *workers);
 /* Waits for all jobs, and reaps them. */
 void ibdev_workers_cleanup(IbdevWorkers *workers);
 
-/* Returns 0, or -EAGAIN if there is no thread and none can be made. */
-int ibdev_job_start(IbdevWorkers *workers, IbdevJob *job);
+void ibdev_job_start(IbdevWorkers *workers, IbdevJob *job);
 /*
  * If these return true, the job is the caller's again, and done() is not
  * called: it has finished within @timeout, or else it had not begun.

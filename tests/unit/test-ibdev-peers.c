@@ -5,6 +5,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <poll.h>
+#include <unistd.h>
 
 #include "hw/rdma/ibdev/internal.h"
 #include "ibdev-fixture.h"
@@ -196,19 +197,30 @@ static void test_threads_are_limited(void)
     check_send(rig, qp, rig->a);
 }
 
-static void test_mad_waits_for_the_twin(void)
+static void test_only_that_peers_mads_wait(void)
 {
     g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
     TestQp *gsi = rig_gsi_new(rig);
+    int mux = rig_accept(rig, RDMA_SECOND);
 
-    TEST_POST(gsi, RDMA_OP_SEND, .id = 1,
+    test_post_recv(gsi, 1, 1000, RDMA_GRH_SIZE + RDMA_MAD_SIZE);
+    for (int i = 0; i < IBDEV_MAX_HELD_MADS + 1; i++) {
+        TEST_POST(gsi, RDMA_OP_SEND, .id = 2, .length = RDMA_MAD_SIZE);
+        rig_settle(rig);
+        test_expect(gsi->send_cq, 2, RDMA_WC_SUCCESS);
+    }
+    g_assert_cmpuint(test_counter(&rig->host, RDMA_DROP_QUEUE_FULL), ==, 1);
+    TEST_POST(gsi, RDMA_OP_SEND, .unsignaled = true,
               .length = RDMA_MAD_SIZE)->ud.av.dgid.raw[15] = 9;
-    TEST_POST(gsi, RDMA_OP_SEND, .id = 2, .length = RDMA_MAD_SIZE);
     rig_settle(rig);
-    test_expect(gsi->send_cq, 1, RDMA_WC_SUCCESS);
-    g_assert_cmpuint(test_completions(gsi->send_cq), ==, 0);
+    g_assert_cmpuint(test_counter(&rig->host, RDMA_TX_MUX_MADS), ==, 1);
+    g_assert_cmpuint(test_completions(gsi->recv_cq), ==, 0);
+
     release(rig, 0);
-    test_expect(gsi->send_cq, 2, RDMA_WC_SUCCESS);
+    test_expect(gsi->recv_cq, 1, RDMA_WC_SUCCESS);
+    g_assert_cmpuint(test_counter(&rig->host, RDMA_DROP_NO_BUFFER), ==,
+                     IBDEV_MAX_HELD_MADS - 1);
+    close(mux);
 }
 
 static void test_datagrams_are_dropped(void)
@@ -341,7 +353,7 @@ int main(int argc, char **argv)
     ADD(device_goes);
     ADD(held_changes_are_limited);
     ADD(threads_are_limited);
-    ADD(mad_waits_for_the_twin);
+    ADD(only_that_peers_mads_wait);
     ADD(datagrams_are_dropped);
     ADD(datagrams_leave_threads);
     ADD(refused_qp_is_served_first);

@@ -108,6 +108,28 @@ static RdmaCounter route(Ibdev *ibdev, const RdmaMuxMessage *msg)
     return RDMA_ACCEPT;
 }
 
+/* A MAD may tell the peer to send, to a twin that is not yet ready. */
+static RdmaCounter route_or_hold(Ibdev *ibdev, const RdmaMuxMessage *msg)
+{
+    if (!ibdev_is_connecting(ibdev, &msg->remote)) {
+        return route(ibdev, msg);
+    }
+    if (ibdev->held_mads.length == IBDEV_MAX_HELD_MADS) {
+        return RDMA_DROP_QUEUE_FULL;
+    }
+    g_queue_push_tail(&ibdev->held_mads, g_memdup2(msg, sizeof(*msg)));
+    return RDMA_ACCEPT;
+}
+
+static void retry_held(Ibdev *ibdev)
+{
+    for (unsigned left = ibdev->held_mads.length; left; left--) {
+        g_autofree RdmaMuxMessage *msg = g_queue_pop_head(&ibdev->held_mads);
+
+        count_drop(ibdev->dev, route_or_hold(ibdev, msg));
+    }
+}
+
 static RdmaStatus send_mad(RdmaQp *qp, const RdmaSendWr *wr)
 {
     RdmaDevice *dev = qp->obj.dev;
@@ -136,27 +158,26 @@ static RdmaStatus send_mad(RdmaQp *qp, const RdmaSendWr *wr)
     } else if (rdma_membership_answer(qp, msg.mad, RDMA_MAD_SIZE)) {
         count_drop(dev, receive(dev->transport, &msg));
     } else {
-        count_drop(dev, route(dev->transport, &msg));
+        count_drop(dev, route_or_hold(dev->transport, &msg));
     }
     return RDMA_WC_SUCCESS;
 }
 
 int ibdev_gsi_run(RdmaQp *qp, int budget)
 {
+    Ibdev *ibdev = ibdev_of(&qp->obj);
     RdmaSendWr wr;
     int done;
 
+    retry_held(ibdev);
     for (done = 0; done < budget && qp->attr.state == RDMA_QPS_RTS &&
                    rdma_sq_pending(qp); done++) {
         RdmaStatus status = rdma_sq_read(qp, 0, &wr);
 
-        /* It may tell the peer to send, to a twin that is not yet ready. */
-        if (!status &&
-            ibdev_is_connecting(ibdev_of(&qp->obj), &wr.ud.av.dgid)) {
-            ibdev_suspend(qp->obj.transport);
-            break;
-        }
         ibdev_finish_send(qp, &wr, status ?: send_mad(qp, &wr));
+    }
+    if (ibdev->held_mads.length) {
+        ibdev_suspend(qp->obj.transport);
     }
     rdma_qp_sq_idle(qp);
     if (qp->attr.state == RDMA_QPS_SQE || qp->attr.state == RDMA_QPS_ERR) {

@@ -21,6 +21,8 @@
 #define IBDEV_SEND_ID 0
 /* For each QP, behind a change that a worker has. */
 #define IBDEV_MAX_HELD_CHANGES 16
+/* For all peers together, until their QPs' twins are ready. */
+#define IBDEV_MAX_HELD_MADS 256
 
 /* An address handle, counted by g_rc_box. */
 typedef struct IbdevAh IbdevAh;
@@ -163,6 +165,7 @@ struct Ibdev {
     IbdevAddresses *addresses;  /* NULL if the operator must add them */
 
     RdmaQp *gsi;
+    GQueue held_mads;       /* of RdmaMuxMessage */
     IbdevMux mux;
 };
 

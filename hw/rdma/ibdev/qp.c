@@ -106,6 +106,7 @@ void ibdev_qp_free(IbdevQp *twin)
         ibdev_pd_put(twin->pd);
     } else {
         twin->ibdev->gsi = NULL;
+        g_queue_clear_full(&twin->ibdev->held_mads, g_free);
     }
     g_free(twin->sends);
     g_free(twin);

@@ -119,6 +119,47 @@ static void test_mux_is_tried_each_second(void)
     }
 }
 
+static void test_stopped_vm_finds_mux_again(void)
+{
+    g_autoptr(Rig) rig = RIG(RIG_RXE);
+    RdmaMuxMessage msg = { 0 };
+    int mux = rig_accept(rig, RDMA_SECOND);
+
+    rig_set_running(rig, false);
+    for (int i = 0; i < 2; i++) {
+        /* A message is no hang-up. */
+        g_assert_no_errno(write(mux, &msg, sizeof(msg)));
+        rig_advance(rig, 0);
+        g_assert_cmpint(rig_accept(rig, RDMA_SECOND), <, 0);
+        close(mux);
+        rig_advance(rig, 0);
+        mux = rig_accept(rig, RDMA_SECOND);
+        g_assert_cmpint(recv(mux, &msg, sizeof(msg), MSG_DONTWAIT), >, 0);
+        g_assert_cmpuint(msg.type, ==, RDMA_MUX_CLAIM);
+    }
+    close(mux);
+}
+
+#define ABSENT_MUX "*rdmacm-mux at *mux: No such file"
+
+/* In a process of its own, since warnings have a limited rate. */
+static void test_mux_failure_is_told_once(void)
+{
+    if (g_test_subprocess()) {
+        g_autoptr(Rig) rig = RIG(RIG_RXE);
+
+        rig_advance(rig, RDMA_SECOND);
+        g_assert_true(g_file_set_contents(rig->mux_path, "", 0, NULL));
+        rig_advance(rig, RDMA_SECOND);
+        g_assert_no_errno(unlink(rig->mux_path));
+        return;
+    }
+    g_test_trap_subprocess(NULL, 0, 0);
+    g_test_trap_assert_passed();
+    g_test_trap_assert_stderr(ABSENT_MUX "*mux: Connection refused*");
+    g_test_trap_assert_stderr_unmatched(ABSENT_MUX ABSENT_MUX "*");
+}
+
 static void test_long_mux_path_is_refused(void)
 {
     g_autofree char *path = g_strnfill(108, 'x');
@@ -264,6 +305,10 @@ int main(int argc, char **argv)
                     test_mux_hears_only_of_given_addresses);
     g_test_add_func("/ibdev/addresses/mux-again",
                     test_mux_is_tried_each_second);
+    g_test_add_func("/ibdev/addresses/mux-stopped",
+                    test_stopped_vm_finds_mux_again);
+    g_test_add_func("/ibdev/addresses/mux-warning",
+                    test_mux_failure_is_told_once);
     g_test_add_func("/ibdev/addresses/mux-path", test_long_mux_path_is_refused);
     g_test_add_func("/ibdev/addresses/bad-subnets",
                     test_bad_subnets_are_refused);

@@ -126,6 +126,7 @@ typedef struct IbdevMux {
     RdmaWatch watch;
     RdmaMuxStream *stream;          /* NULL while there is no daemon */
     bool blocked;
+    int connect_errno;              /* of the latest try */
 } IbdevMux;
 
 struct Ibdev {

@@ -69,11 +69,18 @@ static void try_connect(void *opaque)
 
     if (!rdma_watch_open(&ibdev->poller, &mux->watch, fd) ||
         connect(fd, (struct sockaddr *)&mux->address, sizeof(mux->address))) {
+        if (errno != mux->connect_errno) {
+            mux->connect_errno = errno;
+            rdma_host_warning("cannot connect to rdmacm-mux at %s: %s; trying "
+                              "again each second", mux->address.sun_path,
+                              g_strerror(errno));
+        }
         reconnect_later(ibdev);
         return;
     }
     mux->stream = rdma_mux_stream_new(fd);
     mux->blocked = false;
+    mux->connect_errno = 0;
     ibdev_mux_watch(ibdev);
     for (uint32_t i = 0; i < port->gid_end; i++) {
         if (rdma_port_gid(port, i) &&
@@ -111,6 +118,8 @@ static void on_ready(void *opaque)
     int ret = 0;
 
     if (!ibdev->running) {
+        /* Only a hang-up is reported then. */
+        reconnect_later(ibdev);
         return;
     }
     flush(ibdev);

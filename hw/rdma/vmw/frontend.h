@@ -38,10 +38,6 @@ void pvrdma_events_stream(RdmaStream *s, PvrdmaDevice *dev);
 /* config.c: saves what the guest has seen, or checks that it is the same. */
 void pvrdma_config_stream(RdmaStream *s, const PvrdmaDevice *dev);
 
-/* state.c: see RdmaFrontendOps. */
-void pvrdma_stream_queue(RdmaStream *s, RdmaDevice *dev, RdmaQueueKind kind,
-                         const RdmaQueueSize *size, RdmaQueue **queue);
-
 /* shared-region.c */
 int pvrdma_share(PvrdmaDevice *dev, uint64_t addr);
 

@@ -189,3 +189,32 @@ bool pvrdma_ring_append(RdmaDevice *dev, RdmaQueue *ring, const void *entry)
                              ring->stride) &&
            step_index(dev, ring, offsetof(PvrdmaRingState, tail));
 }
+
+void pvrdma_ring_stream(RdmaStream *s, RdmaDevice *dev, PvrdmaRingType type,
+                        const RdmaQueueSize *size, RdmaQueue **ring)
+{
+    if (s->loading &&
+        (s->error || pvrdma_ring_alloc(dev, type, size, ring))) {
+        rdma_stream_check(s, false, "ring size");
+        return;
+    }
+    RDMA_STREAM(s, (*ring)->state);
+    RDMA_STREAM(s, (*ring)->index);
+    rdma_stream_uint64s(s, (*ring)->pages.addr, (*ring)->pages.count);
+    if (s->loading) {
+        rdma_stream_check(s, (*ring)->index < 2 * size->depth &&
+                             pvrdma_ring_is_ram(dev, *ring), "ring");
+    }
+}
+
+void pvrdma_stream_queue(RdmaStream *s, RdmaDevice *dev, RdmaQueueKind kind,
+                         const RdmaQueueSize *size, RdmaQueue **queue)
+{
+    static const PvrdmaRingType types[] = {
+        [RDMA_QUEUE_SEND] = PVRDMA_RING_SEND,
+        [RDMA_QUEUE_RECV] = PVRDMA_RING_RECV,
+        [RDMA_QUEUE_CQ] = PVRDMA_RING_CQ,
+    };
+
+    pvrdma_ring_stream(s, dev, types[kind], size, queue);
+}

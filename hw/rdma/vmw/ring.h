@@ -63,4 +63,10 @@ int pvrdma_ring_unread(RdmaDevice *dev, const RdmaQueue *ring);
 /* Appends one stride of bytes; false if the ring is full or corrupt. */
 bool pvrdma_ring_append(RdmaDevice *dev, RdmaQueue *ring, const void *entry);
 
+/* These save a ring, or make it; see RdmaFrontendOps. */
+void pvrdma_ring_stream(RdmaStream *s, RdmaDevice *dev, PvrdmaRingType type,
+                        const RdmaQueueSize *size, RdmaQueue **ring);
+void pvrdma_stream_queue(RdmaStream *s, RdmaDevice *dev, RdmaQueueKind kind,
+                         const RdmaQueueSize *size, RdmaQueue **queue);
+
 #endif

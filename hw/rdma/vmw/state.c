@@ -10,35 +10,6 @@
 #define MAX_OBJECT_STATE 256
 #define MAX_OTHER_STATE (64 * RDMA_MIB)
 
-static void stream_ring(RdmaStream *s, RdmaDevice *dev, PvrdmaRingType type,
-                        const RdmaQueueSize *size, RdmaQueue **ring)
-{
-    if (s->loading &&
-        (s->error || pvrdma_ring_alloc(dev, type, size, ring))) {
-        rdma_stream_check(s, false, "ring size");
-        return;
-    }
-    RDMA_STREAM(s, (*ring)->state);
-    RDMA_STREAM(s, (*ring)->index);
-    rdma_stream_uint64s(s, (*ring)->pages.addr, (*ring)->pages.count);
-    if (s->loading) {
-        rdma_stream_check(s, (*ring)->index < 2 * size->depth &&
-                             pvrdma_ring_is_ram(dev, *ring), "ring");
-    }
-}
-
-void pvrdma_stream_queue(RdmaStream *s, RdmaDevice *dev, RdmaQueueKind kind,
-                         const RdmaQueueSize *size, RdmaQueue **queue)
-{
-    static const PvrdmaRingType types[] = {
-        [RDMA_QUEUE_SEND] = PVRDMA_RING_SEND,
-        [RDMA_QUEUE_RECV] = PVRDMA_RING_RECV,
-        [RDMA_QUEUE_CQ] = PVRDMA_RING_CQ,
-    };
-
-    stream_ring(s, dev, types[kind], size, queue);
-}
-
 static void stream_registers(RdmaStream *s, PvrdmaDevice *dev)
 {
     PvrdmaPhase phase = dev->phase;
@@ -56,12 +27,12 @@ static void stream_registers(RdmaStream *s, PvrdmaDevice *dev)
                          dev->interrupts < 1U << PVRDMA_VECTOR_COUNT,
                       "register");
     if (phase != PVRDMA_PHASE_RESET) {
-        stream_ring(s, &dev->rdma, PVRDMA_RING_ASYNC,
-                    &(RdmaQueueSize) { PVRDMA_ASYNC_RING_DEPTH, 0 },
-                    &dev->async.ring);
-        stream_ring(s, &dev->rdma, PVRDMA_RING_NOTIFY,
-                    &(RdmaQueueSize) { PVRDMA_NOTIFY_RING_DEPTH, 0 },
-                    &dev->notify.ring);
+        pvrdma_ring_stream(s, &dev->rdma, PVRDMA_RING_ASYNC,
+                           &(RdmaQueueSize) { PVRDMA_ASYNC_RING_DEPTH, 0 },
+                           &dev->async.ring);
+        pvrdma_ring_stream(s, &dev->rdma, PVRDMA_RING_NOTIFY,
+                           &(RdmaQueueSize) { PVRDMA_NOTIFY_RING_DEPTH, 0 },
+                           &dev->notify.ring);
     }
     if (!s->error) {
         dev->phase = phase;

@@ -3,34 +3,19 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <fcntl.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "hw/rdma/ibdev/internal.h"
 #include "ibdev-fixture.h"
+#include "own-network.h"
 
 #define RAM_SIZE (8 * RDMA_MIB)
 #define ETHERNET_MTU 9000
 #define LOOPBACK_IFINDEX 1
 
 static const RdmaMac guest_mac = { { 0x52, 0x54, 0, 0, 0, 1 } };
-
-static void enter_new_network(void)
-{
-    g_autofree char *map = g_strdup_printf("0 %u 1", geteuid());
-    int fd;
-
-    if (!unshare(CLONE_NEWNET)) {
-        return;
-    }
-    g_assert_no_errno(unshare(CLONE_NEWUSER | CLONE_NEWNET));
-    fd = open("/proc/self/uid_map", O_WRONLY);
-    g_assert_no_errno(write(fd, map, strlen(map)));
-    close(fd);
-}
 
 void rig_reset_adapter(const char *library)
 {

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "link-fixture.h"
+#include "own-network.h"
 
 #define TIMEOUT_MS 60000
 
@@ -305,22 +306,14 @@ static void test_errors_say_what_to_do(Node *a, Node *b)
 
 static void enter_own_network(void)
 {
-    g_autofree char *map = g_strdup_printf("0 %u 1", geteuid());
     cpu_set_t cpus;
-    int fd;
 
     /* A veth delivers on the sending processor; one keeps frames in order. */
     CPU_ZERO(&cpus);
     CPU_SET(sched_getcpu(), &cpus);
     g_assert_no_errno(sched_setaffinity(0, sizeof(cpus), &cpus));
 
-    if (!unshare(CLONE_NEWNET)) {
-        return;
-    }
-    g_assert_no_errno(unshare(CLONE_NEWUSER | CLONE_NEWNET));
-    fd = open("/proc/self/uid_map", O_WRONLY);
-    g_assert_no_errno(write(fd, map, strlen(map)));
-    close(fd);
+    enter_new_network();
 }
 
 #define add_cable_test(name, function) \

@@ -4,8 +4,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include <arpa/inet.h>
-
+#include "hw/rdma/host-port.h"
 #include "hw/rdma/multicast.h"
 #include "internal.h"
 
@@ -60,12 +59,7 @@ static void put_counters(PvrdmaRuntime *rt, const Output *out)
 
 static void put_gid(const Output *out, const char *name, const RdmaGid *gid)
 {
-    char text[INET6_ADDRSTRLEN];
-    bool ipv4 = rdma_gid_is_ipv4(gid);
-
-    inet_ntop(ipv4 ? AF_INET : AF_INET6,
-              gid->raw + (ipv4 ? RDMA_GID_IPV4_OFFSET : 0), text, sizeof(text));
-    put_text(out, name, text);
+    put_text(out, name, rdma_gid_text(gid).text);
 }
 
 typedef struct QpSummary {

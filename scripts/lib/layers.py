@@ -39,7 +39,7 @@ HEADERS = {
     'link': 'link',
     'hostport': 'host-port mux',
     'ibdev': 'ibdev',
-    'vmw': 'pvrdma pvrdma-abi',
+    'vmw': 'pvrdma pvrdma-abi pvrdma-user',
     'runtime': 'runtime',
 }
 OWNERS = {PUBLIC / f'{name}.h': folder

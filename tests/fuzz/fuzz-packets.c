@@ -11,7 +11,7 @@ static RocePacket choose_packet(Scene *scene, Input *in)
 {
     TestQp *qp = scene_pick_qp(scene, in);
     RocePacket pkt = test_packet(qp, input_below(in, 256), 0);
-    uint16_t flags = roce_opcode_flags[pkt.opcode];
+    uint32_t flags = roce_opcode_flags[pkt.opcode];
     uint32_t bits = input_below(in, 256);
 
     pkt.psn = (SCENE_PSN - 2 + input_below(in, 32)) & RDMA_PSN_MASK;

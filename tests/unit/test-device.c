@@ -58,7 +58,7 @@ static void test_limits_are_rounded_down(void)
     g_assert_true(pvrdma_config_check(&config, NULL));
     g_assert_cmpuint(config.limits.max_wr, ==, 512);
     g_assert_cmpuint(config.limits.max_sge, ==, 4);
-    g_assert_cmpuint(config.limits.max_mr_size, ==, RDMA_GIB);
+    g_assert_cmpuint(config.limits.max_mr_size, ==, UINT64_C(512) * RDMA_GIB);
 }
 
 static void test_bad_limit_is_named(void)

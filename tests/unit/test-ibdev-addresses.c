@@ -91,7 +91,7 @@ static void test_mux_hears_only_of_given_addresses(void)
     for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
         qp->gid_index = i;
         TEST_POST(qp, RDMA_OP_SEND,
-                  .length = RDMA_MAD_SIZE)->ud.av.dgid.raw[15] = 9;
+                  .length = RDMA_MAD_SIZE)->ud.av.dgid[15] = 9;
         rig_settle(rig);
     }
     expect_from_device(mux, RDMA_MUX_MAD, gids[TEST_GID_IPV6]);

@@ -211,7 +211,7 @@ static void test_only_that_peers_mads_wait(void)
     }
     g_assert_cmpuint(test_counter(&rig->host, RDMA_DROP_QUEUE_FULL), ==, 1);
     TEST_POST(gsi, RDMA_OP_SEND, .unsignaled = true,
-              .length = RDMA_MAD_SIZE)->ud.av.dgid.raw[15] = 9;
+              .length = RDMA_MAD_SIZE)->ud.av.dgid[15] = 9;
     rig_settle(rig);
     g_assert_cmpuint(test_counter(&rig->host, RDMA_TX_MUX_MADS), ==, 1);
     g_assert_cmpuint(test_completions(gsi->recv_cq), ==, 0);

@@ -76,7 +76,7 @@ static void test_no_mad_while_down(void)
     test_post_recv(qp, 1, 1000, RDMA_GRH_SIZE + RDMA_MAD_SIZE);
     g_assert_no_errno(write(mux, &msg, sizeof(msg)));
     TEST_POST(qp, RDMA_OP_SEND,
-              .length = RDMA_MAD_SIZE)->ud.av.dgid.raw[15] = 9;
+              .length = RDMA_MAD_SIZE)->ud.av.dgid[15] = 9;
     rig_settle(rig);
     g_assert_cmpuint(test_counter(&rig->host, RDMA_DROP_LINK_DOWN), ==, 2);
     g_assert_cmpuint(test_counter(&rig->host, RDMA_TX_MUX_MADS), ==, 0);

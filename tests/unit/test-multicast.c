@@ -66,7 +66,8 @@ static void ask(TestQp *qp, uint32_t qpn, void *message, uint32_t len)
     test_post_recv(qp, 1, ANSWER_OFFSET, RDMA_GRH_SIZE + len);
     wqe = TEST_POST(qp, RDMA_OP_SEND, .length = len);
     wqe->ud.qpn = qpn;
-    wqe->ud.av.dgid = test_gid(qp->host, qp->gid_index);
+    memcpy(wqe->ud.av.dgid, test_gid(qp->host, qp->gid_index).raw,
+           sizeof(RdmaGid));
     test_expect(qp->send_cq, 0, RDMA_WC_SUCCESS);
     test_expect(qp->recv_cq, 1, RDMA_WC_SUCCESS);
     g_assert_cmpuint(test_sent(qp->host), ==, 0);
@@ -114,7 +115,8 @@ static void test_sends_to_the_group_mac(void)
     static const RdmaMac want = { { 0x01, 0x00, 0x5e, 0x01, 2, 3 } };
     g_autoptr(TestPair) p = TEST_PAIR(.type = RDMA_QP_UD);
 
-    TEST_POST(p->a, RDMA_OP_SEND, .length = 1)->ud.av.dgid = group_gid;
+    memcpy(TEST_POST(p->a, RDMA_OP_SEND, .length = 1)->ud.av.dgid, &group_gid,
+           sizeof(group_gid));
     g_assert_true(rdma_mac_equal(&test_take(p->a->host)->dmac, &want));
 }
 

@@ -210,7 +210,7 @@ static void test_meaningless_doorbells(void)
         { PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | PVRDMA_DOORBELL_HANDLE },
         { PVRDMA_DOORBELL_QP, PVRDMA_CQ_ARM_SOLICITED | 1 },
         { PVRDMA_DOORBELL_CQ, 1 << 24 | 1 },
-        { 12, PVRDMA_QP_SEND | 1 },
+        { 16, PVRDMA_QP_SEND | 1 },
     };
     g_autoptr(TestPair) p = TEST_PAIR();
 

@@ -60,6 +60,7 @@ static const char *const names[RDMA_COUNTER_COUNT] = {
     [RDMA_DROP_BAD_ICRC] = "drop-bad-icrc",
     [RDMA_DROP_NO_BUFFER] = "drop-no-buffer",
     [RDMA_DROP_BUFFER_TOO_SMALL] = "drop-buffer-too-small",
+    [RDMA_DROP_NO_ACCESS] = "drop-no-access",
     [RDMA_DROP_OVER_MTU] = "drop-over-mtu",
     [RDMA_DROP_OUT_OF_SEQUENCE] = "drop-out-of-sequence",
     [RDMA_DROP_STALE] = "drop-stale",

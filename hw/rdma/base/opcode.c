@@ -11,7 +11,7 @@
 #define CONNECTED(op, flags) \
     [ROCE_RC | (op)] = (flags), [ROCE_UC | (op)] = (flags)
 
-const uint16_t roce_opcode_flags[256] = {
+const uint32_t roce_opcode_flags[256] = {
     CONNECTED(ROCE_SEND_FIRST, ROCE_IS_SEND | ROCE_IS_FIRST),
     CONNECTED(ROCE_SEND_MIDDLE, ROCE_IS_SEND),
     CONNECTED(ROCE_SEND_LAST, ROCE_IS_SEND | ROCE_IS_LAST),
@@ -40,6 +40,8 @@ const uint16_t roce_opcode_flags[256] = {
     [ROCE_FETCH_ADD] = ROCE_IS_ATOMIC | ONLY | ROCE_HAS_ATOMIC_ETH,
     [ROCE_SEND_LAST_INV] = ROCE_IS_SEND | ROCE_IS_LAST | ROCE_HAS_IETH,
     [ROCE_SEND_ONLY_INV] = ROCE_IS_SEND | ONLY | ROCE_HAS_IETH,
+    [ROCE_FLUSH] = ROCE_IS_FLUSH | ONLY | ROCE_HAS_RETH,
+    [ROCE_ATOMIC_WRITE] = ROCE_IS_ATOMIC_WRITE | ONLY | ROCE_HAS_RETH,
 
     [ROCE_UD | ROCE_SEND_ONLY] = ROCE_IS_SEND | ONLY | ROCE_HAS_DETH,
     [ROCE_UD | ROCE_SEND_ONLY_IMM] =
@@ -48,9 +50,8 @@ const uint16_t roce_opcode_flags[256] = {
     [ROCE_CNP] = ROCE_IS_CNP,
 };
 
-uint8_t roce_opcode_part(uint8_t whole, bool first, bool last)
+static uint8_t operation_part(uint32_t flags, bool first, bool last)
 {
-    uint16_t flags = roce_opcode_flags[whole];
     uint8_t imm = flags & ROCE_HAS_IMM ? 1 : 0;
 
     if (flags & ROCE_IS_READ_RESPONSE) {
@@ -74,6 +75,12 @@ uint8_t roce_opcode_part(uint8_t whole, bool first, bool last)
     return (first ? ROCE_SEND_ONLY : ROCE_SEND_LAST) + imm;
 }
 
+uint8_t roce_opcode_part(uint8_t whole, bool first, bool last)
+{
+    return (whole & ROCE_TRANSPORT_MASK) |
+           operation_part(roce_opcode_flags[whole], first, last);
+}
+
 uint32_t roce_packet_count(const RocePacket *pkt)
 {
     return pkt->segment ? (pkt->payload_len + pkt->segment - 1) / pkt->segment
@@ -82,7 +89,7 @@ uint32_t roce_packet_count(const RocePacket *pkt)
 
 void roce_packet_slice(RocePacket *pkt, uint32_t first, uint32_t count)
 {
-    uint16_t flags = roce_opcode_flags[pkt->opcode];
+    uint32_t flags = roce_opcode_flags[pkt->opcode];
     bool to_end = first + count == roce_packet_count(pkt);
     uint32_t skipped = first * pkt->segment;
 

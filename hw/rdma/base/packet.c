@@ -16,9 +16,15 @@
 #define BTH_VERSION_MASK 0x0f
 #define BTH_ACK_REQUEST 0x80000000U
 
+#define FETH_PLACEMENT_MASK 0x0f
+#define FETH_SELECTIVITY_SHIFT 4
+#define FETH_SELECTIVITY_MASK 0x03
+
 enum {
     DETH_SIZE = 8,
+    FETH_SIZE = 4,
     RETH_SIZE = 16,
+    ATOMIC_WRITE_SIZE = 8,
     ATOMIC_ETH_SIZE = 28,
     AETH_SIZE = 4,
     ATOMIC_ACK_SIZE = 8,
@@ -26,10 +32,12 @@ enum {
     CNP_RESERVED_SIZE = 16,
 };
 
-static size_t extensions_size(uint16_t flags)
+static size_t extensions_size(uint32_t flags)
 {
     return (flags & ROCE_HAS_DETH ? DETH_SIZE : 0) +
+           (flags & ROCE_IS_FLUSH ? FETH_SIZE : 0) +
            (flags & ROCE_HAS_RETH ? RETH_SIZE : 0) +
+           (flags & ROCE_IS_ATOMIC_WRITE ? ATOMIC_WRITE_SIZE : 0) +
            (flags & ROCE_HAS_ATOMIC_ETH ? ATOMIC_ETH_SIZE : 0) +
            (flags & ROCE_HAS_AETH ? AETH_SIZE : 0) +
            (flags & ROCE_HAS_ATOMIC_ACK ? ATOMIC_ACK_SIZE : 0) +
@@ -82,7 +90,7 @@ static void encode_ipv6(const RocePacket *pkt, uint8_t *ip, size_t udp_len)
 
 static void encode_transport(const RocePacket *pkt, uint8_t *bth)
 {
-    uint16_t flags = roce_opcode_flags[pkt->opcode];
+    uint32_t flags = roce_opcode_flags[pkt->opcode];
     uint8_t *p = bth + ROCE_BTH_SIZE;
 
     bth[0] = pkt->opcode;
@@ -99,6 +107,12 @@ static void encode_transport(const RocePacket *pkt, uint8_t *bth)
         rdma_put_be32(p + 4, pkt->src_qpn & RDMA_QPN_MASK);
         p += DETH_SIZE;
     }
+    if (flags & ROCE_IS_FLUSH) {
+        rdma_put_be32(p, (pkt->placement & FETH_PLACEMENT_MASK) |
+                         (pkt->selectivity & FETH_SELECTIVITY_MASK) <<
+                         FETH_SELECTIVITY_SHIFT);
+        p += FETH_SIZE;
+    }
     if (flags & (ROCE_HAS_RETH | ROCE_HAS_ATOMIC_ETH)) {
         rdma_put_be64(p, pkt->addr);
         rdma_put_be32(p + 8, pkt->rkey);
@@ -106,6 +120,9 @@ static void encode_transport(const RocePacket *pkt, uint8_t *bth)
     if (flags & ROCE_HAS_RETH) {
         rdma_put_be32(p + 12, pkt->dma_len);
         p += RETH_SIZE;
+    }
+    if (flags & ROCE_IS_ATOMIC_WRITE) {
+        rdma_put_be64(p, pkt->swap_add);
     }
     if (flags & ROCE_HAS_ATOMIC_ETH) {
         rdma_put_be64(p + 12, pkt->swap_add);
@@ -210,13 +227,19 @@ static void decode_bth(const uint8_t *bth, RocePacket *pkt)
     pkt->psn = rdma_get_be32(bth + BTH_PSN) & RDMA_PSN_MASK;
 }
 
-static void decode_extensions(const uint8_t *p, uint16_t flags,
+static void decode_extensions(const uint8_t *p, uint32_t flags,
                               RocePacket *pkt)
 {
     if (flags & ROCE_HAS_DETH) {
         pkt->qkey = rdma_get_be32(p);
         pkt->src_qpn = rdma_get_be32(p + 4) & RDMA_QPN_MASK;
         p += DETH_SIZE;
+    }
+    if (flags & ROCE_IS_FLUSH) {
+        pkt->placement = p[3] & FETH_PLACEMENT_MASK;
+        pkt->selectivity = p[3] >> FETH_SELECTIVITY_SHIFT &
+                           FETH_SELECTIVITY_MASK;
+        p += FETH_SIZE;
     }
     if (flags & (ROCE_HAS_RETH | ROCE_HAS_ATOMIC_ETH)) {
         pkt->addr = rdma_get_be64(p);
@@ -225,6 +248,9 @@ static void decode_extensions(const uint8_t *p, uint16_t flags,
     if (flags & ROCE_HAS_RETH) {
         pkt->dma_len = rdma_get_be32(p + 12);
         p += RETH_SIZE;
+    }
+    if (flags & ROCE_IS_ATOMIC_WRITE) {
+        pkt->swap_add = rdma_get_be64(p);
     }
     if (flags & ROCE_HAS_ATOMIC_ETH) {
         pkt->swap_add = rdma_get_be64(p + 12);
@@ -242,7 +268,7 @@ static void decode_extensions(const uint8_t *p, uint16_t flags,
     }
 }
 
-static bool payload_valid(const RocePacket *pkt, uint16_t flags)
+static bool payload_valid(const RocePacket *pkt, uint32_t flags)
 {
     if (!(flags & ROCE_HAS_PAYLOAD)) {
         return !pkt->payload_len;
@@ -250,7 +276,7 @@ static bool payload_valid(const RocePacket *pkt, uint16_t flags)
     if (!pkt->segment) {
         return pkt->payload_len <= ROCE_MAX_PAYLOAD;
     }
-    return (pkt->opcode & ROCE_TRANSPORT_MASK) == ROCE_RC &&
+    return !(flags & ROCE_HAS_DETH) &&
            rdma_is_pow2(pkt->segment) && pkt->segment >= MIN_SEGMENT &&
            pkt->segment <= ROCE_MAX_PAYLOAD && pkt->payload_len <= ROCE_MAX_RUN;
 }
@@ -261,7 +287,7 @@ RdmaCounter roce_decode(const uint8_t *frame, size_t len, uint32_t segment,
     uint8_t head[ROCE_MAX_HEADERS];
     const uint8_t *udp, *bth;
     size_t udp_len, before, after;
-    uint16_t flags;
+    uint32_t flags;
     bool ipv4;
 
     *pkt = (RocePacket) { };

@@ -5,43 +5,66 @@
  */
 #include "mr.h"
 
+static bool grants(const RdmaMr *mr, uint32_t access)
+{
+    return mr && mr->valid && (mr->access & access) == access;
+}
+
+static const RdmaMr *if_within(const RdmaMr *mr, uint64_t addr, uint64_t len)
+{
+    return mr && rdma_range_within(addr, len, mr->start, mr->length) ? mr
+                                                                     : NULL;
+}
+
 const RdmaMr *rdma_mr_resolve(const RdmaPd *pd, uint32_t key, uint64_t addr,
                               uint64_t len, uint32_t access)
 {
     const RdmaMr *mr = rdma_mr_find(pd, key);
 
-    if (!mr || !mr->valid ||
-        key != (access & RDMA_ACCESS_REMOTE ? mr->rkey : mr->lkey) ||
-        (mr->access & access) != access ||
-        !rdma_range_within(addr, len, mr->start, mr->length)) {
-        return NULL;
-    }
-    return mr;
+    return grants(mr, access) && key == mr->lkey && !mr->region ?
+           if_within(mr, addr, len) : NULL;
 }
 
-static const uint64_t *page_of(const RdmaMr *mr, uint64_t addr)
+const RdmaMr *rdma_remote_find(const RdmaQp *qp, uint32_t key, uint32_t access)
 {
-    return &mr->pages.addr[(addr >> RDMA_PAGE_SHIFT) -
-                           (mr->start >> RDMA_PAGE_SHIFT)];
+    const RdmaMr *mr = rdma_mr_find(qp->init.pd, key);
+
+    return grants(mr, access) && key == mr->rkey &&
+           (!mr->qpn || mr->qpn == qp->qpn) ? mr : NULL;
+}
+
+const RdmaMr *rdma_remote_resolve(const RdmaQp *qp, uint32_t key, uint64_t addr,
+                                  uint64_t len, uint32_t access)
+{
+    return if_within(rdma_remote_find(qp, key, access), addr, len);
+}
+
+/* How far @addr is from the start of the first page. */
+static uint64_t place_of(const RdmaMr *mr, uint64_t addr)
+{
+    return addr - mr->start + mr->offset;
 }
 
 uint64_t rdma_mr_guest_addr(const RdmaMr *mr, uint64_t addr)
 {
+    uint64_t place = place_of(mr, addr);
+
     if (mr->type == RDMA_MR_DMA) {
         return addr;
     }
-    return *page_of(mr, addr) + (addr & RDMA_PAGE_MASK);
+    return mr->pages.addr[place >> RDMA_PAGE_SHIFT] + (place & RDMA_PAGE_MASK);
 }
 
 /* How many of the @len bytes at @addr are adjacent in guest memory. */
 static size_t adjacent_bytes(const RdmaMr *mr, uint64_t addr, size_t len)
 {
-    size_t run = RDMA_PAGE_SIZE - (addr & RDMA_PAGE_MASK);
+    uint64_t place = place_of(mr, addr);
+    size_t run = RDMA_PAGE_SIZE - (place & RDMA_PAGE_MASK);
 
     if (mr->type == RDMA_MR_DMA) {
         return len;
     }
-    for (const uint64_t *page = page_of(mr, addr);
+    for (const uint64_t *page = &mr->pages.addr[place >> RDMA_PAGE_SHIFT];
          run < len && page[1] == page[0] + RDMA_PAGE_SIZE; page++) {
         run += RDMA_PAGE_SIZE;
     }

@@ -66,6 +66,7 @@ void rdma_object_destroy(RdmaObject *obj)
     if (obj->kind == RDMA_KIND_QP) {
         rdma_groups_forget_qp((RdmaQp *)obj);
     }
+    rdma_pieces_forget(obj);
     dev->transport_ops->destroy(obj);
     for (int i = 0; i < RDMA_MAX_PARENTS; i++) {
         if (obj->parents[i]) {

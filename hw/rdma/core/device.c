@@ -24,10 +24,16 @@ void rdma_limits_default(RdmaLimits *limits)
         .max_rd_atomic = RDMA_MAX_RD_ATOMIC,
         .max_dest_rd_atomic = RDMA_MAX_RD_ATOMIC,
         .gids = 64,
-        .max_mr_size = RDMA_GIB,
+        .max_mr_size = (uint64_t)256 * RDMA_GIB,
         .max_pages = 1 << 25,
         .atomics = true,
         .fast_reg = true,
+        .uc = true,
+        .windows_1 = true,
+        .windows_2 = true,
+        .atomic_write = true,
+        .flush = true,
+        .srq_resize = true,
     };
 }
 

@@ -64,7 +64,7 @@ static Copy *add_copy(RdmaQp *qp, uint32_t n, uint64_t length)
 static bool has_inline_data(const RdmaSendWr *wr)
 {
     return (wr->flags & RDMA_SEND_INLINE) && wr->sgl.length &&
-           !rdma_op_fetches(wr->opcode);
+           !wr->inline_data && !rdma_op_fetches(wr->opcode);
 }
 
 /* A request that is left without a copy fails when its turn comes. */
@@ -156,13 +156,17 @@ void rdma_inline_reset(RdmaQp *qp)
     qp->inlines.scanned = 0;
 }
 
-static bool in_use(const RdmaQp *qp)
+static bool in_use(const void *object)
 {
+    const RdmaQp *qp = object;
+
     return qp->inlines.copies && qp->inlines.scanned;
 }
 
-static void stream_copies(RdmaStream *s, RdmaQp *qp)
+static void stream_copies(RdmaStream *s, void *object)
 {
+    RdmaQp *qp = object;
+
     qp->inlines.scanned = rdma_stream_count(s, qp->inlines.scanned,
                                             qp->init.send_size.depth,
                                             "number of requests");
@@ -182,4 +186,6 @@ static void stream_copies(RdmaStream *s, RdmaQp *qp)
     }
 }
 
-const RdmaQpSection rdma_inline_section = { "inline", in_use, stream_copies };
+const RdmaObjectSection rdma_inline_section = {
+    "inline", RDMA_KIND_QP, in_use, stream_copies,
+};

@@ -14,6 +14,6 @@ RdmaStatus rdma_inline_find(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
 void rdma_inline_retire(RdmaQp *qp);
 void rdma_inline_reset(RdmaQp *qp);
 
-extern const RdmaQpSection rdma_inline_section;
+extern const RdmaObjectSection rdma_inline_section;
 
 #endif

@@ -100,6 +100,19 @@ bool rdma_memory_store32(const RdmaMemory *mem, uint64_t addr, uint32_t value)
     return true;
 }
 
+bool rdma_memory_store64(const RdmaMemory *mem, uint64_t addr, uint64_t value)
+{
+    const RdmaRam *ram;
+    uint64_t *word = find_word(mem, addr, sizeof(*word), &ram);
+
+    if (!word) {
+        return false;
+    }
+    rdma_store_release(word, rdma_le64(value));
+    mark_written(mem, ram, addr, sizeof(*word));
+    return true;
+}
+
 static uint64_t fetch_add_le(uint64_t *word, uint64_t operand)
 {
 #if G_BYTE_ORDER == G_LITTLE_ENDIAN

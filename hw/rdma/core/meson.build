@@ -11,10 +11,12 @@ rdma_sources += files(
   'mr.c',
   'object.c',
   'pages.c',
+  'piece.c',
   'qp-attr.c',
   'qp.c',
   'random.c',
   'srq.c',
   'state.c',
+  'window.c',
   'work.c',
 )

@@ -2,12 +2,15 @@
  * Memory regions: creation, fast registration and invalidation.
  *
  * A key is random.  Its upper 24 bits name the region, and are never 0; the
- * guest rewrites the low byte for fast registration.
+ * guest rewrites the low byte for fast registration, and to bind a window.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "mr.h"
 #include "object.h"
+
+#define USER_ACCESS (RDMA_ACCESS_ALL | RDMA_ACCESS_BIND | \
+                     RDMA_ACCESS_FLUSH_GLOBAL)
 
 static uint64_t pages_spanned(uint64_t start, uint64_t length)
 {
@@ -17,8 +20,16 @@ static uint64_t pages_spanned(uint64_t start, uint64_t length)
 
 static bool access_valid(uint32_t access)
 {
-    return !(access & (RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_ATOMIC)) ||
-           (access & RDMA_ACCESS_LOCAL_WRITE);
+    return !rdma_access_writes(access) || (access & RDMA_ACCESS_LOCAL_WRITE);
+}
+
+static bool has_its_pages(const RdmaDevice *dev, const RdmaMrInit *init)
+{
+    return init->length && init->start <= UINT64_MAX - (init->length - 1) &&
+           init->length <= (uint64_t)init->pages.count * RDMA_PAGE_SIZE &&
+           init->pages.count == pages_spanned(init->start, init->length) &&
+           access_valid(init->access) &&
+           rdma_pages_are_ram(dev, init->pages.addr, init->pages.count);
 }
 
 static bool init_valid(const RdmaPd *pd, const RdmaMrInit *init)
@@ -28,11 +39,15 @@ static bool init_valid(const RdmaPd *pd, const RdmaMrInit *init)
 
     switch (init->type) {
     case RDMA_MR_USER:
-        return init->length && init->length <= dev->limits.max_mr_size &&
-               init->start <= UINT64_MAX - (init->length - 1) &&
-               init->pages.count == pages_spanned(init->start, init->length) &&
-               access_valid(init->access) &&
-               rdma_pages_are_ram(dev, init->pages.addr, init->pages.count);
+        return init->length <= dev->limits.max_mr_size &&
+               has_its_pages(dev, init);
+    case RDMA_MR_PIECE:
+        return !kernel && (has_its_pages(dev, init) ||
+                           (dev->restoring && !init->pages.count));
+    case RDMA_MR_WINDOW_1:
+        return !kernel && dev->limits.windows_1 && !init->pages.count;
+    case RDMA_MR_WINDOW_2:
+        return !kernel && dev->limits.windows_2 && !init->pages.count;
     case RDMA_MR_DMA:
         return kernel && !init->pages.count &&
                !(init->access & RDMA_ACCESS_REMOTE);
@@ -54,6 +69,22 @@ static bool key_is_free(const RdmaDevice *dev, uint32_t key)
     return !mr && key >> RDMA_KEY_INDEX_SHIFT;
 }
 
+static void add_key(RdmaMr *mr)
+{
+    mr->next_in_bucket = *rdma_key_bucket(mr->obj.dev, mr->lkey);
+    *rdma_key_bucket(mr->obj.dev, mr->lkey) = mr;
+}
+
+static void remove_key(RdmaMr *mr)
+{
+    RdmaMr **place = rdma_key_bucket(mr->obj.dev, mr->lkey);
+
+    while (*place != mr) {
+        place = &(*place)->next_in_bucket;
+    }
+    *place = mr->next_in_bucket;
+}
+
 static int create(RdmaPd *pd, uint32_t handle, uint32_t key,
                   const RdmaMrInit *init, RdmaMr **result)
 {
@@ -72,14 +103,17 @@ static int create(RdmaPd *pd, uint32_t handle, uint32_t key,
     mr->obj.parents[0] = &pd->obj;
     mr->pd = pd;
     mr->type = init->type;
-    mr->valid = init->type != RDMA_MR_FAST;
+    mr->valid = init->type == RDMA_MR_USER || init->type == RDMA_MR_DMA;
     mr->pages = init->pages;
-    mr->access = mr->valid ? init->access & RDMA_ACCESS_ALL : 0;
-    if (init->type == RDMA_MR_USER) {
-        mr->start = init->start;
-        mr->length = init->length;
-    } else if (init->type == RDMA_MR_DMA) {
+    mr->link.data = mr;
+    if (init->type == RDMA_MR_DMA) {
+        mr->access = init->access & RDMA_ACCESS_ALL;
         mr->length = UINT64_MAX;
+    } else if (!rdma_mr_is_rekeyed(mr)) {
+        mr->access = init->access & USER_ACCESS;
+        mr->start = init->start;
+        mr->offset = init->start & RDMA_PAGE_MASK;
+        mr->length = init->length;
     }
     mr->lkey = key;
     mr->rkey = key;
@@ -89,8 +123,7 @@ static int create(RdmaPd *pd, uint32_t handle, uint32_t key,
         return ret;
     }
     /* Only now, since the transport may have replaced the key. */
-    mr->next_in_bucket = *rdma_key_bucket(dev, mr->lkey);
-    *rdma_key_bucket(dev, mr->lkey) = mr;
+    add_key(mr);
     *result = g_steal_pointer(&mr);
     return 0;
 }
@@ -106,22 +139,53 @@ int rdma_mr_create(RdmaPd *pd, uint32_t handle, const RdmaMrInit *init,
     return create(pd, handle, key, init, result);
 }
 
-void rdma_mr_release(RdmaMr *mr)
+RdmaMr *rdma_mr_lookup(const RdmaPd *pd, uint32_t lkey)
 {
-    RdmaMr **place = rdma_key_bucket(mr->obj.dev, mr->lkey);
-
-    while (*place != mr) {
-        place = &(*place)->next_in_bucket;
-    }
-    *place = mr->next_in_bucket;
-    rdma_pages_free(mr->obj.dev, &mr->pages);
+    return rdma_mr_find(pd, lkey);
 }
 
-static RdmaMr *find_fast(const RdmaPd *pd, uint32_t key)
+void rdma_mr_empty(RdmaMr *mr)
 {
-    RdmaMr *mr = rdma_mr_find(pd, key);
+    while (mr->windows.head) {
+        rdma_window_unbind(mr->windows.head->data);
+    }
+    rdma_pages_free(mr->obj.dev, &mr->pages);
+    mr->type = RDMA_MR_PIECE;
+    mr->valid = false;
+}
 
-    return mr && mr->type == RDMA_MR_FAST ? mr : NULL;
+void rdma_mr_release(RdmaMr *mr)
+{
+    rdma_window_unbind(mr);
+    rdma_mr_empty(mr);
+    remove_key(mr);
+}
+
+int rdma_mr_inherit_keys(RdmaMr *heir, RdmaMr *old)
+{
+    const RdmaTransportOps *ops = heir->obj.dev->transport_ops;
+    uint32_t key = old->lkey;
+
+    if (heir == old || heir->type != RDMA_MR_USER ||
+        old->type != RDMA_MR_USER) {
+        return -EINVAL;
+    }
+    if (heir->windows.length || old->windows.length) {
+        return -EBUSY;
+    }
+    remove_key(heir);
+    remove_key(old);
+    old->lkey = heir->lkey;
+    heir->lkey = key;
+    add_key(heir);
+    add_key(old);
+    if (ops->inherit) {
+        ops->inherit(heir, old);
+    } else {
+        heir->rkey = heir->lkey;
+        old->rkey = old->lkey;
+    }
+    return 0;
 }
 
 static bool range_valid(uint64_t iova, uint64_t length, uint32_t access,
@@ -141,7 +205,7 @@ bool rdma_mr_restore(uint32_t handle, const RdmaMr *saved)
     RdmaMr *mr;
 
     if (!key_is_free(saved->pd->obj.dev, saved->lkey) ||
-        (!fast && !saved->valid)) {
+        (saved->type < RDMA_MR_FAST && !saved->valid)) {
         return false;
     }
     if (fast && saved->valid &&
@@ -158,6 +222,7 @@ bool rdma_mr_restore(uint32_t handle, const RdmaMr *saved)
         mr->valid = saved->valid;
         mr->access = saved->access;
         mr->start = saved->start;
+        mr->offset = saved->start & RDMA_PAGE_MASK;
         mr->length = saved->length;
     }
     return true;
@@ -166,10 +231,11 @@ bool rdma_mr_restore(uint32_t handle, const RdmaMr *saved)
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg)
 {
     RdmaDevice *dev = pd->obj.dev;
-    RdmaMr *mr = find_fast(pd, reg->key);
+    RdmaMr *mr = rdma_mr_find(pd, reg->key);
 
     /* The pages of an invalid region mean nothing, so we may spoil them. */
-    if (!mr || mr->valid || reg->page_count > mr->pages.count ||
+    if (!mr || mr->type != RDMA_MR_FAST || mr->valid ||
+        reg->page_count > mr->pages.count ||
         !range_valid(reg->iova, reg->length, reg->access, reg->page_count) ||
         !dev->frontend->read_page_list(dev, reg->page_list, mr->pages.addr,
                                        reg->page_count) ||
@@ -180,6 +246,7 @@ RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg)
     mr->rkey = reg->key;
     mr->access = reg->access & RDMA_ACCESS_ALL;
     mr->start = reg->iova;
+    mr->offset = reg->iova & RDMA_PAGE_MASK;
     mr->length = reg->length;
     mr->valid = true;
     return RDMA_WC_SUCCESS;
@@ -187,11 +254,13 @@ RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg)
 
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key)
 {
-    RdmaMr *mr = find_fast(pd, key);
+    RdmaMr *mr = rdma_mr_find(pd, key);
 
-    if (!mr || (mr->valid && mr->rkey != key)) {
+    if (!mr || (mr->type != RDMA_MR_FAST && mr->type != RDMA_MR_WINDOW_2) ||
+        (mr->valid && mr->rkey != key)) {
         return false;
     }
+    rdma_window_unbind(mr);
     mr->valid = false;
     return true;
 }

@@ -1,5 +1,5 @@
 /*
- * The form of a memory key; for the core's own use.
+ * Memory keys, regions, windows and pieces; for the core's own use.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -16,21 +16,47 @@ static inline RdmaMr **rdma_key_bucket(const RdmaDevice *dev, uint32_t key)
                              dev->key_bucket_mask];
 }
 
-/* The region of @pd with this local key; any low byte finds a fast one. */
+/* Whether the guest chooses the low byte of its key. */
+static inline bool rdma_mr_is_rekeyed(const RdmaMr *mr)
+{
+    return mr->type == RDMA_MR_FAST || rdma_mr_is_window(mr);
+}
+
+/* What has this local key in @pd; any low byte finds one that is rekeyed. */
 static inline RdmaMr *rdma_mr_find(const RdmaPd *pd, uint32_t key)
 {
     RdmaMr *mr = *rdma_key_bucket(pd->obj.dev, key);
 
     while (mr && (mr->pd != pd || (mr->lkey ^ key) >>
-                  (mr->type == RDMA_MR_FAST ? RDMA_KEY_INDEX_SHIFT : 0))) {
+                  (rdma_mr_is_rekeyed(mr) ? RDMA_KEY_INDEX_SHIFT : 0))) {
         mr = mr->next_in_bucket;
     }
     return mr;
 }
 
+static inline bool rdma_access_writes(uint32_t access)
+{
+    return access & (RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_ATOMIC);
+}
+
+/* mr.c */
+
+/* Makes a region a piece with no pages.  Its transport must have let go. */
+void rdma_mr_empty(RdmaMr *mr);
 /* Gives up the region's key and its pages. */
 void rdma_mr_release(RdmaMr *mr);
 /* Makes the region that @saved describes, which then owns its pages. */
 bool rdma_mr_restore(uint32_t handle, const RdmaMr *saved);
+
+/* window.c */
+
+extern const RdmaObjectSection rdma_window_section;
+
+/* piece.c */
+
+/* @obj is being destroyed: what has taken its pages fails. */
+void rdma_pieces_forget(RdmaObject *obj);
+
+extern const RdmaObjectSection rdma_piece_section;
 
 #endif

@@ -64,8 +64,13 @@ void rdma_object_mark(RdmaObject *obj, RdmaMark mark)
 
 void rdma_qp_mark(RdmaQp *qp)
 {
-    rdma_object_mark(&qp->obj, qp->attr.state == RDMA_QPS_ERR ?
-                               RDMA_MARK_ALERT : RDMA_MARK_QUIET);
+    RdmaDevice *dev = qp->obj.dev;
+    bool flushing = qp->attr.state == RDMA_QPS_ERR;
+
+    rdma_object_mark(&qp->obj, flushing ? RDMA_MARK_ALERT : RDMA_MARK_QUIET);
+    if (!dev->restoring) {
+        dev->frontend->set_flushing(qp, flushing);
+    }
     /* A receive is either in the ring for the flush, or finds the mark. */
     rdma_fence();
 }
@@ -109,11 +114,11 @@ void rdma_queue_free(RdmaDevice *dev, RdmaQueue *queue)
     }
 }
 
-/* For the kinds that are no more than an RdmaObject. */
-static int create_bare(RdmaDevice *dev, RdmaKind kind, uint32_t handle,
-                       uint32_t context, RdmaObject **result)
+/* For the kinds whose other members, if any, start out as zeros. */
+static int create_bare(RdmaDevice *dev, RdmaKind kind, size_t size,
+                       uint32_t handle, uint32_t context, RdmaObject **result)
 {
-    g_autofree RdmaObject *obj = g_new(RdmaObject, 1);
+    g_autofree RdmaObject *obj = g_malloc0(size);
     int ret = rdma_object_init(obj, dev, kind, handle, context);
 
     if (!ret) {
@@ -132,16 +137,17 @@ int rdma_context_create(RdmaDevice *dev, uint32_t handle)
     if (handle == RDMA_KERNEL_CONTEXT) {
         return -EINVAL;
     }
-    return create_bare(dev, RDMA_KIND_CONTEXT, handle, handle, &obj);
+    return create_bare(dev, RDMA_KIND_CONTEXT, sizeof(RdmaContext), handle,
+                       handle, &obj);
 }
 
 int rdma_pd_create(RdmaDevice *dev, uint32_t handle, uint32_t context,
                    RdmaPd **pd)
 {
     RdmaObject *obj = NULL;
-    int ret = create_bare(dev, RDMA_KIND_PD, handle, context, &obj);
+    int ret = create_bare(dev, RDMA_KIND_PD, sizeof(RdmaPd), handle, context,
+                          &obj);
 
-    G_STATIC_ASSERT(sizeof(RdmaPd) == sizeof(RdmaObject));
     *pd = (RdmaPd *)obj;
     return ret;
 }

@@ -49,11 +49,13 @@ static const Move moves[] = {
       { 0, RDMA_ATTR_SQD_NOTIFY }, { 0, RDMA_ATTR_SQD_NOTIFY } },
     { RDMA_QPS_SQD, RDMA_QPS_SQD, { 0, RC_DRAINED }, { 0, UD_KEYS } },
     { RDMA_QPS_SQD, RDMA_QPS_RTS, { 0, RC_LIVE }, { 0, RDMA_ATTR_QKEY } },
-    { RDMA_QPS_SQE, RDMA_QPS_RTS, { 0, 0 }, { 0, RDMA_ATTR_QKEY } },
+    { RDMA_QPS_SQE, RDMA_QPS_RTS, { 0, RC_LIVE }, { 0, RDMA_ATTR_QKEY } },
 };
 
 static bool move_allowed(const RdmaQp *qp, uint32_t to, uint32_t mask)
 {
+    uint32_t known = rdma_qp_type(qp)->reliable ? ~0 : ~RDMA_ATTR_RELIABLE_ONLY;
+
     mask &= ~(RDMA_ATTR_STATE | RDMA_ATTR_CUR_STATE);
     if (to == RDMA_QPS_RESET || to == RDMA_QPS_ERR) {
         return !mask;
@@ -63,7 +65,8 @@ static bool move_allowed(const RdmaQp *qp, uint32_t to, uint32_t mask)
                                                            : &m->datagram;
 
         if (m->from == qp->attr.state && m->to == to) {
-            return (mask & ~rule->optional) == rule->required;
+            return (mask & ~(rule->optional & known)) ==
+                   (rule->required & known);
         }
     }
     return false;
@@ -141,7 +144,7 @@ static void copy_attrs(RdmaQpAttr *to, const RdmaQpAttr *from, uint32_t mask)
     /* Programs pass random 32-bit PSNs, and adapters take the low bits. */
     to->rq_psn &= RDMA_PSN_MASK;
     to->sq_psn &= RDMA_PSN_MASK;
-    to->access &= RDMA_ACCESS_ALL;
+    to->access &= RDMA_ACCESS_ALL | RDMA_ACCESS_FLUSH;
 }
 
 /* The guest zeroes its ring indices itself, once the command is done. */

@@ -8,12 +8,16 @@
 #include "object.h"
 
 #define SENDS (1 << RDMA_OP_SEND | 1 << RDMA_OP_SEND_IMM)
+#define UNRELIABLE (SENDS | 1 << RDMA_OP_WRITE | 1 << RDMA_OP_WRITE_IMM | \
+                    1 << RDMA_OP_BIND | 1 << RDMA_OP_LOCAL_INV)
 #define ALL_REQUESTS ((1 << RDMA_OP_RECV) - 1)
 
 const RdmaQpTypeInfo rdma_qp_types[] = {
     [RDMA_QP_GSI] = { .name = "GSI", .transport = ROCE_UD, .opcodes = SENDS },
     [RDMA_QP_RC] = { .name = "RC", .connected = true, .reliable = true,
                      .transport = ROCE_RC, .opcodes = ALL_REQUESTS },
+    [RDMA_QP_UC] = { .name = "UC", .connected = true, .transport = ROCE_UC,
+                     .opcodes = UNRELIABLE },
     [RDMA_QP_UD] = { .name = "UD", .transport = ROCE_UD, .opcodes = SENDS },
 };
 
@@ -23,7 +27,8 @@ static bool init_valid(const RdmaQpInit *init)
     uint32_t context = init->pd->obj.context;
 
     if (init->type >= G_N_ELEMENTS(rdma_qp_types) ||
-        !rdma_qp_types[init->type].name) {
+        !rdma_qp_types[init->type].name ||
+        (init->type == RDMA_QP_UC && !dev->limits.uc)) {
         return false;
     }
     if (init->type == RDMA_QP_GSI &&
@@ -33,7 +38,8 @@ static bool init_valid(const RdmaQpInit *init)
     return init->send_cq && init->send_cq->obj.context == context &&
            init->recv_cq && init->recv_cq->obj.context == context &&
            (!init->srq || init->srq->obj.context == context) &&
-           rdma_queue_size_valid(dev, &init->send_size) &&
+           init->send_size.depth <= dev->limits.max_wr &&
+           init->send_size.max_sge <= RDMA_MAX_SGE &&
            rdma_queue_size_valid(dev, &init->recv_size);
 }
 

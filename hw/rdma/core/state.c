@@ -97,6 +97,11 @@ static void stream_mr(RdmaStream *s, RdmaDevice *dev, uint32_t handle,
     RdmaMr saved = obj ? *(const RdmaMr *)obj : (RdmaMr) { };
     uint32_t pages;
 
+    /* Its binding has a section of its own. */
+    if (rdma_mr_is_window(&saved)) {
+        saved = (RdmaMr) { .pd = saved.pd, .type = saved.type,
+                           .lkey = saved.lkey };
+    }
     saved.pd = stream_pd(s, dev, saved.pd);
     RDMA_STREAM(s, saved.type);
     rdma_stream_bool(s, &saved.valid);
@@ -341,23 +346,25 @@ void rdma_device_stream(RdmaStream *s, RdmaDevice *dev)
     rdma_groups_stream(s, dev);
     rdma_stream_leave(s);
 
-    rdma_stream_qps(s, dev, &rdma_inline_section);
+    rdma_stream_objects(s, dev, &rdma_piece_section);
+    rdma_stream_objects(s, dev, &rdma_window_section);
+    rdma_stream_objects(s, dev, &rdma_inline_section);
     dev->transport_ops->stream(s, dev);
 }
 
-static RdmaQp *next_user(RdmaDevice *dev, const RdmaQpSection *section,
-                         uint32_t *handle)
+static void *next_user(RdmaDevice *dev, const RdmaObjectSection *section,
+                       uint32_t *handle)
 {
-    RdmaQp *qp;
+    void *object;
 
     do {
-        qp = rdma_object_next(dev, RDMA_KIND_QP, handle);
-    } while (qp && !section->in_use(qp));
-    return qp;
+        object = rdma_object_next(dev, section->kind, handle);
+    } while (object && !section->in_use(object));
+    return object;
 }
 
-void rdma_stream_qps(RdmaStream *s, RdmaDevice *dev,
-                     const RdmaQpSection *section)
+void rdma_stream_objects(RdmaStream *s, RdmaDevice *dev,
+                         const RdmaObjectSection *section)
 {
     uint32_t count = 0, handle = 0, last = 0;
 
@@ -367,20 +374,21 @@ void rdma_stream_qps(RdmaStream *s, RdmaDevice *dev,
     if (!rdma_stream_enter(s, section->name, count)) {
         return;
     }
-    count = rdma_stream_count(s, count, dev->tables[RDMA_KIND_QP].count,
-                              "number of QPs");
+    count = rdma_stream_count(s, count, dev->tables[section->kind].count,
+                              "number of objects");
     for (handle = 0; count--; last = handle) {
-        RdmaQp *qp;
+        void *object;
 
         if (!s->loading) {
             next_user(dev, section, &handle);
         }
         RDMA_STREAM(s, handle);
-        qp = rdma_object_find(dev, RDMA_KIND_QP, handle);
-        if (!rdma_stream_check(s, qp && handle > last, "reference to a QP")) {
+        object = rdma_object_find(dev, section->kind, handle);
+        if (!rdma_stream_check(s, object && handle > last,
+                               "reference to an object")) {
             break;
         }
-        section->stream(s, qp);
+        section->stream(s, object);
     }
     rdma_stream_leave(s);
 }

@@ -35,11 +35,15 @@ static bool opcode_allowed(const RdmaQp *qp, RdmaOpcode opcode)
     if (!(rdma_qp_type(qp)->opcodes & 1 << opcode)) {
         return false;
     }
-    if (rdma_op_is_local(opcode)) {
+    switch (opcode) {
+    case RDMA_OP_FAST_REG:
         /* A page list names any guest memory, so it is the kernel's right. */
         return limits->fast_reg && qp->obj.context == RDMA_KERNEL_CONTEXT;
+    case RDMA_OP_LOCAL_INV:
+        return limits->fast_reg || limits->windows_2;
+    default:
+        return limits->atomics || !rdma_op_is_atomic(opcode);
     }
-    return limits->atomics || !rdma_op_is_atomic(opcode);
 }
 
 RdmaStatus rdma_sq_read(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
@@ -47,14 +51,14 @@ RdmaStatus rdma_sq_read(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
     RdmaDevice *dev = qp->obj.dev;
     RdmaStatus status = dev->frontend->read_send(qp, n, wr);
 
-    wr->inline_data = NULL;
     if (qp->init.signal_all) {
         wr->flags |= RDMA_SEND_SIGNALED;
     }
     if (status != RDMA_WC_SUCCESS) {
         return status;
     }
-    if (!opcode_allowed(qp, wr->opcode)) {
+    if (!opcode_allowed(qp, wr->opcode) ||
+        wr->sgl.count > dev->limits.max_sge) {
         return RDMA_WC_LOC_QP_OP_ERR;
     }
     if (wr->sgl.length > RDMA_MAX_MESSAGE ||
@@ -62,6 +66,27 @@ RdmaStatus rdma_sq_read(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
         return RDMA_WC_LOC_LEN_ERR;
     }
     return rdma_inline_find(qp, n, wr);
+}
+
+RdmaStatus rdma_sq_start(RdmaQp *qp, const RdmaSendWr *wr)
+{
+    RdmaPd *pd = qp->init.pd;
+
+    switch (wr->opcode) {
+    case RDMA_OP_FAST_REG:
+        return rdma_mr_fast_register(pd, &wr->reg);
+    case RDMA_OP_BIND:
+        return rdma_window_bind(qp, &wr->bind);
+    case RDMA_OP_LOCAL_INV:
+        return rdma_mr_invalidate(pd, wr->imm) ? RDMA_WC_SUCCESS
+                                               : RDMA_WC_MEM_MGMT_ERR;
+    default:
+        if (wr->inline_data) {
+            return RDMA_WC_SUCCESS;
+        }
+        return rdma_sgl_check(pd, &wr->sgl, rdma_op_fetches(wr->opcode) ?
+                                            RDMA_ACCESS_LOCAL_WRITE : 0);
+    }
 }
 
 void rdma_sq_complete(RdmaQp *qp, const RdmaWc *wc, bool signaled)

@@ -270,6 +270,12 @@ void ibdev_restrict(const Ibdev *ibdev, RdmaLimits *limits)
     limits->max_mr_size = MIN(limits->max_mr_size, caps->max_mr_size);
     limits->atomics = limits->atomics && caps->atomic_cap != IBV_ATOMIC_NONE;
     limits->fast_reg = false;
+    limits->uc = false;
+    limits->windows_1 = false;
+    limits->windows_2 = false;
+    limits->atomic_write = false;
+    limits->flush = false;
+    limits->srq_resize = false;
 }
 
 void ibdev_attach(Ibdev *ibdev, RdmaDevice *dev)

@@ -202,8 +202,10 @@ void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
 {
     RdmaLink *link = link_of(roce);
 
+    /* An overtaken request of UC would be lost for good. */
     if (route->lane == LINK_LANE_WIRE && link->fabric &&
-        !(roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST)) {
+        (!(roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST) ||
+         (pkt->opcode & ROCE_TRANSPORT_MASK) == ROCE_UC)) {
         fabric_keep_behind(link->fabric,
                            &(FabricPath) { pkt->dmac, pkt->smac, pkt->vlan });
     }

@@ -103,6 +103,8 @@ void roce_requester_retire(RoceQp *q)
 
     while (r->work.count) {
         RoceWork work = *roce_work(q, 0);
+        uint32_t length = work.opcode == RDMA_OP_ATOMIC_WRITE ? RDMA_ATOMIC_SIZE
+                                                              : work.length;
 
         if (work.status == RDMA_WC_SUCCESS &&
             roce_psn_diff(roce_work_end(&work), r->unacked_psn) > 0) {
@@ -113,7 +115,7 @@ void roce_requester_retire(RoceQp *q)
         rdma_sq_complete(q->qp, &(RdmaWc) { .wr_id = work.wr_id,
                                             .opcode = work.opcode,
                                             .status = work.status,
-                                            .byte_len = work.length },
+                                            .byte_len = length },
                          work.signaled);
         if (work.status != RDMA_WC_SUCCESS) {
             rdma_qp_enter(q->qp, RDMA_QPS_ERR);
@@ -200,7 +202,7 @@ static bool acknowledge(RoceQp *q, uint32_t psn)
         const RoceWork *work = roce_work(q, 0);
         uint32_t end = roce_work_end(work);
 
-        if (rdma_op_fetches(work->opcode)) {
+        if (rdma_op_has_reply(work->opcode)) {
             /* Each later response shows the same gap. */
             if (!r->went_back) {
                 recover_loss(q, "response missing");
@@ -288,7 +290,7 @@ static RdmaStatus store_data(RoceQp *q, const RoceWork *work, uint32_t index,
         data = &original;
         len = sizeof(original);
     }
-    if (!rdma_op_fetches(work->opcode) ||
+    if (!rdma_op_has_reply(work->opcode) ||
         atomic != rdma_op_is_atomic(work->opcode) ||
         (pkt->segment && pkt->segment != mtu) ||
         index % work->part + packets > work->part ||
@@ -384,7 +386,7 @@ static void probe(RoceQp *q)
     r->question_due = q->unverified;
     if (r->next_psn == r->unacked_psn) {
         roce_task_force(&q->send_task);
-    } else if (rdma_op_fetches(roce_work(q, 0)->opcode)) {
+    } else if (rdma_op_has_reply(roce_work(q, 0)->opcode)) {
         /* A repeated READ or atomic may cancel the replies behind it. */
         go_back(q, "no response");
     } else {

@@ -25,7 +25,8 @@ static int run_send_queue(RoceQp *q, int budget)
     int done;
 
     if (roce_qp_is_sending(q)) {
-        return rdma_qp_type(qp)->connected ? roce_requester_run(q, budget)
+        return rdma_qp_type(qp)->reliable ? roce_requester_run(q, budget) :
+               rdma_qp_type(qp)->connected ? roce_unreliable_run(q, budget)
                                            : roce_datagram_run(q, budget);
     }
     if (qp->attr.state != RDMA_QPS_ERR && qp->attr.state != RDMA_QPS_SQE) {

@@ -70,10 +70,11 @@ typedef struct RoceRequester {
     uint32_t next_psn;
     uint32_t fresh_psn;
     uint32_t cursor;        /* no work before it holds next_psn */
-    uint32_t fetches;       /* READs and atomics sent before next_psn */
+    uint32_t fetches;       /* requests with replies, before next_psn */
     uint8_t retries_used;
     uint8_t rnr_retries_used;
     uint8_t unasked;        /* packets since one asked for an ACK */
+    uint32_t progress;      /* UC: the bytes sent of the oldest request */
 
     /* For resume.c.  The peer's MSN, once it has all before fresh_psn. */
     uint32_t msn;
@@ -100,7 +101,7 @@ typedef struct RoceRequester {
     uint32_t timed_psn;
 } RoceRequester;
 
-/* The answer to a READ or an atomic. */
+/* The answer to a READ or an atomic.  An empty READ's confirms the others. */
 typedef struct RoceReply {
     uint64_t addr;          /* or the atomic's original value */
     uint32_t rkey;
@@ -109,7 +110,7 @@ typedef struct RoceReply {
     uint32_t sent;          /* packets */
     uint32_t msn;
     bool atomic;
-    bool duplicate;
+    bool duplicate;         /* or a flush's: it takes no room from a READ */
 } RoceReply;
 
 typedef struct RoceResponder {
@@ -300,6 +301,9 @@ typedef struct RoceTx {
     size_t len;
 } RoceTx;
 
+/* By RdmaOpcode: RC's opcode for a request of one packet. */
+extern const uint8_t roce_whole_opcodes[];
+
 /* Routes, and fills in the addresses and the P_Key of tx->pkt. */
 void roce_tx_begin(RoceTx *tx, RoceTask *task, const RdmaAv *av,
                    const RdmaGid *sgid, uint32_t dest_qpn);
@@ -308,6 +312,8 @@ void roce_tx_begin(RoceTx *tx, RoceTask *task, const RdmaAv *av,
  * one frame takes, and returns the number of packets.
  */
 uint32_t roce_tx_fit(RoceTx *tx, uint32_t remaining);
+/* Fills in the headers of a part of a SEND or a WRITE. */
+void roce_tx_describe(RoceTx *tx, const RdmaSendWr *wr, bool first, bool last);
 /* Returns where the payload goes, or NULL if the task now waits for room. */
 uint8_t *roce_tx_reserve(RoceTx *tx);
 /* Returns the frame's cost. */
@@ -340,6 +346,29 @@ bool roce_resume_is_wrapped(const RoceQp *q, const RocePacket *pkt);
 bool roce_resume_ask(RoceQp *q, RoceTx *tx);
 /* Sees each response first, and passes on what the completer needs. */
 RdmaCounter roce_resume_receive(RoceQp *q, RocePacket *pkt);
+
+/* message.c */
+/* What becomes of a request's packet: one of the NAK syndromes, or these. */
+enum {
+    ROCE_DONE = 0,
+    ROCE_NOT_READY = ROCE_AETH_RNR,
+};
+
+/* An empty range needs no key (C9-88), and then *@mr is NULL. */
+uint8_t roce_check_access(const RoceQp *q, uint32_t access, uint32_t rkey,
+                          uint64_t addr, uint32_t len, const RdmaMr **mr);
+/* Whether the packet may follow the last one, and has a length to match. */
+bool roce_message_in_order(const RoceQp *q, const RocePacket *pkt,
+                           uint32_t flags);
+/* Sets *@status only if the fault is the receive request's. */
+uint8_t roce_message_place(RoceQp *q, const RocePacket *pkt, uint32_t flags,
+                           RdmaStatus *status);
+/* The packet has been executed. */
+void roce_message_step(RoceResponder *r, const RocePacket *pkt, uint32_t flags);
+
+/* unreliable.c */
+int roce_unreliable_run(RoceQp *q, int budget);
+RdmaCounter roce_unreliable_receive(RoceQp *q, const RocePacket *pkt);
 
 /* responder.c */
 void roce_responder_reset(RoceQp *q);
@@ -388,7 +417,7 @@ void roce_reply_fail(RoceQp *q, uint8_t syndrome, uint32_t psn,
 int roce_reply_run(RoceQp *q, int budget);
 /* Queues a duplicate's reply, in place of the first.  False if it is full. */
 bool roce_reply_repeat(RoceQp *q, const RoceReply *repeat);
-/* Forgets the READs that are not yet answered. */
+/* Forgets the replies that would have to read memory. */
 void roce_reply_abandon_reads(RoceQp *q);
 
 /* last-answers.c */

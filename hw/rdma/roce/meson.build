@@ -5,6 +5,7 @@ rdma_sources += files(
   'datagram-send.c',
   'engine.c',
   'last-answers.c',
+  'message.c',
   'peer.c',
   'receive.c',
   'reply.c',
@@ -15,4 +16,5 @@ rdma_sources += files(
   'state.c',
   'timer.c',
   'transmit.c',
+  'unreliable.c',
 )

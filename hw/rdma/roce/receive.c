@@ -125,10 +125,15 @@ static RdmaCounter deliver(RoceQp *q, RocePacket *pkt)
     if (!rdma_qp_type(q->qp)->connected) {
         return roce_datagram_receive(q, pkt, match_pkey(q->qp, pkt));
     }
-    if (roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST) {
-        return roce_responder_receive(q, pkt);
+    if (!(roce_opcode_flags[pkt->opcode] & ROCE_IS_REQUEST)) {
+        return roce_resume_receive(q, pkt);
     }
-    return roce_resume_receive(q, pkt);
+    if (!q->resp.established && q->qp->attr.state == RDMA_QPS_RTR) {
+        q->resp.established = true;
+        rdma_qp_event(q->qp, RDMA_EVENT_COMM_EST);
+    }
+    return rdma_qp_type(q->qp)->reliable ? roce_responder_receive(q, pkt)
+                                         : roce_unreliable_receive(q, pkt);
 }
 
 static RdmaCounter receive_unicast(RoceEngine *e, const RoceFrame *frame,

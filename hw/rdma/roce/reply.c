@@ -58,8 +58,9 @@ static void abandon_read(RoceQp *q, const RoceReply *reply, uint32_t psn)
 static bool read_payload(const RoceQp *q, const RoceReply *reply,
                          uint32_t offset, uint8_t *payload, uint32_t len)
 {
-    const RdmaMr *mr = rdma_mr_resolve(q->qp->init.pd, reply->rkey, reply->addr,
-                                       reply->length, RDMA_ACCESS_REMOTE_READ);
+    const RdmaMr *mr = rdma_remote_resolve(q->qp, reply->rkey, reply->addr,
+                                           reply->length,
+                                           RDMA_ACCESS_REMOTE_READ);
 
     return mr && rdma_mr_read(mr, reply->addr + offset, payload, len);
 }
@@ -125,7 +126,7 @@ void roce_reply_abandon_reads(RoceQp *q)
     for (uint32_t i = 0; i < replies->count; i++) {
         const RoceReply *reply = roce_fifo_at(replies, i);
 
-        if (reply->atomic) {
+        if (!reply->length) {
             *(RoceReply *)roce_fifo_at(replies, kept++) = *reply;
         } else if (q->resp.ack_implied && !q->resp.ack_psn_lost) {
             q->resp.ack_due = true;

@@ -25,17 +25,6 @@ typedef struct Turn {
     RdmaSendWr wr;
 } Turn;
 
-static const uint8_t whole_opcodes[] = {
-    [RDMA_OP_WRITE] = ROCE_WRITE_ONLY,
-    [RDMA_OP_WRITE_IMM] = ROCE_WRITE_ONLY_IMM,
-    [RDMA_OP_SEND] = ROCE_SEND_ONLY,
-    [RDMA_OP_SEND_IMM] = ROCE_SEND_ONLY_IMM,
-    [RDMA_OP_SEND_INV] = ROCE_SEND_ONLY_INV,
-    [RDMA_OP_READ] = ROCE_READ_REQUEST,
-    [RDMA_OP_COMPARE_SWAP] = ROCE_COMPARE_SWAP,
-    [RDMA_OP_FETCH_ADD] = ROCE_FETCH_ADD,
-};
-
 static bool must_wait(const RoceQp *q, const RdmaSendWr *wr)
 {
     /* An earlier request may yet be sent again, and need the key for that. */
@@ -43,24 +32,6 @@ static bool must_wait(const RoceQp *q, const RdmaSendWr *wr)
         return q->req.work.count;
     }
     return (wr->flags & RDMA_SEND_FENCE) && q->req.fetches;
-}
-
-/* Runs a local operation, or checks the keys of any other. */
-static RdmaStatus start(RdmaPd *pd, const RdmaSendWr *wr)
-{
-    switch (wr->opcode) {
-    case RDMA_OP_FAST_REG:
-        return rdma_mr_fast_register(pd, &wr->reg);
-    case RDMA_OP_LOCAL_INV:
-        return rdma_mr_invalidate(pd, wr->imm) ? RDMA_WC_SUCCESS
-                                               : RDMA_WC_MEM_MGMT_ERR;
-    default:
-        if (wr->inline_data) {
-            return RDMA_WC_SUCCESS;
-        }
-        return rdma_sgl_check(pd, &wr->sgl, rdma_op_fetches(wr->opcode) ?
-                                            RDMA_ACCESS_LOCAL_WRITE : 0);
-    }
 }
 
 /* Takes on the guest's next request, once all earlier ones are sent. */
@@ -83,7 +54,7 @@ static bool admit(Turn *t)
         if (must_wait(q, wr)) {
             return false;
         }
-        status = start(q->qp->init.pd, wr);
+        status = rdma_sq_start(q->qp, wr);
     }
 
     work = roce_fifo_push(&r->work);
@@ -143,13 +114,24 @@ static uint32_t describe_fetch(Turn *t, const RoceWork *work, uint32_t index)
                            work->packets - index);
     bool swaps = work->opcode == RDMA_OP_COMPARE_SWAP;
 
-    pkt->opcode = whole_opcodes[work->opcode];
+    pkt->opcode = roce_whole_opcodes[work->opcode];
     pkt->addr = wr->remote.addr + (uint64_t)index * mtu;
     pkt->dma_len = MIN(packets * mtu, work->length - index * mtu);
     pkt->swap_add = swaps ? wr->remote.swap : wr->remote.compare_add;
     pkt->compare = swaps ? wr->remote.compare_add : 0;
     pkt->solicited = false;
     pkt->ack_request = true;
+    /* An empty READ needs no key, and rxe repeats one only for key 0. */
+    pkt->rkey = work->length || work->opcode != RDMA_OP_READ ? wr->remote.rkey
+                                                             : 0;
+    if (work->opcode == RDMA_OP_ATOMIC_WRITE) {
+        pkt->dma_len = RDMA_ATOMIC_SIZE;
+        pkt->swap_add = rdma_get_be64(wr->remote.data);
+    } else if (work->opcode == RDMA_OP_FLUSH) {
+        pkt->dma_len = wr->remote.length;
+        pkt->placement = wr->remote.placement;
+        pkt->selectivity = wr->remote.selectivity;
+    }
     roce_tx_fit(&t->tx, 0);
     return packets;
 }
@@ -177,17 +159,11 @@ static bool can_wait_for_ack(const RoceQp *q, const RoceWork *work)
 static uint32_t describe_data(Turn *t, const RoceWork *work, uint32_t index)
 {
     RocePacket *pkt = &t->tx.pkt;
-    const RdmaSendWr *wr = &t->wr;
     uint32_t packets = roce_tx_fit(&t->tx,
                                    work->length - index * roce_qp_mtu(t->q));
     bool last = index + packets == work->packets;
 
-    pkt->opcode = roce_opcode_part(whole_opcodes[work->opcode], !index, last);
-    pkt->addr = wr->remote.addr;
-    pkt->dma_len = work->length;
-    pkt->imm = wr->imm;
-    pkt->solicited = last && (wr->flags & RDMA_SEND_SOLICITED) &&
-                     work->opcode != RDMA_OP_WRITE;
+    roce_tx_describe(&t->tx, &t->wr, !index, last);
     pkt->ack_request = (last && !can_wait_for_ack(t->q, work)) || may_pause(t);
     return packets;
 }
@@ -207,10 +183,8 @@ static uint32_t send_frame(Turn *t, uint32_t n, uint32_t psn)
         return 0;
     }
     pkt->psn = psn;
-    /* An empty request needs no key, and rxe repeats one only for key 0. */
-    pkt->rkey = work->length ? t->wr.remote.rkey : 0;
-    packets = rdma_op_fetches(work->opcode) ? describe_fetch(t, work, index)
-                                            : describe_data(t, work, index);
+    packets = rdma_op_has_reply(work->opcode) ? describe_fetch(t, work, index)
+                                              : describe_data(t, work, index);
     payload = roce_tx_reserve(&t->tx);
     if (!payload) {
         return 0;
@@ -233,7 +207,7 @@ static bool may_send(RoceQp *q, const RoceWork *work)
     int32_t in_flight = roce_psn_diff(r->next_psn, r->unacked_psn);
 
     if (work->status != RDMA_WC_SUCCESS || in_flight >= ROCE_MAX_IN_FLIGHT ||
-        (rdma_op_fetches(work->opcode) &&
+        (rdma_op_has_reply(work->opcode) &&
          r->fetches >= MAX(q->qp->attr.max_rd_atomic, 1U))) {
         return false;
     }
@@ -278,7 +252,7 @@ static bool send_next(Turn *t)
         r->timed_psn = r->next_psn;
     }
     r->unasked = t->tx.pkt.ack_request ? 0 : r->unasked + 1;
-    r->fetches += rdma_op_fetches(work->opcode);
+    r->fetches += rdma_op_has_reply(work->opcode);
     r->next_psn = roce_psn_add(r->next_psn, packets);
     if (packets > (uint32_t)resent) {
         r->fresh_psn = r->next_psn;

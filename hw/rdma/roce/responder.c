@@ -6,12 +6,6 @@
  */
 #include "engine.h"
 
-/* What a step decides: one of the NAK syndromes, or these. */
-enum {
-    SUCCEEDED = 0,
-    NOT_READY = ROCE_AETH_RNR,
-};
-
 void roce_responder_reset(RoceQp *q)
 {
     RoceResponder *r = &q->resp;
@@ -20,142 +14,6 @@ void roce_responder_reset(RoceQp *q)
     r->replies.count = 0;
     r->atomics.count = 0;
     roce_task_cancel(&q->reply_task);
-}
-
-/* Whether the packet may follow the last one, and has a length to match. */
-static bool in_order(const RoceQp *q, const RocePacket *pkt, uint16_t flags)
-{
-    uint32_t full = roce_packet_count(pkt) * roce_qp_mtu(q);
-
-    if ((flags & ROCE_IS_FIRST ? q->resp.message
-                               : !(q->resp.message & flags)) ||
-        (pkt->segment && pkt->segment != roce_qp_mtu(q))) {
-        return false;
-    }
-    if (!(flags & ROCE_IS_LAST)) {
-        return pkt->payload_len == full;
-    }
-    return pkt->payload_len <= full &&
-           (pkt->payload_len || (flags & ROCE_IS_FIRST));
-}
-
-static uint8_t take_receive(RoceQp *q)
-{
-    if (rdma_rq_take(q->qp, 0) == RDMA_ACCEPT) {
-        return SUCCEEDED;
-    }
-    return q->qp->attr.state == RDMA_QPS_ERR ? ROCE_NAK_OPERATION : NOT_READY;
-}
-
-static void complete_receive(RoceQp *q, const RocePacket *pkt, uint16_t flags)
-{
-    rdma_rq_complete(q->qp, &(RdmaWc) {
-        .opcode = flags & ROCE_IS_SEND ? RDMA_OP_RECV : RDMA_OP_RECV_WRITE_IMM,
-        .byte_len = q->resp.received + pkt->payload_len,
-        .imm = pkt->imm,
-        .src_qpn = q->qp->attr.dest_qpn,
-        .flags = (flags & ROCE_HAS_IMM ? RDMA_WC_IMM : 0) |
-                 (flags & ROCE_HAS_IETH ? RDMA_WC_INV : 0) |
-                 (pkt->solicited ? RDMA_WC_SOLICITED : 0),
-        .pkey_index = q->qp->attr.pkey_index,
-    });
-}
-
-static uint8_t execute_send(RoceQp *q, const RocePacket *pkt, uint16_t flags)
-{
-    RdmaQp *qp = q->qp;
-    uint8_t result = take_receive(q);
-    RdmaStatus status = RDMA_WC_LOC_LEN_ERR;
-
-    if (result != SUCCEEDED) {
-        return result;
-    }
-    if (q->resp.received + pkt->payload_len <= RDMA_MAX_MESSAGE) {
-        status = rdma_sgl_write(rdma_rq_pd(qp), &qp->recv->sgl,
-                                q->resp.received, pkt->payload,
-                                pkt->payload_len);
-    }
-    if (status != RDMA_WC_SUCCESS) {
-        result = status == RDMA_WC_LOC_LEN_ERR ? ROCE_NAK_INVALID
-                                               : ROCE_NAK_OPERATION;
-        roce_reply_fail(q, result, pkt->psn, status);
-        return result;
-    }
-    if ((flags & ROCE_HAS_IETH) && !rdma_mr_invalidate(qp->init.pd, pkt->imm)) {
-        return ROCE_NAK_ACCESS;
-    }
-    if (flags & ROCE_IS_LAST) {
-        complete_receive(q, pkt, flags);
-    }
-    return SUCCEEDED;
-}
-
-/* An empty range needs no key (C9-88), and then *@mr is NULL. */
-static uint8_t check_access(const RoceQp *q, uint32_t access, uint32_t rkey,
-                            uint64_t addr, uint32_t len, const RdmaMr **mr)
-{
-    if (!(q->qp->attr.access & access) || len > RDMA_MAX_MESSAGE) {
-        return ROCE_NAK_INVALID;
-    }
-    *mr = len ? rdma_mr_resolve(q->qp->init.pd, rkey, addr, len, access) : NULL;
-    return len && !*mr ? ROCE_NAK_ACCESS : SUCCEEDED;
-}
-
-/*
- * Programs poll the end of a WRITE's buffer.  So its last byte, or its last
- * aligned word in one piece, lands after all the rest.
- */
-static bool write_last(const RdmaMr *mr, uint64_t addr, const void *data,
-                       size_t len)
-{
-    size_t tail = sizeof(uint64_t);
-
-    while (tail > len || (addr + len) % tail) {
-        tail /= 2;
-    }
-    len -= tail;
-    if (!rdma_mr_write(mr, addr, data, len)) {
-        return false;
-    }
-    rdma_fence_release();
-    return rdma_mr_write(mr, addr + len, (const uint8_t *)data + len, tail);
-}
-
-static uint8_t execute_write(RoceQp *q, const RocePacket *pkt, uint16_t flags)
-{
-    RoceResponder *r = &q->resp;
-    bool last = flags & ROCE_IS_LAST;
-    uint32_t left;
-    const RdmaMr *mr;
-    uint8_t result;
-
-    if (flags & ROCE_IS_FIRST) {
-        r->write_addr = pkt->addr;
-        r->write_rkey = pkt->rkey;
-        r->write_length = pkt->dma_len;
-    }
-    left = r->write_length - r->received;
-    if (last ? pkt->payload_len != left : pkt->payload_len >= left) {
-        return ROCE_NAK_INVALID;
-    }
-    result = check_access(q, RDMA_ACCESS_REMOTE_WRITE, r->write_rkey,
-                          r->write_addr, r->write_length, &mr);
-    if (result == SUCCEEDED && (flags & ROCE_HAS_IMM)) {
-        result = take_receive(q);
-    }
-    if (result != SUCCEEDED) {
-        return result;
-    }
-    if (mr && !(last ? write_last : rdma_mr_write)(mr,
-                                                   r->write_addr + r->received,
-                                                   pkt->payload,
-                                                   pkt->payload_len)) {
-        return ROCE_NAK_ACCESS;
-    }
-    if (flags & ROCE_HAS_IMM) {
-        complete_receive(q, pkt, flags);
-    }
-    return SUCCEEDED;
 }
 
 static void queue_reply(RoceQp *q, const RoceReply *reply)
@@ -185,8 +43,8 @@ static uint8_t describe_read(const RoceQp *q, const RocePacket *pkt,
     reply->addr = pkt->addr;
     reply->rkey = pkt->rkey;
     reply->length = pkt->dma_len;
-    return check_access(q, RDMA_ACCESS_REMOTE_READ, pkt->rkey, pkt->addr,
-                        pkt->dma_len, &mr);
+    return roce_check_access(q, RDMA_ACCESS_REMOTE_READ, pkt->rkey, pkt->addr,
+                             pkt->dma_len, &mr);
 }
 
 static uint8_t execute_atomic(RoceQp *q, const RocePacket *pkt,
@@ -200,9 +58,9 @@ static uint8_t execute_atomic(RoceQp *q, const RocePacket *pkt,
     if (pkt->addr % RDMA_ATOMIC_SIZE) {
         return ROCE_NAK_INVALID;
     }
-    result = check_access(q, RDMA_ACCESS_REMOTE_ATOMIC, pkt->rkey, pkt->addr,
-                          RDMA_ATOMIC_SIZE, &mr);
-    if (result != SUCCEEDED) {
+    result = roce_check_access(q, RDMA_ACCESS_REMOTE_ATOMIC, pkt->rkey,
+                               pkt->addr, RDMA_ATOMIC_SIZE, &mr);
+    if (result != ROCE_DONE) {
         return result;
     }
     if (!rdma_memory_atomic64(&q->engine->dev->memory,
@@ -216,20 +74,74 @@ static uint8_t execute_atomic(RoceQp *q, const RocePacket *pkt,
         roce_fifo_pop(atomics);
     }
     *(RoceReply *)roce_fifo_push(atomics) = *reply;
-    return SUCCEEDED;
+    return ROCE_DONE;
 }
 
-static uint8_t execute_fetch(RoceQp *q, const RocePacket *pkt, uint16_t flags)
+static uint8_t execute_atomic_write(RoceQp *q, const RocePacket *pkt)
 {
-    RoceReply reply = { .psn = pkt->psn, .msn = roce_psn_add(q->resp.msn, 1) };
+    const RdmaMr *mr;
     uint8_t result;
 
-    if (!has_reply_room(q)) {
+    if (pkt->addr % RDMA_ATOMIC_SIZE || pkt->dma_len != RDMA_ATOMIC_SIZE) {
         return ROCE_NAK_INVALID;
     }
-    result = flags & ROCE_IS_READ ? describe_read(q, pkt, &reply)
-                                  : execute_atomic(q, pkt, &reply);
-    if (result == SUCCEEDED) {
+    result = roce_check_access(q, RDMA_ACCESS_REMOTE_WRITE, pkt->rkey,
+                               pkt->addr, RDMA_ATOMIC_SIZE, &mr);
+    if (result == ROCE_DONE &&
+        !rdma_memory_store64(&q->engine->dev->memory,
+                             rdma_mr_guest_addr(mr, pkt->addr),
+                             GUINT64_SWAP_LE_BE(pkt->swap_add))) {
+        return ROCE_NAK_ACCESS;
+    }
+    return result;
+}
+
+/* All earlier requests have been executed, so a barrier is all it takes. */
+static uint8_t execute_flush(RoceQp *q, const RocePacket *pkt)
+{
+    uint32_t access =
+        (pkt->placement & ROCE_FLUSH_GLOBAL ? RDMA_ACCESS_FLUSH_GLOBAL : 0) |
+        (pkt->placement & ROCE_FLUSH_PERSISTENT ? RDMA_ACCESS_FLUSH_PERSISTENT
+                                                : 0);
+
+    if (!roce_flush_valid(pkt->placement, pkt->selectivity) ||
+        (q->qp->attr.access & access) != access) {
+        return ROCE_NAK_INVALID;
+    }
+    if (pkt->selectivity == ROCE_FLUSH_REGION ?
+        !rdma_remote_find(q->qp, pkt->rkey, access) :
+        !rdma_remote_resolve(q->qp, pkt->rkey, pkt->addr, pkt->dma_len,
+                             access)) {
+        return ROCE_NAK_ACCESS;
+    }
+    rdma_fence();
+    return ROCE_DONE;
+}
+
+static uint8_t execute_with_reply(RoceQp *q, const RocePacket *pkt,
+                                  uint32_t flags)
+{
+    RoceReply reply = { .psn = pkt->psn, .msn = roce_psn_add(q->resp.msn, 1) };
+    RdmaDevice *dev = q->engine->dev;
+    uint8_t result;
+
+    dev->remote_accesses++;
+    if (flags & (ROCE_IS_ATOMIC | ROCE_IS_ATOMIC_WRITE)) {
+        dev->last_remote_write = dev->now;
+    }
+    if (flags & ROCE_IS_FLUSH) {
+        /* Linux rxe sends any number of these, so they take no READ's room. */
+        reply.duplicate = true;
+        result = execute_flush(q, pkt);
+    } else if (!has_reply_room(q)) {
+        result = ROCE_NAK_INVALID;
+    } else if (flags & ROCE_IS_ATOMIC_WRITE) {
+        result = execute_atomic_write(q, pkt);
+    } else {
+        result = flags & ROCE_IS_READ ? describe_read(q, pkt, &reply)
+                                      : execute_atomic(q, pkt, &reply);
+    }
+    if (result == ROCE_DONE) {
         q->resp.longest_read = MAX(q->resp.longest_read,
                                    roce_qp_packets(q, reply.length));
         queue_reply(q, &reply);
@@ -237,27 +149,17 @@ static uint8_t execute_fetch(RoceQp *q, const RocePacket *pkt, uint16_t flags)
     return result;
 }
 
-static uint8_t execute(RoceQp *q, const RocePacket *pkt, uint16_t flags)
+static uint8_t execute(RoceQp *q, const RocePacket *pkt, uint32_t flags,
+                       RdmaStatus *status)
 {
-    RdmaDevice *dev = q->engine->dev;
-
-    if (!in_order(q, pkt, flags)) {
+    if (!roce_message_in_order(q, pkt, flags)) {
         return ROCE_NAK_INVALID;
     }
-    if (flags & ROCE_IS_SEND) {
-        return execute_send(q, pkt, flags);
-    }
-    dev->remote_accesses++;
-    if (!(flags & ROCE_IS_READ)) {
-        dev->last_remote_write = dev->now;
-    }
-    if (flags & ROCE_IS_WRITE) {
-        return execute_write(q, pkt, flags);
-    }
-    return execute_fetch(q, pkt, flags);
+    return flags & ROCE_HAS_REPLY ? execute_with_reply(q, pkt, flags)
+                                  : roce_message_place(q, pkt, flags, status);
 }
 
-static void step_past(RoceQp *q, const RocePacket *pkt, uint16_t flags)
+static void step_past(RoceQp *q, const RocePacket *pkt, uint32_t flags)
 {
     RoceResponder *r = &q->resp;
 
@@ -266,17 +168,10 @@ static void step_past(RoceQp *q, const RocePacket *pkt, uint16_t flags)
                                              roce_packet_count(pkt));
     r->gap_reported = false;
     r->restored = false;
-    if (flags & ROCE_IS_LAST) {
-        r->msn = roce_psn_add(r->msn, 1);
-        r->message = 0;
-        r->received = 0;
-    } else {
-        r->message = flags & (ROCE_IS_SEND | ROCE_IS_WRITE);
-        r->received += pkt->payload_len;
-    }
+    roce_message_step(r, pkt, flags);
 
     /* A NAK that has not left yet acknowledged the packets before this one. */
-    if (flags & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
+    if (flags & ROCE_HAS_REPLY) {
         r->ack_implied |= r->ack_due;
         r->ack_due = false;
         r->ack_psn_lost |= roce_psn_diff(r->expected_psn, r->ack_psn) < 0;
@@ -306,13 +201,16 @@ static bool recall_atomic(const RoceQp *q, uint32_t psn, RoceReply *reply)
 
 /*
  * A duplicate is never a fault, as it may have lingered in the network.  A
- * READ is executed again; an atomic gets its saved result.
+ * READ is executed again, an atomic gets its saved result, and the others only
+ * their empty reply.
  */
 static RdmaCounter repeat_fetch(RoceQp *q, const RocePacket *pkt)
 {
     RoceReply reply = { .psn = pkt->psn, .msn = q->resp.msn };
-    bool known = pkt->opcode == ROCE_READ_REQUEST ?
-                 describe_read(q, pkt, &reply) == SUCCEEDED :
+    uint32_t flags = roce_opcode_flags[pkt->opcode];
+    bool known = flags & ROCE_IS_READ ?
+                 describe_read(q, pkt, &reply) == ROCE_DONE :
+                 !(flags & ROCE_IS_ATOMIC) ||
                  recall_atomic(q, pkt->psn, &reply);
 
     if (!known || roce_psn_diff(q->resp.expected_psn, pkt->psn) <
@@ -326,19 +224,16 @@ static RdmaCounter repeat_fetch(RoceQp *q, const RocePacket *pkt)
 RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
 {
     RoceResponder *r = &q->resp;
-    uint16_t flags;
+    RdmaStatus status = RDMA_WC_SUCCESS;
+    uint32_t flags;
     uint8_t result;
 
-    if (!r->established && q->qp->attr.state == RDMA_QPS_RTR) {
-        r->established = true;
-        rdma_qp_event(q->qp, RDMA_EVENT_COMM_EST);
-    }
     if (!roce_packet_skip_to(pkt, r->expected_psn)) {
         if (roce_resume_is_wrapped(q, pkt)) {
             return RDMA_DROP_STALE;
         }
         roce_count(q, RDMA_DUPLICATE_REQUESTS);
-        if (roce_opcode_flags[pkt->opcode] & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
+        if (roce_opcode_flags[pkt->opcode] & ROCE_HAS_REPLY) {
             return repeat_fetch(q, pkt);
         }
         roce_ack_duplicate(q, pkt);
@@ -354,13 +249,19 @@ RdmaCounter roce_responder_receive(RoceQp *q, RocePacket *pkt)
     }
 
     flags = roce_opcode_flags[pkt->opcode];
-    result = execute(q, pkt, flags);
-    if (result == NOT_READY) {
+    if ((flags & ROCE_IS_FLUSH) && r->replies.count >= RDMA_MAX_RD_ATOMIC) {
+        return RDMA_DROP_QUEUE_FULL;
+    }
+    result = execute(q, pkt, flags, &status);
+    if (result == ROCE_NOT_READY) {
         roce_count(q, RDMA_RNR_NAKS_SENT);
         roce_reply_nak(q, ROCE_AETH_RNR | q->qp->attr.min_rnr_timer, pkt->psn);
-    } else if (result != SUCCEEDED) {
-        roce_reply_fail(q, result, pkt->psn, result == ROCE_NAK_ACCESS ?
-                        RDMA_WC_LOC_ACCESS_ERR : RDMA_WC_REM_INV_REQ_ERR);
+    } else if (result != ROCE_DONE) {
+        if (status == RDMA_WC_SUCCESS) {
+            status = result == ROCE_NAK_ACCESS ? RDMA_WC_LOC_ACCESS_ERR
+                                               : RDMA_WC_REM_INV_REQ_ERR;
+        }
+        roce_reply_fail(q, result, pkt->psn, status);
     } else if (q->qp->attr.state == RDMA_QPS_ERR) {
         /* The CQ overflowed, so the guest will never learn of the message. */
         roce_reply_nak(q, ROCE_NAK_OPERATION, pkt->psn);

@@ -120,7 +120,7 @@ static uint32_t messages_after(const RoceQp *q, uint32_t psn)
 
     for (uint32_t n = 0; n < q->req.work.count; n++) {
         const RoceWork *work = roce_work(q, n);
-        bool fetches = rdma_op_fetches(work->opcode);
+        bool fetches = rdma_op_has_reply(work->opcode);
 
         for (uint32_t i = fetches ? 0 : work->packets - 1; i < work->packets;
              i += fetches ? work->part : 1) {

@@ -26,7 +26,7 @@ static void *stream_item(RdmaStream *s, RoceFifo *fifo, uint32_t n)
 
 static bool work_valid(const RoceQp *q, const RoceWork *work)
 {
-    if (work->opcode > RDMA_OP_FAST_REG || work->status > RDMA_WC_GENERAL_ERR) {
+    if (work->opcode >= RDMA_OP_RECV || work->status > RDMA_WC_GENERAL_ERR) {
         return false;
     }
     if (!work->packets) {
@@ -36,6 +36,7 @@ static bool work_valid(const RoceQp *q, const RoceWork *work)
            work->length <= RDMA_MAX_MESSAGE &&
            work->packets == roce_qp_packets(q, work->length) &&
            work->part && work->part <= MAX_READ_PART &&
+           (!rdma_op_is_confirmed(work->opcode) || !work->length) &&
            (!rdma_op_is_atomic(work->opcode) ||
             work->length == RDMA_ATOMIC_SIZE);
 }
@@ -163,10 +164,8 @@ static uint32_t longest_reply(const RoceQp *q)
     return roce_qp_packets(q, length);
 }
 
-static void stream_responder(RdmaStream *s, RoceQp *q)
+static void stream_message(RdmaStream *s, RoceResponder *r)
 {
-    RoceResponder *r = &q->resp;
-
     stream_psn(s, &r->expected_psn);
     stream_psn(s, &r->msn);
     rdma_stream_bool(s, &r->established);
@@ -175,13 +174,30 @@ static void stream_responder(RdmaStream *s, RoceQp *q)
     RDMA_STREAM(s, r->write_addr);
     RDMA_STREAM(s, r->write_rkey);
     RDMA_STREAM(s, r->write_length);
+    rdma_stream_check(s, message_valid(r), "message in progress");
+}
+
+static void stream_unreliable(RdmaStream *s, RoceQp *q)
+{
+    RDMA_STREAM(s, q->req.progress);
+    rdma_stream_check(s, !q->req.progress ||
+                         (roce_qp_is_sending(q) &&
+                          q->req.progress % roce_qp_mtu(q) == 0),
+                      "send request");
+    stream_message(s, &q->resp);
+}
+
+static void stream_responder(RdmaStream *s, RoceQp *q)
+{
+    RoceResponder *r = &q->resp;
+
+    stream_message(s, r);
     RDMA_STREAM(s, r->nak_due);
     stream_psn(s, &r->nak_psn);
     rdma_stream_bool(s, &r->ack_due);
     stream_replies(s, q, &r->replies, 2 * RDMA_MAX_RD_ATOMIC);
     stream_replies(s, q, &r->atomics, RDMA_MAX_RD_ATOMIC);
-    if (rdma_stream_check(s, message_valid(r) && nak_valid(r->nak_due),
-                          "message in progress") && s->loading) {
+    if (rdma_stream_check(s, nak_valid(r->nak_due), "NAK") && s->loading) {
         /* Version 1 does not say what it names, so wait for a duplicate. */
         r->ack_due &= s->version > 1;
         r->ack_psn_lost = true;
@@ -209,9 +225,14 @@ void roce_stream_qp(RdmaStream *s, RdmaQp *qp)
     q->req.question_due = q->unverified;
     q->req.questions = 0;
     stream_psn(s, &q->req.fresh_psn);
-    if (qp->attr.path_mtu) {
+    if (!rdma_qp_type(qp)->reliable) {
+        q->req.unacked_psn = q->req.fresh_psn;
+    }
+    if (qp->attr.path_mtu && rdma_qp_type(qp)->reliable) {
         stream_requester(s, q);
         stream_responder(s, q);
+    } else if (qp->attr.path_mtu) {
+        stream_unreliable(s, q);
     }
 }
 
@@ -257,14 +278,16 @@ static void stream_last_answers(RdmaStream *s, RoceEngine *e)
     rdma_stream_leave(s);
 }
 
-static bool is_connected(const RdmaQp *qp)
+static bool is_connected(const void *object)
 {
-    return qp->attr.path_mtu;
+    const RdmaQp *qp = object;
+
+    return qp->attr.path_mtu && rdma_qp_type(qp)->reliable;
 }
 
-static void stream_connection(RdmaStream *s, RdmaQp *qp)
+static void stream_connection(RdmaStream *s, void *object)
 {
-    RoceQp *q = roce_qp(qp);
+    RoceQp *q = roce_qp(object);
 
     stream_psn(s, &q->req.msn);
     rdma_stream_bool(s, &q->req.msn_known);
@@ -276,14 +299,14 @@ static void stream_connection(RdmaStream *s, RdmaQp *qp)
 
 void roce_stream(RdmaStream *s, RdmaDevice *dev)
 {
-    static const RdmaQpSection connections = {
-        "connections", is_connected, stream_connection,
+    static const RdmaObjectSection connections = {
+        "connections", RDMA_KIND_QP, is_connected, stream_connection,
     };
     uint32_t next_qpn;
 
     if (s->version == 1) {
         RDMA_STREAM(s, next_qpn);
     }
-    rdma_stream_qps(s, dev, &connections);
+    rdma_stream_objects(s, dev, &connections);
     stream_last_answers(s, dev->transport);
 }

@@ -8,6 +8,19 @@
 
 #define DYNAMIC_PORTS 0xc000
 
+const uint8_t roce_whole_opcodes[] = {
+    [RDMA_OP_WRITE] = ROCE_WRITE_ONLY,
+    [RDMA_OP_WRITE_IMM] = ROCE_WRITE_ONLY_IMM,
+    [RDMA_OP_SEND] = ROCE_SEND_ONLY,
+    [RDMA_OP_SEND_IMM] = ROCE_SEND_ONLY_IMM,
+    [RDMA_OP_SEND_INV] = ROCE_SEND_ONLY_INV,
+    [RDMA_OP_READ] = ROCE_READ_REQUEST,
+    [RDMA_OP_COMPARE_SWAP] = ROCE_COMPARE_SWAP,
+    [RDMA_OP_FETCH_ADD] = ROCE_FETCH_ADD,
+    [RDMA_OP_ATOMIC_WRITE] = ROCE_ATOMIC_WRITE,
+    [RDMA_OP_FLUSH] = ROCE_FLUSH,
+};
+
 /* The same for all packets of a flow, so that switches keep their order. */
 static uint16_t source_port(const RdmaQp *qp, const RdmaAv *av)
 {
@@ -51,6 +64,22 @@ uint32_t roce_tx_fit(RoceTx *tx, uint32_t remaining)
     tx->pkt.payload_len = MIN(remaining, room);
     tx->pkt.segment = tx->pkt.payload_len > mtu ? mtu : 0;
     return roce_packet_count(&tx->pkt);
+}
+
+void roce_tx_describe(RoceTx *tx, const RdmaSendWr *wr, bool first, bool last)
+{
+    RocePacket *pkt = &tx->pkt;
+
+    pkt->opcode = roce_opcode_part(rdma_qp_type(tx->task->owner->qp)->transport
+                                   | roce_whole_opcodes[wr->opcode], first,
+                                   last);
+    pkt->addr = wr->remote.addr;
+    /* An empty request needs no key. */
+    pkt->rkey = wr->sgl.length ? wr->remote.rkey : 0;
+    pkt->dma_len = wr->sgl.length;
+    pkt->imm = wr->imm;
+    pkt->solicited = last && (wr->flags & RDMA_SEND_SOLICITED) &&
+                     wr->opcode != RDMA_OP_WRITE;
 }
 
 uint8_t *roce_tx_reserve(RoceTx *tx)

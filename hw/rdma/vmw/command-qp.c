@@ -36,6 +36,27 @@ static bool decode_init(PvrdmaDevice *dev, const PvrdmaCreateQp *req,
     return init->pd;
 }
 
+/* The driver makes only RC and UD QPs, and knows of no inline data. */
+static int extend_init(RdmaQpInit *init)
+{
+    const RdmaObject *pd = &init->pd->obj;
+    uint32_t features = pvrdma_features(pd);
+    PvrdmaNext next = { };
+
+    if (init->type == RDMA_QP_UC ||
+        init->send_size.max_sge > MAX(pd->dev->limits.max_sge,
+                                      features ? PVRDMA_INLINE_SGES : 0) ||
+        (features && !pvrdma_mailbox_read(pd, offsetof(PvrdmaMailbox, next),
+                                          &next, sizeof(next)))) {
+        return -EINVAL;
+    }
+    if (init->type == RDMA_QP_RC && (rdma_le32(next.flags) & PVRDMA_NEXT_UC)) {
+        init->type = RDMA_QP_UC;
+        return features & PVRDMA_FEATURE_UC ? 0 : -EOPNOTSUPP;
+    }
+    return 0;
+}
+
 int pvrdma_create_qp(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
                      PvrdmaResponse *resp)
 {
@@ -53,7 +74,11 @@ int pvrdma_create_qp(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
     if (!decode_init(dev, req, &init) || send.end_page > recv.end_page) {
         return -EINVAL;
     }
-    ret = pvrdma_ring_new(rdma, PVRDMA_RING_SEND, &init.send_size, &send, &sq);
+    ret = extend_init(&init);
+    if (!ret) {
+        ret = pvrdma_ring_new(rdma, PVRDMA_RING_SEND, &init.send_size, &send,
+                              &sq);
+    }
     if (!ret && !init.srq) {
         ret = pvrdma_ring_new(rdma, PVRDMA_RING_RECV, &init.recv_size, &recv,
                               &rq);
@@ -115,6 +140,10 @@ int pvrdma_modify_qp(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
     /* With no alternate path, that is the only state there is. */
     if (rdma_le32(req->mig_state) == PVRDMA_MIGRATED) {
         mask &= ~PVRDMA_ATTR_MIG_STATE;
+    }
+    /* The driver takes it for an RC QP, and insists on these. */
+    if (qp && qp->init.type == RDMA_QP_UC) {
+        mask &= ~RDMA_ATTR_RELIABLE_ONLY;
     }
     return qp ? rdma_qp_modify(qp, &attr, mask) : -EINVAL;
 }

@@ -1,5 +1,5 @@
 /*
- * The command channel, and the commands for all but QPs and SRQs.
+ * The command channel, and the commands that have no file of their own.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -93,61 +93,6 @@ static int create_pd(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
     return ret;
 }
 
-static int read_mr(RdmaDevice *rdma, const PvrdmaCreateMr *req,
-                   RdmaMrInit *init)
-{
-    uint32_t count = rdma_le32(req->pages);
-    int ret;
-
-    init->access = rdma_le32(req->access);
-    init->start = rdma_le64(req->start);
-    init->length = rdma_le64(req->length);
-    switch (rdma_le32(req->type)) {
-    case PVRDMA_MR_DMA:
-        init->type = RDMA_MR_DMA;
-        return 0;
-    case PVRDMA_MR_FAST:
-        init->type = RDMA_MR_FAST;
-        break;
-    case PVRDMA_MR_USER:
-        init->type = RDMA_MR_USER;
-        break;
-    default:
-        return -EINVAL;
-    }
-
-    ret = count > PVRDMA_MAX_PAGES ? -EINVAL
-                                   : rdma_pages_alloc(rdma, &init->pages,
-                                                      count);
-    if (!ret && init->type == RDMA_MR_USER &&
-        !pvrdma_directory_read(rdma, rdma_le64(req->directory), 0, count,
-                               init->pages.addr)) {
-        return -EFAULT;
-    }
-    return ret;
-}
-
-static int create_mr(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
-                     PvrdmaResponse *resp)
-{
-    RdmaPd *pd = pvrdma_find(dev, RDMA_KIND_PD, cmd->create_mr.pd);
-    RdmaMrInit init = { };
-    RdmaMr *mr;
-    int ret = pd ? read_mr(&dev->rdma, &cmd->create_mr, &init) : -EINVAL;
-
-    if (!ret) {
-        ret = rdma_mr_create(pd, RDMA_HANDLE_ANY, &init, &mr);
-    }
-    if (ret) {
-        rdma_pages_free(&dev->rdma, &init.pages);
-        return ret;
-    }
-    resp->create_mr.handle = rdma_le32(mr->obj.handle);
-    resp->create_mr.lkey = rdma_le32(mr->lkey);
-    resp->create_mr.rkey = rdma_le32(mr->rkey);
-    return 0;
-}
-
 static int create_cq(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
                      PvrdmaResponse *resp)
 {
@@ -203,7 +148,7 @@ static const CommandInfo commands[] = {
     SILENT(DESTROY_BIND, destroy_bind),
     REPLIES(CREATE_UC, create_context),
     REPLIES(CREATE_PD, create_pd),
-    REPLIES(CREATE_MR, create_mr),
+    REPLIES(CREATE_MR, pvrdma_create_mr),
     REPLIES(CREATE_CQ, create_cq),
     REPLIES(CREATE_QP, pvrdma_create_qp),
     REPLIES(MODIFY_QP, pvrdma_modify_qp),
@@ -219,9 +164,31 @@ static const CommandInfo commands[] = {
     DESTROYS(DESTROY_SRQ, RDMA_KIND_SRQ),
 };
 
+/* What a process's refused command was about, or NULL. */
+static const RdmaObject *subject_of(PvrdmaDevice *dev, const PvrdmaCommand *cmd)
+{
+    switch (rdma_le32(cmd->code)) {
+    case PVRDMA_CMD_CREATE_PD:
+        return pvrdma_find(dev, RDMA_KIND_CONTEXT, cmd->handle);
+    case PVRDMA_CMD_CREATE_CQ:
+        return pvrdma_find(dev, RDMA_KIND_CONTEXT, cmd->create_cq.context);
+    case PVRDMA_CMD_CREATE_MR:
+        return pvrdma_find(dev, RDMA_KIND_PD, cmd->create_mr.pd);
+    case PVRDMA_CMD_CREATE_SRQ:
+        return pvrdma_find(dev, RDMA_KIND_PD, cmd->create_srq.pd);
+    case PVRDMA_CMD_CREATE_QP:
+        return pvrdma_find(dev, RDMA_KIND_PD, cmd->create_qp.pd);
+    case PVRDMA_CMD_MODIFY_QP:
+        return pvrdma_find(dev, RDMA_KIND_QP, cmd->modify_qp.handle);
+    default:
+        return NULL;
+    }
+}
+
 static int dispatch(PvrdmaDevice *dev, const char **name)
 {
     const RdmaMemory *mem = &dev->rdma.memory;
+    const RdmaObject *subject;
     const CommandInfo *info;
     PvrdmaResponse resp;
     PvrdmaCommand cmd;
@@ -246,6 +213,10 @@ static int dispatch(PvrdmaDevice *dev, const char **name)
     memset(&resp, 0, sizeof(resp));
     ret = info->run ? info->run(dev, &cmd, &resp)
                     : destroy(dev, info->kind, &cmd);
+    subject = ret ? subject_of(dev, &cmd) : NULL;
+    if (subject) {
+        pvrdma_explain_refusal(subject, -ret);
+    }
     if (!ret && info->replies) {
         resp.key = cmd.key;
         resp.code = rdma_le32(PVRDMA_RESPONSE_BIT | code);

@@ -8,6 +8,7 @@
 /* The guest library keeps the number of QPs in 16 bits. */
 #define MAX_QPS 65535
 #define MAX_HANDLES (1U << 20)
+#define DIRECTORY_BYTES ((uint64_t)PVRDMA_MAX_PAGES * RDMA_PAGE_SIZE)
 /* The guest kernel's own QP 1 needs this much. */
 #define GSI_WR 512
 #define GSI_SGE 2
@@ -82,13 +83,11 @@ bool pvrdma_config_check(PvrdmaConfig *config, GError **error)
                     "dev-caps-max-mr-size must be at least %u", RDMA_PAGE_SIZE);
         return false;
     }
-    /* A page directory holds no more. */
-    l->max_mr_size = MIN(l->max_mr_size,
-                         (uint64_t)PVRDMA_MAX_PAGES * RDMA_PAGE_SIZE);
+    l->max_mr_size = MIN(l->max_mr_size, PVRDMA_MAX_PIECES * DIRECTORY_BYTES);
     return true;
 }
 
-static void stream_setting(RdmaStream *s, const char *property, uint64_t ours)
+void pvrdma_setting_stream(RdmaStream *s, const char *property, uint64_t ours)
 {
     uint64_t saved = ours;
 
@@ -125,9 +124,12 @@ void pvrdma_config_stream(RdmaStream *s, const PvrdmaDevice *dev)
     PvrdmaConfig config = { .limits = dev->rdma.limits, .max_ah = dev->max_ah };
 
     for (size_t i = 0; i < G_N_ELEMENTS(ranges); i++) {
-        stream_setting(s, ranges[i].property, *value_of(&config, &ranges[i]));
+        pvrdma_setting_stream(s, ranges[i].property,
+                              *value_of(&config, &ranges[i]));
     }
-    stream_setting(s, "dev-caps-max-mr-size", config.limits.max_mr_size);
-    stream_setting(s, "send-inv-as-send", dev->send_inv_as_send);
+    /* Only an extended context sees any more than this. */
+    pvrdma_setting_stream(s, "dev-caps-max-mr-size",
+                          MIN(config.limits.max_mr_size, DIRECTORY_BYTES));
+    pvrdma_setting_stream(s, "send-inv-as-send", dev->send_inv_as_send);
     stream_pkeys(s, &dev->rdma.port);
 }

@@ -23,7 +23,56 @@ static const uint8_t opcodes[] = {
     [RDMA_OP_RECV_WRITE_IMM] = PVRDMA_WC_RECV_WRITE_IMM,
 };
 
-bool pvrdma_complete(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc)
+/* The verbs API's numbers, where they are not the driver's. */
+enum {
+    USER_WC_BIND = 5,
+    USER_WC_LOCAL_INV = 6,
+    USER_WC_FLUSH = 8,
+    USER_WC_ATOMIC_WRITE = 9,
+
+    USER_WC_WITH_INV = 1 << 3,
+};
+
+static uint32_t user_opcode(RdmaOpcode opcode)
+{
+    switch (opcode) {
+    case RDMA_OP_BIND:
+        return USER_WC_BIND;
+    case RDMA_OP_LOCAL_INV:
+        return USER_WC_LOCAL_INV;
+    case RDMA_OP_FLUSH:
+        return USER_WC_FLUSH;
+    case RDMA_OP_ATOMIC_WRITE:
+        return USER_WC_ATOMIC_WRITE;
+    default:
+        return opcodes[opcode];
+    }
+}
+
+static bool append_extended(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc)
+{
+    RdmaDevice *dev = cq->obj.dev;
+    PvrdmaExtendedCqe cqe = {
+        .wr_id = rdma_le64(wc->wr_id),
+        .time = rdma_le64(dev->now),
+        .status = rdma_le32(wc->status),
+        .opcode = rdma_le32(user_opcode(wc->opcode)),
+        .byte_len = rdma_le32(wc->byte_len),
+        .imm = wc->flags & RDMA_WC_IMM ? GUINT32_TO_BE(wc->imm) :
+               wc->flags & RDMA_WC_INV ? rdma_le32(wc->imm) : 0,
+        .qpn = rdma_le32(qp->qpn),
+        .src_qpn = rdma_le32(wc->src_qpn),
+        .flags = rdma_le32((wc->flags & RDMA_WC_GRH ? PVRDMA_WC_GRH : 0) |
+                           (wc->flags & RDMA_WC_IMM ? PVRDMA_WC_IMM : 0) |
+                           (wc->flags & RDMA_WC_INV ? USER_WC_WITH_INV : 0)),
+        .pkey_index = rdma_le16(wc->pkey_index),
+        .sl = wc->flags & RDMA_WC_IPV4 ? USER_SL_IPV4 : 0,
+    };
+
+    return pvrdma_ring_append(dev, cq->queue, &cqe);
+}
+
+static bool append_stock(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc)
 {
     bool kernel = cq->obj.context == RDMA_KERNEL_CONTEXT;
     bool ipv4 = wc->flags & RDMA_WC_IPV4;
@@ -52,7 +101,12 @@ bool pvrdma_complete(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc)
         cqe.imm = rdma_le32(wc->imm);
     }
     cqe.flags = rdma_le32(flags);
-
-    pvrdma_of(cq->obj.dev)->completions++;
     return pvrdma_ring_append(cq->obj.dev, cq->queue, &cqe);
+}
+
+bool pvrdma_complete(RdmaCq *cq, const RdmaQp *qp, const RdmaWc *wc)
+{
+    pvrdma_of(cq->obj.dev)->completions++;
+    return pvrdma_features(&cq->obj) ? append_extended(cq, qp, wc)
+                                     : append_stock(cq, qp, wc);
 }

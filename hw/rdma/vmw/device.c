@@ -19,6 +19,8 @@ static const RdmaFrontendOps frontend_ops = {
     .retire = pvrdma_ring_retire,
     .restart = pvrdma_ring_restart,
     .free_queue = pvrdma_ring_free,
+    .move_queue = pvrdma_ring_move,
+    .set_flushing = pvrdma_set_flushing,
     .read_page_list = read_page_list,
     .complete = pvrdma_complete,
     .notify = pvrdma_notify,
@@ -59,6 +61,7 @@ void pvrdma_device_reset(PvrdmaDevice *dev)
     dev->command_slot = 0;
     dev->response_slot = 0;
     dev->doorbell_pfn = 0;
+    dev->features = 0;
 }
 
 void pvrdma_device_cleanup(PvrdmaDevice *dev)

@@ -15,6 +15,11 @@ static bool takes_receives(const PvrdmaDevice *dev)
     return dev->rdma.transport_ops->post_srq;
 }
 
+static bool is_call(const PvrdmaDoorbell *bell)
+{
+    return (bell->offset & RDMA_PAGE_MASK) == PVRDMA_DOORBELL_CALL;
+}
+
 static PvrdmaDoorbellType type_of(const PvrdmaDevice *dev,
                                   const PvrdmaDoorbell *bell)
 {
@@ -33,7 +38,7 @@ static PvrdmaDoorbellType type_of(const PvrdmaDevice *dev,
     if (mark == RDMA_MARK_FOREIGN) {
         return PVRDMA_DOORBELL_BAD;
     }
-    if (bell->kind == RDMA_KIND_CQ) {
+    if (bell->kind == RDMA_KIND_CQ && !is_call(bell)) {
         return action != PVRDMA_CQ_POLL ? PVRDMA_DOORBELL_ARM :
                mark == RDMA_MARK_QUIET ? PVRDMA_DOORBELL_POLL
                                        : PVRDMA_DOORBELL_POLL_ARMED;
@@ -66,6 +71,10 @@ PvrdmaDoorbell pvrdma_doorbell_decode(const PvrdmaDevice *dev, uint32_t offset,
         bell.kind = RDMA_KIND_SRQ;
         allowed = PVRDMA_SRQ_RECV;
         break;
+    case PVRDMA_DOORBELL_CALL:
+        bell.kind = RDMA_KIND_CQ;
+        allowed = PVRDMA_CALL;
+        break;
     default:
         break;
     }
@@ -77,7 +86,10 @@ PvrdmaDoorbell pvrdma_doorbell_decode(const PvrdmaDevice *dev, uint32_t offset,
 
 static void ring_qp(RdmaQp *qp, uint32_t value)
 {
-    if (value & PVRDMA_QP_SEND) {
+    /* An extended context's inline data is in its requests already. */
+    if ((value & PVRDMA_QP_SEND) && pvrdma_features(&qp->obj)) {
+        qp->obj.dev->transport_ops->post_send(qp);
+    } else if (value & PVRDMA_QP_SEND) {
         rdma_sq_posted(qp);
     }
     if ((value & PVRDMA_QP_RECV) && qp->rq) {
@@ -132,6 +144,8 @@ void pvrdma_doorbell_ring(PvrdmaDevice *dev, const PvrdmaDoorbell *bell)
         return;
     } else if (bell->kind == RDMA_KIND_QP) {
         ring_qp((RdmaQp *)obj, bell->value);
+    } else if (is_call(bell)) {
+        pvrdma_call(dev, (RdmaCq *)obj);
     } else if (bell->kind == RDMA_KIND_CQ) {
         ring_cq((RdmaCq *)obj, bell);
     } else {

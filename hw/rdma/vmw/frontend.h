@@ -21,6 +21,15 @@ static inline void *pvrdma_find(PvrdmaDevice *dev, RdmaKind kind,
     return rdma_object_find(&dev->rdma, kind, rdma_le32(le_handle));
 }
 
+/* Those of the context that @obj belongs to; 0 unless that is extended. */
+static inline uint32_t pvrdma_features(const RdmaObject *obj)
+{
+    const RdmaContext *context = rdma_object_find(obj->dev, RDMA_KIND_CONTEXT,
+                                                  obj->context);
+
+    return context ? context->features : 0;
+}
+
 /* wqe.c and cqe.c: see RdmaFrontendOps. */
 RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
 bool pvrdma_is_inline(RdmaQp *qp, uint32_t n);
@@ -37,9 +46,24 @@ void pvrdma_events_stream(RdmaStream *s, PvrdmaDevice *dev);
 
 /* config.c: saves what the guest has seen, or checks that it is the same. */
 void pvrdma_config_stream(RdmaStream *s, const PvrdmaDevice *dev);
+void pvrdma_setting_stream(RdmaStream *s, const char *property, uint64_t ours);
 
 /* shared-region.c */
 int pvrdma_share(PvrdmaDevice *dev, uint64_t addr);
+
+/* extension.c */
+
+uint32_t pvrdma_features_offered(const PvrdmaDevice *dev);
+/* Copies from the mailbox of @obj's context; false if that has none. */
+bool pvrdma_mailbox_read(const RdmaObject *obj, size_t offset, void *buf,
+                         size_t len);
+/* Tells an extended context why a command about @obj was refused. */
+void pvrdma_explain_refusal(const RdmaObject *obj, int error);
+void pvrdma_set_flushing(RdmaQp *qp, bool flushing);
+void pvrdma_extensions_stream(RdmaStream *s, PvrdmaDevice *dev);
+
+/* call.c */
+void pvrdma_call(PvrdmaDevice *dev, RdmaCq *mailbox);
 
 /* command.c */
 int pvrdma_command_run(PvrdmaDevice *dev);
@@ -47,6 +71,9 @@ int pvrdma_command_run(PvrdmaDevice *dev);
 /* @cmd is our own copy, and @resp starts out as zeros. */
 typedef int PvrdmaHandler(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
                           PvrdmaResponse *resp);
+
+/* command-mr.c */
+PvrdmaHandler pvrdma_create_mr;
 
 /* command-qp.c */
 PvrdmaHandler pvrdma_create_qp, pvrdma_modify_qp, pvrdma_query_qp;

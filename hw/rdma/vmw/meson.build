@@ -1,4 +1,6 @@
 rdma_sources += files(
+  'call.c',
+  'command-mr.c',
   'command-qp.c',
   'command.c',
   'config.c',
@@ -6,6 +8,7 @@ rdma_sources += files(
   'device.c',
   'doorbell.c',
   'events.c',
+  'extension.c',
   'ring.c',
   'shared-region.c',
   'state.c',

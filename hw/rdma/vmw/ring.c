@@ -46,6 +46,12 @@ static uint32_t stride_of(PvrdmaRingType type, uint32_t max_sge)
     return 1U << g_bit_storage(headers[type] + max_sge * sizeof(PvrdmaSge) - 1);
 }
 
+static uint64_t pages_for(const RdmaQueue *ring)
+{
+    return ((uint64_t)ring->depth * ring->stride + RDMA_PAGE_MASK) >>
+           RDMA_PAGE_SHIFT;
+}
+
 int pvrdma_ring_alloc(RdmaDevice *dev, PvrdmaRingType type,
                       const RdmaQueueSize *size, RdmaQueue **result)
 {
@@ -59,8 +65,7 @@ int pvrdma_ring_alloc(RdmaDevice *dev, PvrdmaRingType type,
     ring->depth = size->depth;
     ring->max_sge = size->max_sge;
     ring->stride = stride_of(type, size->max_sge);
-    pages = ((uint64_t)ring->depth * ring->stride + RDMA_PAGE_MASK) >>
-            RDMA_PAGE_SHIFT;
+    pages = pages_for(ring);
     if (pages >= PVRDMA_MAX_PAGES) {
         return -EINVAL;
     }
@@ -188,6 +193,49 @@ bool pvrdma_ring_append(RdmaDevice *dev, RdmaQueue *ring, const void *entry)
            rdma_memory_write(&dev->memory, pvrdma_ring_slot(ring, 0), entry,
                              ring->stride) &&
            step_index(dev, ring, offsetof(PvrdmaRingState, tail));
+}
+
+static bool copy_slots(RdmaDevice *dev, const RdmaQueue *from, uint32_t first,
+                       uint32_t count, const RdmaQueue *to)
+{
+    uint8_t entry[RDMA_PAGE_SIZE];
+
+    for (uint32_t n = 0; n < count; n++) {
+        if (!rdma_memory_read(&dev->memory, pvrdma_ring_slot(from, first + n),
+                              entry, from->stride) ||
+            !rdma_memory_write(&dev->memory, pvrdma_ring_slot(to, n), entry,
+                               from->stride)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+int pvrdma_ring_move(RdmaDevice *dev, RdmaQueueKind kind, RdmaQueue *ring,
+                     uint32_t depth, RdmaPages *pages)
+{
+    bool ours = kind == RDMA_QUEUE_CQ;
+    int count = ours ? pvrdma_ring_unread(dev, ring)
+                     : pvrdma_ring_pending(dev, ring);
+    PvrdmaRingState state = { .tail = rdma_le32(count) };
+    RdmaQueue moved = *ring;
+
+    moved.pages = *pages;
+    moved.depth = depth;
+    moved.index = 0;
+    if (!rdma_is_pow2(depth) || count < 0 || (uint32_t)count > depth ||
+        pages->count != pages_for(&moved) || pages->count >= PVRDMA_MAX_PAGES) {
+        return -EINVAL;
+    }
+    if (!copy_slots(dev, ring, ours ? -count : 0, count, &moved) ||
+        !rdma_memory_write(&dev->memory, ring->state, &state, sizeof(state))) {
+        return -EFAULT;
+    }
+    moved.index = ours ? count : 0;
+    rdma_pages_free(dev, &ring->pages);
+    *ring = moved;
+    *pages = (RdmaPages) { };
+    return 0;
 }
 
 void pvrdma_ring_stream(RdmaStream *s, RdmaDevice *dev, PvrdmaRingType type,

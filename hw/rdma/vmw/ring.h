@@ -51,6 +51,16 @@ int pvrdma_ring_new(RdmaDevice *dev, PvrdmaRingType type,
 /* Accepts NULL. */
 void pvrdma_ring_free(RdmaDevice *dev, RdmaQueue *ring);
 
+/* The guest address of the page that holds its state. */
+static inline uint64_t pvrdma_ring_header(const RdmaQueue *ring)
+{
+    return ring->state & ~(uint64_t)RDMA_PAGE_MASK;
+}
+
+/* See RdmaFrontendOps.move_queue.  The guest must leave the ring alone. */
+int pvrdma_ring_move(RdmaDevice *dev, RdmaQueueKind kind, RdmaQueue *ring,
+                     uint32_t depth, RdmaPages *pages);
+
 /* For rings that we consume; see RdmaFrontendOps. */
 int pvrdma_ring_pending(RdmaDevice *dev, RdmaQueue *ring);
 void pvrdma_ring_retire(RdmaDevice *dev, RdmaQueue *ring);

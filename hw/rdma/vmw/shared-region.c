@@ -8,7 +8,8 @@
 
 /* 134 ms.  Peers add it to their timeouts, and a VM can pause that long. */
 #define ACK_DELAY_CODE 15
-#define FIRMWARE_VERSION (UINT64_C(1) << 32)
+#define FIRMWARE_VERSION (UINT64_C(1) << 32 | PVRDMA_EXTENSION_MARK << 16 | \
+                          PVRDMA_EXTENSION_VERSION)
 /* The driver's page directory holds this much, wherever in a page it starts. */
 #define MAX_UNALIGNED_MR ((uint64_t)(PVRDMA_MAX_PAGES - 1) * RDMA_PAGE_SIZE)
 
@@ -101,6 +102,7 @@ int pvrdma_share(PvrdmaDevice *dev, uint64_t addr)
     dev->command_slot = rdma_le64(dsr.command_slot);
     dev->response_slot = rdma_le64(dsr.response_slot);
     dev->doorbell_pfn = rdma_le64(dsr.doorbell_pfn);
+    dev->features = pvrdma_features_offered(dev);
     dev->phase = PVRDMA_PHASE_SHARED;
 
     describe(dev, &dsr.caps);

@@ -56,6 +56,7 @@ static bool stream_device(RdmaStream *s, PvrdmaDevice *dev)
         rdma_stream_leave(s);
         rdma_device_stream(s, &dev->rdma);
     }
+    pvrdma_extensions_stream(s, dev);
     rdma_port_stream_ethernet(s, &dev->rdma.port);
     return rdma_stream_end(s);
 }

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include "hw/rdma/packet.h"
 #include "frontend.h"
 
 #define SEND_FLAGS (RDMA_SEND_FENCE | RDMA_SEND_SIGNALED | \
@@ -45,14 +46,43 @@ RdmaStatus pvrdma_read_recv(RdmaDevice *rdma, RdmaQueue *ring, RdmaRecvWr *wr)
                     &wr->sgl);
 }
 
+static bool decode_extended(uint32_t features, uint32_t code,
+                            RdmaOpcode *opcode)
+{
+    switch (code) {
+    case PVRDMA_WR_USER_SEND_INV:
+        *opcode = RDMA_OP_SEND_INV;
+        return true;
+    case PVRDMA_WR_USER_LOCAL_INV:
+        *opcode = RDMA_OP_LOCAL_INV;
+        return features & PVRDMA_FEATURE_WINDOWS_2;
+    case PVRDMA_WR_USER_BIND:
+        *opcode = RDMA_OP_BIND;
+        return features & (PVRDMA_FEATURE_WINDOWS_1 | PVRDMA_FEATURE_WINDOWS_2);
+    case PVRDMA_WR_USER_FLUSH:
+        *opcode = RDMA_OP_FLUSH;
+        return features & PVRDMA_FEATURE_FLUSH;
+    case PVRDMA_WR_USER_ATOMIC_WRITE:
+        *opcode = RDMA_OP_ATOMIC_WRITE;
+        return features & PVRDMA_FEATURE_ATOMIC_WRITE;
+    default:
+        return false;
+    }
+}
+
 /* Above 6, a number means one thing from the kernel and another from users. */
-static bool decode_opcode(const RdmaQp *qp, uint32_t code, RdmaOpcode *opcode)
+static bool decode_opcode(const RdmaQp *qp, uint32_t features, uint32_t code,
+                          RdmaOpcode *opcode)
 {
     *opcode = RDMA_OP_SEND;
     if (code <= RDMA_OP_FETCH_ADD) {
         *opcode = code;
         return true;
     }
+    if (features) {
+        return decode_extended(features, code, opcode);
+    }
+    /* The stock library leaves out the operands of these. */
     if (qp->obj.context != RDMA_KERNEL_CONTEXT) {
         return code == PVRDMA_WR_USER_SEND_INV &&
                (rdma_qp_type(qp)->opcodes & 1 << RDMA_OP_SEND_INV) &&
@@ -88,13 +118,13 @@ static bool decode_datagram(const PvrdmaSendWqe *wqe, RdmaSendWr *wr)
     wr->ud.qpn = rdma_le32(wqe->ud.qpn) & RDMA_QPN_MASK;
     wr->ud.qkey = rdma_le32(wqe->ud.qkey);
     wr->ud.av = (RdmaAv) {
-        .dgid = av->dgid,
-        .dmac = av->dmac,
         .sgid_index = av->sgid_index,
         .hop_limit = av->hop_limit,
         .flow_label = class_and_flow & RDMA_FLOW_LABEL_MASK,
         .traffic_class = class_and_flow >> AV_CLASS_SHIFT,
     };
+    memcpy(&wr->ud.av.dgid, av->dgid, sizeof(av->dgid));
+    memcpy(&wr->ud.av.dmac, av->dmac, sizeof(av->dmac));
     return rdma_le32(av->port_and_pd) >> AV_PORT_SHIFT == RDMA_PORT_NUMBER;
 }
 
@@ -111,18 +141,55 @@ static bool decode_connected(const PvrdmaSendWqe *wqe, RdmaSendWr *wr)
         };
         return rdma_le32(wqe->reg.page_shift) == RDMA_PAGE_SHIFT;
     }
+    if (wr->opcode == RDMA_OP_BIND) {
+        wr->bind = (RdmaBind) {
+            .addr = rdma_le64(wqe->bind.addr),
+            .length = rdma_le64(wqe->bind.length),
+            .window = rdma_le32(wqe->bind.window),
+            .rkey = rdma_le32(wqe->bind.rkey),
+            .lkey = rdma_le32(wqe->bind.lkey),
+            .access = rdma_le32(wqe->bind.access),
+        };
+        return true;
+    }
+    if (rdma_op_is_confirmed(wr->opcode)) {
+        memcpy(wr->remote.data, wqe->atomic_write.data, RDMA_ATOMIC_SIZE);
+        wr->remote.length = rdma_le32(wqe->flush.length);
+        wr->remote.placement = wqe->flush.placement;
+        wr->remote.selectivity = wqe->flush.selectivity;
+    }
     wr->remote.addr = rdma_le64(wqe->rdma.addr);
     wr->remote.compare_add = rdma_le64(wqe->atomic.compare_add);
     wr->remote.swap = rdma_le64(wqe->atomic.swap);
     wr->remote.rkey = rdma_le32(rdma_op_is_atomic(wr->opcode) ?
                                 wqe->atomic.rkey : wqe->rdma.rkey);
-    return true;
+    return wr->opcode != RDMA_OP_FLUSH ||
+           roce_flush_valid(wr->remote.placement, wr->remote.selectivity);
+}
+
+static RdmaStatus read_inline(RdmaQp *qp, uint64_t addr, uint32_t length,
+                              RdmaSendWr *wr)
+{
+    wr->sgl.count = 0;
+    wr->sgl.length = 0;
+    if (length > MIN(qp->sq->stride - sizeof(PvrdmaSendWqe),
+                     sizeof(wr->sgl.bytes))) {
+        return RDMA_WC_LOC_LEN_ERR;
+    }
+    if (rdma_op_fetches(wr->opcode) ||
+        !rdma_memory_read(&qp->obj.dev->memory, addr, wr->sgl.bytes, length)) {
+        return RDMA_WC_LOC_QP_OP_ERR;
+    }
+    wr->sgl.length = length;
+    wr->inline_data = wr->sgl.bytes;
+    return RDMA_WC_SUCCESS;
 }
 
 RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
 {
     RdmaDevice *rdma = qp->obj.dev;
     uint64_t slot = pvrdma_ring_slot(qp->sq, n);
+    uint32_t features = pvrdma_features(&qp->obj);
     PvrdmaSendWqe wqe;
     RdmaStatus status;
     bool valid;
@@ -130,7 +197,7 @@ RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
     if (!rdma_memory_read(&rdma->memory, slot, &wqe, sizeof(wqe))) {
         wqe = (PvrdmaSendWqe) { .opcode = UINT32_MAX };
     }
-    valid = decode_opcode(qp, rdma_le32(wqe.opcode), &wr->opcode);
+    valid = decode_opcode(qp, features, rdma_le32(wqe.opcode), &wr->opcode);
     wr->wr_id = rdma_le64(wqe.wr_id);
     wr->flags = rdma_le32(wqe.flags) & SEND_FLAGS;
     wr->imm = wr->opcode == RDMA_OP_SEND_INV ||
@@ -138,9 +205,15 @@ RdmaStatus pvrdma_read_send(RdmaQp *qp, uint32_t n, RdmaSendWr *wr)
                                               : GUINT32_FROM_BE(wqe.imm);
     valid &= rdma_qp_type(qp)->connected ? decode_connected(&wqe, wr)
                                          : decode_datagram(&wqe, wr);
-    status = read_sgl(rdma, qp->sq, slot + sizeof(wqe),
-                      rdma_op_is_local(wr->opcode) ? 0 : rdma_le32(wqe.num_sge),
-                      &wr->sgl);
+    wr->inline_data = NULL;
+    slot += sizeof(wqe);
+    if (rdma_op_is_local(wr->opcode) || rdma_op_is_confirmed(wr->opcode)) {
+        status = read_sgl(rdma, qp->sq, slot, 0, &wr->sgl);
+    } else if (features && (wr->flags & RDMA_SEND_INLINE)) {
+        status = read_inline(qp, slot, rdma_le32(wqe.inline_length), wr);
+    } else {
+        status = read_sgl(rdma, qp->sq, slot, rdma_le32(wqe.num_sge), &wr->sgl);
+    }
     return valid ? status : RDMA_WC_LOC_QP_OP_ERR;
 }
 

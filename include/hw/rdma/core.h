@@ -45,7 +45,7 @@ typedef enum RdmaKind {
 
 #define RDMA_MAX_PARENTS 4
 
-/* The first member of every object.  A context has nothing more. */
+/* The first member of every object. */
 typedef struct RdmaObject {
     RdmaDevice *dev;
     RdmaKind kind;
@@ -55,7 +55,16 @@ typedef struct RdmaObject {
     struct RdmaObject *parents[RDMA_MAX_PARENTS];
     uint32_t users;
     void *transport;
+    /* The pieces whose pages it has taken; see piece.c. */
+    GSList *pieces;
 } RdmaObject;
+
+typedef struct RdmaContext {
+    RdmaObject obj;
+    /* The front end's own; both are 0 for a stock guest. */
+    uint32_t features;
+    uint32_t mailbox;
+} RdmaContext;
 
 typedef struct RdmaPd {
     RdmaObject obj;
@@ -71,6 +80,9 @@ typedef enum RdmaMrType {
     RDMA_MR_USER,
     RDMA_MR_DMA,        /* addresses are guest addresses; local use only */
     RDMA_MR_FAST,       /* filled and emptied by work requests */
+    RDMA_MR_PIECE,      /* pages that the guest has pinned; it grants nothing */
+    RDMA_MR_WINDOW_1,
+    RDMA_MR_WINDOW_2,   /* type 2B: tied to its PD and, while bound, to a QP */
 } RdmaMrType;
 
 typedef struct RdmaMr {
@@ -83,9 +95,24 @@ typedef struct RdmaMr {
     uint32_t access;
     uint64_t start;
     uint64_t length;
+    /* A window borrows its region's list, and counts no page. */
     RdmaPages pages;
+    uint64_t offset;        /* of @start, from the first page */
     struct RdmaMr *next_in_bucket;
+
+    GQueue windows;         /* those that are bound to it */
+    /* Of a bound window.  @qpn is 0 for type 1. */
+    struct RdmaMr *region;
+    GList link;
+    uint32_t qpn;
+    /* Of a piece: what has taken its pages. */
+    RdmaObject *taker;
 } RdmaMr;
+
+static inline bool rdma_mr_is_window(const RdmaMr *mr)
+{
+    return mr->type == RDMA_MR_WINDOW_1 || mr->type == RDMA_MR_WINDOW_2;
+}
 
 typedef enum RdmaArm {
     RDMA_ARM_NONE,
@@ -118,6 +145,7 @@ typedef struct RdmaSrq {
 typedef enum RdmaQpType {
     RDMA_QP_GSI = 1,
     RDMA_QP_RC = 2,
+    RDMA_QP_UC = 3,
     RDMA_QP_UD = 4,
 } RdmaQpType;
 
@@ -165,6 +193,11 @@ enum {
     RDMA_ATTR_SQ_PSN = 1 << 16,
     RDMA_ATTR_MAX_DEST_RD_ATOMIC = 1 << 17,
     RDMA_ATTR_DEST_QPN = 1 << 20,
+
+    RDMA_ATTR_RELIABLE_ONLY = RDMA_ATTR_TIMEOUT | RDMA_ATTR_RETRY_CNT |
+                              RDMA_ATTR_RNR_RETRY | RDMA_ATTR_MIN_RNR_TIMER |
+                              RDMA_ATTR_MAX_RD_ATOMIC |
+                              RDMA_ATTR_MAX_DEST_RD_ATOMIC,
 };
 
 typedef struct RdmaQpAttr {
@@ -194,6 +227,7 @@ typedef struct RdmaQpInit {
     RdmaCq *send_cq;
     RdmaCq *recv_cq;
     RdmaSrq *srq;           /* if set, there is no receive queue */
+    /* Its entries may have more room than RdmaLimits.max_sge, for data. */
     RdmaQueueSize send_size;
     RdmaQueueSize recv_size;
     bool signal_all;
@@ -243,6 +277,12 @@ typedef struct RdmaLimits {
     /* What the transport can do. */
     bool atomics;
     bool fast_reg;
+    bool uc;
+    bool windows_1;
+    bool windows_2;
+    bool atomic_write;
+    bool flush;
+    bool srq_resize;
 } RdmaLimits;
 
 typedef enum RdmaQueueKind {
@@ -256,17 +296,23 @@ typedef struct RdmaFrontendOps {
     int (*pending)(RdmaDevice *dev, RdmaQueue *queue);
     /*
      * Copy the pending request @n places after the oldest, or the oldest.
-     * Even for a malformed request they set wr_id, opcode and flags.
+     * Even for a malformed request they set wr_id, opcode, flags and
+     * inline_data.
      */
     RdmaStatus (*read_send)(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
     RdmaStatus (*read_recv)(RdmaDevice *dev, RdmaQueue *queue, RdmaRecvWr *wr);
-    /* A quick look at the flags of such a request. */
+    /* A quick look: whether it is inline, and yet names its data by keys. */
     bool (*is_inline)(RdmaQp *qp, uint32_t n);
     /* Gives the oldest request's slot back to the guest. */
     void (*retire)(RdmaDevice *dev, RdmaQueue *queue);
     /* Starts again at the first slot, without touching guest memory. */
     void (*restart)(RdmaQueue *queue);
     void (*free_queue)(RdmaDevice *dev, RdmaQueue *queue);
+    /* Moves a CQ's or an SRQ's entries to @pages, which it takes. */
+    int (*move_queue)(RdmaDevice *dev, RdmaQueueKind kind, RdmaQueue *queue,
+                      uint32_t depth, RdmaPages *pages);
+    /* The QP has entered or left the error state. */
+    void (*set_flushing)(RdmaQp *qp, bool flushing);
     bool (*read_page_list)(RdmaDevice *dev, uint64_t list, uint64_t *pages,
                            uint32_t count);
     /* Appends a completion; false if the queue is full or corrupt. */
@@ -296,6 +342,10 @@ typedef struct RdmaTransportOps {
     void (*query_qp)(RdmaQp *qp, RdmaQpAttr *attr);
     /* Optional. */
     int (*modify_srq)(RdmaSrq *srq, uint32_t limit);
+    /* Optional.  Called first; the SRQ may yet keep its old depth. */
+    int (*resize_srq)(RdmaSrq *srq, uint32_t depth);
+    /* Optional.  Sets the rkeys of two regions that exchange their lkeys. */
+    void (*inherit)(RdmaMr *heir, RdmaMr *old);
     /* Optional.  Called before an entry changes; @gid is NULL on removal. */
     int (*set_gid)(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
     /* Optional.  Called before a QP joins or leaves a multicast group. */
@@ -393,15 +443,16 @@ int rdma_device_set_gid(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
 void rdma_device_stream(RdmaStream *s, RdmaDevice *dev);
 void rdma_stream_av(RdmaStream *s, RdmaAv *av);
 
-/* A section with a record for each QP that uses a feature. */
-typedef struct RdmaQpSection {
+/* A section with a record for each object of a kind that uses a feature. */
+typedef struct RdmaObjectSection {
     const char *name;
-    bool (*in_use)(const RdmaQp *qp);
-    void (*stream)(RdmaStream *s, RdmaQp *qp);
-} RdmaQpSection;
+    RdmaKind kind;
+    bool (*in_use)(const void *object);
+    void (*stream)(RdmaStream *s, void *object);
+} RdmaObjectSection;
 
-void rdma_stream_qps(RdmaStream *s, RdmaDevice *dev,
-                     const RdmaQpSection *section);
+void rdma_stream_objects(RdmaStream *s, RdmaDevice *dev,
+                         const RdmaObjectSection *section);
 
 /* random.c: the caller checks that the value is free, and may be used. */
 
@@ -469,15 +520,41 @@ typedef struct RdmaMrInit {
 
 int rdma_mr_create(RdmaPd *pd, uint32_t handle, const RdmaMrInit *init,
                    RdmaMr **result);
+/* What has this local key in @pd, or NULL. */
+RdmaMr *rdma_mr_lookup(const RdmaPd *pd, uint32_t lkey);
+/* Two regions of one context exchange their keys. */
+int rdma_mr_inherit_keys(RdmaMr *heir, RdmaMr *old);
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg);
+/* For a fast region, or a window of type 2. */
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
+
+/* window.c */
+
+RdmaStatus rdma_window_bind(RdmaQp *qp, const RdmaBind *bind);
+void rdma_window_unbind(RdmaMr *window);
+
+/* piece.c */
+
+/*
+ * Makes a region at @iova from @count pieces and then @last, which all lie side
+ * by side.  It frees the pages of @last if it succeeds.
+ */
+int rdma_mr_join(RdmaPd *pd, RdmaMr *const *pieces, uint32_t count,
+                 RdmaMrInit *last, uint64_t iova, RdmaMr **result);
+/* These move the queue's entries to the pages of @piece. */
+int rdma_cq_resize(RdmaCq *cq, uint32_t depth, RdmaMr *piece);
+int rdma_srq_resize(RdmaSrq *srq, uint32_t depth, RdmaMr *piece);
 
 /* access.c */
 
-/* The region that grants @access to the range under @key, or NULL. */
+/* The region that grants @access to the range under a local key, or NULL. */
 const RdmaMr *rdma_mr_resolve(const RdmaPd *pd, uint32_t key, uint64_t addr,
                               uint64_t len, uint32_t access);
-/* These take a range that rdma_mr_resolve() has just accepted. */
+/* The same for the peer of @qp, whose key may be a window's. */
+const RdmaMr *rdma_remote_find(const RdmaQp *qp, uint32_t key, uint32_t access);
+const RdmaMr *rdma_remote_resolve(const RdmaQp *qp, uint32_t key, uint64_t addr,
+                                  uint64_t len, uint32_t access);
+/* These take a range that has just been resolved. */
 uint64_t rdma_mr_guest_addr(const RdmaMr *mr, uint64_t addr);
 bool rdma_mr_read(const RdmaMr *mr, uint64_t addr, void *buf, size_t len);
 bool rdma_mr_write(const RdmaMr *mr, uint64_t addr, const void *buf,
@@ -544,6 +621,8 @@ void rdma_sq_posted(RdmaQp *qp);
 uint32_t rdma_sq_pending(RdmaQp *qp);
 /* Copies request @n and checks its form, but not its keys. */
 RdmaStatus rdma_sq_read(RdmaQp *qp, uint32_t n, RdmaSendWr *wr);
+/* Runs a local operation, or checks the keys of any other. */
+RdmaStatus rdma_sq_start(RdmaQp *qp, const RdmaSendWr *wr);
 /* Retires the oldest request; @wc is posted if @signaled or an error. */
 void rdma_sq_complete(RdmaQp *qp, const RdmaWc *wc, bool signaled);
 

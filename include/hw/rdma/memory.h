@@ -44,6 +44,7 @@ bool rdma_memory_write(const RdmaMemory *mem, uint64_t addr, const void *buf,
 /* Aligned little-endian words, with acquire and release ordering. */
 bool rdma_memory_load32(const RdmaMemory *mem, uint64_t addr, uint32_t *value);
 bool rdma_memory_store32(const RdmaMemory *mem, uint64_t addr, uint32_t value);
+bool rdma_memory_store64(const RdmaMemory *mem, uint64_t addr, uint64_t value);
 
 /*
  * Atomically replaces the aligned little-endian word at @addr with @operand

@@ -1,6 +1,6 @@
 /*
  * RoCE v2 packets: InfiniBand Architecture Specification volume 1, chapter 9
- * and annex A17.
+ * and annexes A17 and A19.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -59,6 +59,8 @@ enum {
     ROCE_FETCH_ADD,
     ROCE_SEND_LAST_INV = 0x16,
     ROCE_SEND_ONLY_INV,
+    ROCE_FLUSH = 0x1c,
+    ROCE_ATOMIC_WRITE,
 
     ROCE_CNP = 0x81,
 };
@@ -83,8 +85,12 @@ enum {
     ROCE_HAS_IMM = 1 << 14,
     ROCE_HAS_IETH = 1 << 15,
 
-    ROCE_IS_REQUEST = ROCE_IS_SEND | ROCE_IS_WRITE | ROCE_IS_READ |
-                      ROCE_IS_ATOMIC,
+    ROCE_IS_FLUSH = 1 << 16,            /* an FETH comes before its RETH */
+    ROCE_IS_ATOMIC_WRITE = 1 << 17,     /* its data follows its RETH */
+
+    ROCE_HAS_REPLY = ROCE_IS_READ | ROCE_IS_ATOMIC | ROCE_IS_FLUSH |
+                     ROCE_IS_ATOMIC_WRITE,
+    ROCE_IS_REQUEST = ROCE_IS_SEND | ROCE_IS_WRITE | ROCE_HAS_REPLY,
     ROCE_HAS_PAYLOAD = ROCE_IS_SEND | ROCE_IS_WRITE | ROCE_IS_READ_RESPONSE,
 };
 
@@ -102,6 +108,22 @@ enum {
     ROCE_NAK_ACCESS = 0x62,
     ROCE_NAK_OPERATION = 0x63,
 };
+
+/* An FETH's placement types, which may be combined, and its selectivity. */
+enum {
+    ROCE_FLUSH_GLOBAL = 1 << 0,
+    ROCE_FLUSH_PERSISTENT = 1 << 1,
+
+    ROCE_FLUSH_RANGE = 0,
+    ROCE_FLUSH_REGION = 1,
+};
+
+static inline bool roce_flush_valid(unsigned placement, unsigned selectivity)
+{
+    return placement &&
+           placement <= (ROCE_FLUSH_GLOBAL | ROCE_FLUSH_PERSISTENT) &&
+           selectivity <= ROCE_FLUSH_REGION;
+}
 
 typedef struct RocePacket {
     /* Ethernet, IP and UDP.  The GIDs' form decides the IP version. */
@@ -130,8 +152,10 @@ typedef struct RocePacket {
     uint64_t addr;
     uint32_t rkey;
     uint32_t dma_len;
-    uint64_t swap_add;
+    uint64_t swap_add;      /* or an atomic write's data, read big-endian */
     uint64_t compare;
+    uint8_t placement;
+    uint8_t selectivity;
     uint8_t syndrome;
     uint32_t msn;
     uint64_t original;
@@ -141,7 +165,7 @@ typedef struct RocePacket {
     uint32_t payload_len;
     /*
      * 0 for a real packet.  Otherwise this is a run, which exists only in
-     * memory: consecutive packets of one RC message, each but the last with
+     * memory: consecutive packets of one message, each but the last with
      * this much payload, under the opcode that one huge packet would have.
      */
     uint32_t segment;
@@ -151,7 +175,7 @@ typedef struct RocePacket {
 } RocePacket;
 
 /* The flags of each opcode; 0 for one that is not known. */
-extern const uint16_t roce_opcode_flags[256];
+extern const uint32_t roce_opcode_flags[256];
 
 /*
  * The opcode for a part of a message.  @whole is the opcode that the message

@@ -8,6 +8,7 @@
 #define HW_RDMA_PVRDMA_ABI_H
 
 #include "hw/rdma/address.h"
+#include "hw/rdma/pvrdma-user.h"
 
 #define PVRDMA_VENDOR_ID 0x15ad
 #define PVRDMA_DEVICE_ID 0x0820
@@ -45,30 +46,9 @@ enum {
     PVRDMA_CTL_RESET,
 };
 
-/* Offsets in a context's doorbell page, and the bits above the handle. */
-enum {
-    PVRDMA_DOORBELL_QP = 0,
-    PVRDMA_DOORBELL_CQ = 4,
-    PVRDMA_DOORBELL_SRQ = 8,
-};
-
-#define PVRDMA_DOORBELL_HANDLE 0xffffffU
-#define PVRDMA_QP_SEND (1U << 30)
-#define PVRDMA_QP_RECV (1U << 31)
-#define PVRDMA_CQ_ARM_SOLICITED (1U << 29)
-#define PVRDMA_CQ_ARM (1U << 30)
-#define PVRDMA_CQ_POLL (1U << 31)
-#define PVRDMA_SRQ_RECV (1U << 30)
-
 /* A directory is a page of table addresses; a table, of page addresses. */
 #define PVRDMA_TABLE_ENTRIES 512
 #define PVRDMA_MAX_PAGES (PVRDMA_TABLE_ENTRIES * PVRDMA_TABLE_ENTRIES)
-
-/* A ring's first page holds two of these: for sends, and for all else. */
-typedef struct PvrdmaRingState {
-    uint32_t tail;
-    uint32_t head;
-} PvrdmaRingState;
 
 /* The guest computes larger sizes, but masks its indices to these. */
 #define PVRDMA_ASYNC_RING_DEPTH 512
@@ -394,7 +374,7 @@ typedef struct PvrdmaResponse {
     };
 } PvrdmaResponse;
 
-/* Work requests and completions */
+/* The work requests and completions of the kernel and of the stock library */
 
 /* Opcodes 0 to 6 are RdmaOpcode's.  The kernel's others: */
 enum {
@@ -402,70 +382,6 @@ enum {
     PVRDMA_WR_LOCAL_INV = 10,
     PVRDMA_WR_FAST_REG = 11,
 };
-
-/* The library does not translate opcodes, and leaves out this one's key. */
-#define PVRDMA_WR_USER_SEND_INV 9
-
-typedef struct PvrdmaSge {
-    uint64_t addr;
-    uint32_t length;
-    uint32_t lkey;
-} PvrdmaSge;
-
-typedef struct PvrdmaAv {
-    uint32_t port_and_pd;       /* the port is the top byte */
-    uint32_t class_and_flow;    /* the flow label is the low 20 bits */
-    RdmaGid dgid;
-    uint8_t src_path_bits;
-    uint8_t sgid_index;
-    uint8_t static_rate;
-    uint8_t hop_limit;
-    RdmaMac dmac;
-    uint8_t reserved[6];
-} PvrdmaAv;
-
-/* The SGEs follow each of these two. */
-typedef struct PvrdmaRecvWqe {
-    uint64_t wr_id;
-    uint32_t num_sge;
-    uint32_t unused;
-} PvrdmaRecvWqe;
-
-typedef struct PvrdmaSendWqe {
-    uint64_t wr_id;
-    uint32_t num_sge;
-    uint32_t unused;
-    uint32_t opcode;
-    uint32_t flags;
-    uint32_t imm;               /* big-endian; or a key, little-endian */
-    uint32_t reserved;
-    union {
-        struct {
-            uint64_t addr;
-            uint32_t rkey;
-        } rdma;
-        struct {
-            uint64_t addr;
-            uint64_t compare_add;
-            uint64_t swap;
-            uint32_t rkey;
-        } atomic;
-        struct {
-            uint64_t iova;
-            uint64_t directory;
-            uint32_t page_shift;
-            uint32_t pages;
-            uint32_t length;
-            uint32_t access;
-            uint32_t key;
-        } reg;
-        struct {
-            uint32_t qpn;
-            uint32_t qkey;
-            PvrdmaAv av;
-        } ud;
-    };
-} PvrdmaSendWqe;
 
 enum {
     PVRDMA_WC_SEND = 0,
@@ -515,7 +431,6 @@ G_STATIC_ASSERT(sizeof(PvrdmaSharedRegion) == 280);
 G_STATIC_ASSERT(sizeof(PvrdmaPortAttr) == 48);
 G_STATIC_ASSERT(sizeof(PvrdmaCommand) == 184);
 G_STATIC_ASSERT(sizeof(PvrdmaResponse) == 176);
-G_STATIC_ASSERT(sizeof(PvrdmaSendWqe) == 80);
 G_STATIC_ASSERT(sizeof(PvrdmaCqe) == 64);
 
 #endif

@@ -51,6 +51,8 @@ typedef struct PvrdmaDevice {
     uint64_t command_slot;
     uint64_t response_slot;
     uint64_t doorbell_pfn;
+    /* The PVRDMA_FEATURE_* bits that the driver found when it started. */
+    uint32_t features;
 
     PvrdmaEventRing async;
     PvrdmaEventRing notify;

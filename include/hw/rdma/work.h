@@ -23,6 +23,12 @@ enum {
     RDMA_ACCESS_REMOTE_WRITE = 1 << 1,
     RDMA_ACCESS_REMOTE_READ = 1 << 2,
     RDMA_ACCESS_REMOTE_ATOMIC = 1 << 3,
+    RDMA_ACCESS_BIND = 1 << 4,
+    RDMA_ACCESS_ZERO_BASED = 1 << 5,    /* of a window */
+    RDMA_ACCESS_FLUSH_GLOBAL = 1 << 8,
+    /* Guest RAM is not persistent, so only a QP can have this. */
+    RDMA_ACCESS_FLUSH_PERSISTENT = 1 << 9,
+    RDMA_ACCESS_FLUSH = RDMA_ACCESS_FLUSH_GLOBAL | RDMA_ACCESS_FLUSH_PERSISTENT,
     RDMA_ACCESS_REMOTE = RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_READ |
                          RDMA_ACCESS_REMOTE_ATOMIC,
     RDMA_ACCESS_ALL = RDMA_ACCESS_LOCAL_WRITE | RDMA_ACCESS_REMOTE,
@@ -40,6 +46,9 @@ typedef enum RdmaOpcode {
     RDMA_OP_SEND_INV,
     RDMA_OP_LOCAL_INV,
     RDMA_OP_FAST_REG,
+    RDMA_OP_BIND,
+    RDMA_OP_ATOMIC_WRITE,
+    RDMA_OP_FLUSH,
     /* In completions only. */
     RDMA_OP_RECV,
     RDMA_OP_RECV_WRITE_IMM,
@@ -94,7 +103,11 @@ typedef struct RdmaSge {
 typedef struct RdmaSgl {
     uint32_t count;
     uint64_t length;
-    RdmaSge sge[RDMA_MAX_SGE];
+    union {
+        RdmaSge sge[RDMA_MAX_SGE];
+        /* With no entries: the data that the request itself held. */
+        uint8_t bytes[RDMA_MAX_SGE * sizeof(RdmaSge)];
+    };
 } RdmaSgl;
 
 typedef struct RdmaFastReg {
@@ -105,6 +118,15 @@ typedef struct RdmaFastReg {
     uint32_t access;
     uint32_t key;
 } RdmaFastReg;
+
+typedef struct RdmaBind {
+    uint64_t addr;
+    uint64_t length;
+    uint32_t window;        /* its lkey */
+    uint32_t rkey;          /* the window takes its low byte */
+    uint32_t lkey;
+    uint32_t access;
+} RdmaBind;
 
 typedef struct RdmaSendWr {
     uint64_t wr_id;
@@ -117,6 +139,12 @@ typedef struct RdmaSendWr {
             uint64_t compare_add;
             uint64_t swap;
             uint32_t rkey;
+            /* An atomic write's data. */
+            uint8_t data[RDMA_ATOMIC_SIZE];
+            /* A flush's. */
+            uint32_t length;
+            uint8_t placement;
+            uint8_t selectivity;
         } remote;
         struct {
             uint32_t qpn;
@@ -124,8 +152,9 @@ typedef struct RdmaSendWr {
             RdmaAv av;
         } ud;
         RdmaFastReg reg;
+        RdmaBind bind;
     };
-    /* If set, the sgl.length bytes to send.  They last until it is retired. */
+    /* If set, the sgl.length bytes to send.  They may lie in @sgl itself. */
     const uint8_t *inline_data;
     RdmaSgl sgl;
 } RdmaSendWr;
@@ -166,9 +195,22 @@ static inline bool rdma_op_fetches(RdmaOpcode op)
     return op == RDMA_OP_READ || rdma_op_is_atomic(op);
 }
 
+/* These have no scatter list, and the peer answers as to an empty READ. */
+static inline bool rdma_op_is_confirmed(RdmaOpcode op)
+{
+    return op == RDMA_OP_ATOMIC_WRITE || op == RDMA_OP_FLUSH;
+}
+
+/* Whether only a reply of its own completes it, and no ACK. */
+static inline bool rdma_op_has_reply(RdmaOpcode op)
+{
+    return rdma_op_fetches(op) || rdma_op_is_confirmed(op);
+}
+
 static inline bool rdma_op_is_local(RdmaOpcode op)
 {
-    return op == RDMA_OP_LOCAL_INV || op == RDMA_OP_FAST_REG;
+    return op == RDMA_OP_LOCAL_INV || op == RDMA_OP_FAST_REG ||
+           op == RDMA_OP_BIND;
 }
 
 #endif

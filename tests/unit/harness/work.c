@@ -8,16 +8,17 @@
 static void set_destination(const TestQp *qp, PvrdmaSendWqe *wqe)
 {
     const TestQp *peer = qp->peer;
+    RdmaGid dgid = test_gid(peer->host, qp->gid_index);
 
     wqe->ud.qpn = peer->qpn;
     wqe->ud.qkey = peer->type == RDMA_QP_GSI ? RDMA_QKEY_GSI : TEST_QKEY;
     wqe->ud.av = (PvrdmaAv) {
         .port_and_pd = RDMA_PORT_NUMBER << 24 | qp->context->pd,
-        .dgid = test_gid(peer->host, qp->gid_index),
-        .dmac = peer->host->mac,
         .sgid_index = qp->gid_index,
         .hop_limit = TEST_HOP_LIMIT,
     };
+    memcpy(wqe->ud.av.dgid, &dgid, sizeof(dgid));
+    memcpy(wqe->ud.av.dmac, &peer->host->mac, sizeof(RdmaMac));
 }
 
 static void set_remote(const TestQp *qp, const TestWr *wr, PvrdmaSendWqe *wqe)

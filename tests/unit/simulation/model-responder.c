@@ -126,7 +126,7 @@ static void execute_fetch(ModelQp *q, const RocePacket *pkt)
 }
 
 /* Returns a NAK's syndrome, or 0. */
-static uint8_t store(ModelQp *q, const RocePacket *pkt, uint16_t flags)
+static uint8_t store(ModelQp *q, const RocePacket *pkt, uint32_t flags)
 {
     ModelResponder *r = &q->resp;
     const PvrdmaRecvWqe *wqe = model_ring_peek(&q->qp->rq, 0);
@@ -157,7 +157,7 @@ static uint8_t store(ModelQp *q, const RocePacket *pkt, uint16_t flags)
     return 0;
 }
 
-static void execute_data(ModelQp *q, const RocePacket *pkt, uint16_t flags)
+static void execute_data(ModelQp *q, const RocePacket *pkt, uint32_t flags)
 {
     ModelResponder *r = &q->resp;
     uint8_t syndrome = store(q, pkt, flags);
@@ -203,7 +203,7 @@ static void repeat_read(ModelQp *q, const RocePacket *pkt,
     }
 }
 
-static void take_duplicate(ModelQp *q, const RocePacket *pkt, uint16_t flags)
+static void take_duplicate(ModelQp *q, const RocePacket *pkt, uint32_t flags)
 {
     ModelResponder *r = &q->resp;
 
@@ -230,7 +230,7 @@ static void take_duplicate(ModelQp *q, const RocePacket *pkt, uint16_t flags)
 void model_responder_receive(ModelQp *q, const RocePacket *pkt)
 {
     ModelResponder *r = &q->resp;
-    uint16_t flags = roce_opcode_flags[pkt->opcode];
+    uint32_t flags = roce_opcode_flags[pkt->opcode];
     int32_t order = model_psn_order(pkt->psn, r->expected_psn);
 
     if (order < 0) {

@@ -33,6 +33,7 @@ rdma_dep = declare_dependency(link_with: rdma_library,
 subdir('contrib/guest')
 subdir('contrib/lab')
 subdir('contrib/libvirt')
+subdir('contrib/provider')
 subdir('contrib/qemu')
 subdir('contrib/rdma-check')
 subdir('contrib/rdmacm-mux')

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from . import host
+from . import host, provider
 from .agent import Agent
 from .errors import GuestGone, LabError, LabTimeout
 from .host import Command, wait_until
@@ -47,6 +47,9 @@ class Guest:
         self.device = 'vmw_pvrdma0' if spec.kind == 'pvrdma' else 'rxe0'
         self.mtu = spec.mtu
         self.env = {'PATH': spec.search_path, 'HOME': '/tmp', 'USER': 'root'}
+        self._provider = provider.find() if spec.has_provider else None
+        if self._provider:
+            self.env.update(provider.ENVIRONMENT)
         self.folder = site.folder / self.name
         self._site = site
         self._hosts = hosts
@@ -77,7 +80,8 @@ class Guest:
             self._agent.wait_for_boot(self._boots + 1, timeout)
             self._boots = self._agent.boots
             self.mtu = self.spec.mtu
-            self.run(self._setup_script(), timeout=timeout)
+            self.run(self._setup_script(), timeout=timeout, stdin=(
+                self._provider.read_bytes() if self._provider else b''))
             self.wait_for_port(timeout)
         except LabError as error:
             self.kill()
@@ -139,6 +143,8 @@ class Guest:
         if self.spec.kind == 'rxe':
             lines += [f'rdma link add {self.device} type rxe '
                       f'netdev {self.nic}']
+        if self._provider:
+            lines += [provider.install_script(self._provider)]
         if self.spec.programs is None:
             for number, share in enumerate(self.spec.shares):
                 lines += [shlex.join([

@@ -56,6 +56,12 @@ class GuestSpec:
     """Further host files and folders to copy along with *programs*."""
     qemu: Path | None = None
     """Another QEMU than the cluster's."""
+    stock: bool = False
+    """Programs get the distribution's provider, and not ours."""
+
+    @property
+    def has_provider(self) -> bool:
+        return self.kind == 'pvrdma' and not self.stock
 
     @property
     def all_modules(self) -> list[str]:

@@ -18,9 +18,9 @@ SOURCES = Path(__file__).parent / 'init'
 _CONSOLE = os.makedev(5, 1)
 _DECOMPRESSORS = {'.xz': 'xz', '.zst': 'zstd', '.gz': 'gzip'}
 
-_BASE_PROGRAMS = ('/bin/sh', 'cat', 'dmesg', 'grep', 'ip', 'kill', 'ls',
-                  'mkdir', '/sbin/modprobe', 'mount', 'rdma', 'rm', 'rmmod',
-                  'sha256sum', 'sleep', 'ibv_devinfo', 'ping')
+_BASE_PROGRAMS = ('/bin/sh', 'cat', 'dmesg', 'grep', 'ip', 'kill', 'ln',
+                  'ls', 'mkdir', '/sbin/modprobe', 'mount', 'rdma', 'rm',
+                  'rmmod', 'sha256sum', 'sleep', 'ibv_devinfo', 'ping')
 _BASE_FILES = ('etc/ld.so.cache', 'etc/passwd', 'etc/group', 'etc/protocols',
                'etc/libibverbs.d/vmw_pvrdma.driver',
                'etc/libibverbs.d/rxe.driver',

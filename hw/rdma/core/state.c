@@ -233,7 +233,10 @@ static void stream_qp_state(RdmaStream *s, RdmaQp *qp)
     stream_held_receive(s, qp);
     if (rdma_stream_check(s, attr_reachable(qp, &attr), "QP attribute")) {
         qp->attr = attr;
-        rdma_qp_mark(qp);
+        /* A save must leave guest memory alone: it has been sent already. */
+        if (s->loading) {
+            rdma_qp_mark(qp);
+        }
         qp->obj.dev->transport_ops->stream_qp(s, qp);
     }
 }

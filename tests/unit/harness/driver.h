@@ -26,10 +26,15 @@ typedef struct TestContext {
     uint32_t pd;
     /* Its regions start on a page, and their pages lie in order. */
     bool plain_regions;
+    /* Of an extended context. */
+    uint32_t features;
+    struct TestCq *mailbox_cq;
+    PvrdmaMailbox *mailbox;
 } TestContext;
 
 typedef struct TestMr {
     TestHost *host;
+    uint32_t pd;
     uint32_t handle;
     uint32_t key;
     uint64_t start;
@@ -39,6 +44,11 @@ typedef struct TestMr {
     uint32_t pages;
     uint32_t flip;          /* see test_directory() */
 } TestMr;
+
+typedef struct TestWindow {
+    PvrdmaName name;
+    uint32_t rkey;
+} TestWindow;
 
 typedef struct TestCq {
     TestContext *context;
@@ -69,18 +79,25 @@ typedef struct TestQp {
     struct TestQp *peer;
 } TestQp;
 
+static inline bool test_is_connected(const TestQp *qp)
+{
+    return qp->type == RDMA_QP_RC || qp->type == RDMA_QP_UC;
+}
+
 typedef struct TestOptions {
     /* For test_pair_new(). */
     const PvrdmaConfig *config;
     size_t ram_size;
     const RoceRoute *route; /* NULL for test_wire */
     bool kernel;
+    bool extended;
     bool with_srq;
 
     /* For test_qp_new(), which makes the objects that are NULL here. */
     RdmaQpType type;
     uint32_t depth;
     uint32_t max_sge;
+    uint32_t send_sge;      /* if it differs, to make room for inline data */
     uint32_t cq_depth;
     uint32_t mr_size;
     bool signal_all;
@@ -194,6 +211,35 @@ PvrdmaCommand test_srq_command(TestContext *context, TestSrq *srq,
 TestSrq *test_srq_new(TestContext *context, uint32_t depth, uint32_t max_sge);
 uint32_t test_srq_limit(TestSrq *srq, uint32_t limit);
 
+/* extension.c */
+
+#define TEST_ALL_FEATURES UINT32_MAX
+
+/* A context that is not extended yet, with the CQ for its mailbox and no PD. */
+TestContext *test_mailbox_new(TestHost *host);
+/* An extended context, with those of @features that the device offers. */
+TestContext *test_extended_new(TestHost *host, uint32_t features);
+/* Returns the errno, and leaves the results in @call. */
+uint32_t test_call(TestContext *context, PvrdmaCall *call);
+#define TEST_CALL(context, what, ...) \
+    test_call(context, &(PvrdmaCall) { .code = PVRDMA_CALL_##what, \
+                                       __VA_ARGS__ })
+PvrdmaName test_name(const TestMr *mr);
+/* Runs a command that makes @mr, with these hints.  Returns the errno. */
+uint32_t test_mr_create(TestContext *context, TestMr *mr,
+                        const PvrdmaCommand *cmd, const PvrdmaNext *next);
+/* Its pages lie in order, from the start of the first. */
+TestMr *test_piece_new(TestContext *context, uint64_t length, uint32_t access);
+TestWindow *test_window_new(TestContext *context, uint32_t type);
+/* These return the errno.  *@piece, if given, is set to the new piece. */
+uint32_t test_cq_resize(TestCq *cq, uint32_t depth, TestMr **piece);
+uint32_t test_srq_resize(TestSrq *srq, uint32_t depth, TestMr **piece);
+
+static inline PvrdmaQueueHeader *test_qp_header(const TestQp *qp)
+{
+    return (PvrdmaQueueHeader *)qp->sq.state;
+}
+
 /* qp.c */
 
 PvrdmaCommand test_qp_command(TestContext *context, TestQp *qp,
@@ -218,7 +264,10 @@ typedef struct TestWr {
     uint32_t flags;         /* signaled is implied */
     bool unsignaled;
     uint32_t imm;           /* or the key to invalidate */
-    /* A range of the QP's region, unless there are @sges. */
+    /*
+     * A range of the QP's region, unless there are @sges.  An extended context
+     * copies it into an inline request.  A flush has only the length.
+     */
     uint64_t offset;
     uint32_t length;
     const PvrdmaSge *sges;
@@ -226,8 +275,9 @@ typedef struct TestWr {
     /* A place in @remote, or in the peer's region. */
     const TestMr *remote;
     uint64_t remote_offset;
+    uint32_t rkey;          /* if it is not that region's own */
     uint64_t compare_add;
-    uint64_t swap;
+    uint64_t swap;          /* or an atomic write's data */
 } TestWr;
 
 /* Fills the next slot, which a test may change before it submits it. */
@@ -239,12 +289,22 @@ PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr);
     test_post(qp, &(TestWr) { .opcode = (op), __VA_ARGS__ })
 /* Registers @mr under a new key. */
 PvrdmaSendWqe *test_post_fast_reg(TestQp *qp, TestMr *mr, uint32_t access);
+/* Binds @window under a new key. */
+PvrdmaSendWqe *test_post_bind(TestQp *qp, TestWindow *window, const TestMr *mr,
+                              uint64_t offset, uint64_t length,
+                              uint32_t access);
 /* To the QP's SRQ, if it has one. */
 PvrdmaRecvWqe *test_post_recv_sges(TestQp *qp, uint64_t id,
                                    const PvrdmaSge *sges, uint32_t num_sge);
 PvrdmaRecvWqe *test_post_recv(TestQp *qp, uint64_t id, uint64_t offset,
                               uint32_t length);
 void test_arm(TestCq *cq, uint32_t action);
+
+/*
+ * Takes the next completion, if there is one.  An extended one is put in the
+ * stock layout, with its numbers as they are and the QP's number in @cqe->qp.
+ */
+bool test_cq_take(TestCq *cq, PvrdmaCqe *cqe);
 
 /* These run the host first, but deliver no frame. */
 unsigned test_completions(TestCq *cq);

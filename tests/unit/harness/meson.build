@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
-harness_sources = files('driver.c', 'host.c', 'link.c', 'objects.c', 'pair.c',
-                        'qp.c', 'real-link.c', 'work.c')
+harness_sources = files('driver.c', 'extension.c', 'host.c', 'link.c',
+                        'objects.c', 'pair.c', 'qp.c', 'real-link.c', 'work.c')
 # It names no copy of the device, since the fuzzers have their own.
 harness_library = static_library(
   'harness', harness_sources,

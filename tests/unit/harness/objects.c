@@ -32,7 +32,8 @@ PvrdmaCommand test_mr_command(TestContext *context, TestMr *mr, uint64_t length,
 {
     TestHost *host = context->host;
 
-    *mr = (TestMr) { .host = host, .start = MR_START, .length = length };
+    *mr = (TestMr) { .host = host, .pd = context->pd, .start = MR_START,
+                     .length = length };
     if (!context->plain_regions) {
         mr->start += MR_OFFSET;
         mr->flip = MR_FLIP;
@@ -57,6 +58,10 @@ static TestMr *mr_new(TestContext *context, uint32_t type, uint64_t length,
     PvrdmaResponse resp;
 
     cmd.create_mr.type = type;
+    if (context->features) {
+        context->mailbox->next = (PvrdmaNext) { .access = access,
+                                                .iova = mr->start };
+    }
     resp = test_command_ok(context->host, &cmd);
     mr->handle = resp.create_mr.handle;
     mr->key = resp.create_mr.lkey;

@@ -28,7 +28,9 @@ TestPair *test_pair_new(const TestOptions *options)
 
         host->route = options->route ? *options->route : test_wire;
         test_probe(host);
-        contexts[i] = test_context_new(host, options->kernel ||
+        contexts[i] = options->extended ?
+                      test_extended_new(host, TEST_ALL_FEATURES) :
+                      test_context_new(host, options->kernel ||
                                              options->type == RDMA_QP_GSI);
     }
     *pair = connect_contexts(contexts[0], contexts[1], options);

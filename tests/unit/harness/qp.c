@@ -28,6 +28,8 @@ PvrdmaCommand test_qp_command(TestContext *context, TestQp *qp,
 {
     TestHost *host = context->host;
     uint32_t depth = options->depth, sges = options->max_sge;
+    uint32_t send_sges = options->send_sge ? options->send_sge : sges;
+    bool as_rc = context->features && options->type == RDMA_QP_UC;
     uint32_t send_pages, pages;
     uint64_t first;
 
@@ -36,7 +38,7 @@ PvrdmaCommand test_qp_command(TestContext *context, TestQp *qp,
         .context = context,
         .type = options->type,
         .gid_index = options->gid_index,
-        .sq = test_work_ring(depth, sizeof(PvrdmaSendWqe), sges),
+        .sq = test_work_ring(depth, sizeof(PvrdmaSendWqe), send_sges),
         .rq = test_work_ring(depth, sizeof(PvrdmaRecvWqe), sges),
     };
     find_objects(qp, options);
@@ -47,6 +49,9 @@ PvrdmaCommand test_qp_command(TestContext *context, TestQp *qp,
     qp->sq.slots = test_ram(host, first + RDMA_PAGE_SIZE);
     qp->rq.state = qp->sq.state + 1;
     qp->rq.slots = qp->sq.slots + (size_t)send_pages * RDMA_PAGE_SIZE;
+    if (context->features) {
+        context->mailbox->next.flags = as_rc ? PVRDMA_NEXT_UC : 0;
+    }
 
     return (PvrdmaCommand) {
         .code = PVRDMA_CMD_CREATE_QP,
@@ -57,11 +62,12 @@ PvrdmaCommand test_qp_command(TestContext *context, TestQp *qp,
             .recv_cq = qp->recv_cq->handle,
             .srq = qp->srq ? qp->srq->handle : 0,
             .has_srq = qp->srq != NULL,
-            .sizes = { depth, qp->srq ? 0 : depth, sges, qp->srq ? 0 : sges },
+            .sizes = { depth, qp->srq ? 0 : depth, send_sges,
+                       qp->srq ? 0 : sges },
             .pages = pages,
             .send_pages = send_pages,
             .signal_all = options->signal_all,
-            .type = options->type,
+            .type = as_rc ? RDMA_QP_RC : options->type,
         },
     };
 }
@@ -129,7 +135,7 @@ uint32_t test_qp_mask(const TestQp *qp, RdmaQpState state)
         return RDMA_ATTR_STATE;
     }
     return RDMA_ATTR_STATE |
-           (qp->type == RDMA_QP_RC ? connected : datagram)[state];
+           (test_is_connected(qp) ? connected : datagram)[state];
 }
 
 uint32_t test_qp_modify(TestQp *qp, const PvrdmaQpAttr *attr, uint32_t mask)

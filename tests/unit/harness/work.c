@@ -24,14 +24,29 @@ static void set_destination(const TestQp *qp, PvrdmaSendWqe *wqe)
 static void set_remote(const TestQp *qp, const TestWr *wr, PvrdmaSendWqe *wqe)
 {
     const TestMr *mr = wr->remote ? wr->remote : qp->peer->mr;
+    uint32_t rkey = wr->rkey ? wr->rkey : mr->key;
 
     wqe->rdma.addr = mr->start + wr->remote_offset;
     if (rdma_op_is_atomic(wr->opcode)) {
         wqe->atomic.compare_add = wr->compare_add;
         wqe->atomic.swap = wr->swap;
-        wqe->atomic.rkey = mr->key;
+        wqe->atomic.rkey = rkey;
     } else {
-        wqe->rdma.rkey = mr->key;
+        wqe->rdma.rkey = rkey;
+    }
+}
+
+static void set_extended(const TestQp *qp, const TestWr *wr, PvrdmaSendWqe *wqe)
+{
+    if (wr->opcode == PVRDMA_WR_USER_ATOMIC_WRITE) {
+        memcpy(wqe->atomic_write.data, &wr->swap, sizeof(wr->swap));
+    } else if (wr->opcode == PVRDMA_WR_USER_FLUSH) {
+        wqe->flush.length = wr->length;
+        wqe->flush.placement = ROCE_FLUSH_GLOBAL;
+    } else if (wr->flags & RDMA_SEND_INLINE) {
+        g_assert_cmpuint(sizeof(*wqe) + wr->length, <=, qp->sq.stride);
+        wqe->inline_length = wr->length;
+        test_mr_get(qp->mr, wr->offset, wqe + 1, wr->length);
     }
 }
 
@@ -47,10 +62,13 @@ PvrdmaSendWqe *test_prepare(TestQp *qp, const TestWr *wr)
                                                : wr->imm;
     wqe->num_sge = wr->sges ? wr->num_sge : wr->length != 0;
     memcpy(wqe + 1, wr->sges ? wr->sges : &sge, wqe->num_sge * sizeof(sge));
-    if (qp->type == RDMA_QP_RC) {
+    if (test_is_connected(qp)) {
         set_remote(qp, wr, wqe);
     } else {
         set_destination(qp, wqe);
+    }
+    if (qp->context->features) {
+        set_extended(qp, wr, wqe);
     }
     return wqe;
 }
@@ -69,13 +87,18 @@ PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
     return wqe;
 }
 
+static uint32_t next_key(uint32_t key)
+{
+    return (key & ~0xffU) | ((key + 1) & 0xff);
+}
+
 PvrdmaSendWqe *test_post_fast_reg(TestQp *qp, TestMr *mr, uint32_t access)
 {
     PvrdmaSendWqe *wqe = test_prepare(qp, &(TestWr) {
         .opcode = PVRDMA_WR_FAST_REG,
     });
 
-    mr->key = (mr->key & ~0xffU) | ((mr->key + 1) & 0xff);
+    mr->key = next_key(mr->key);
     wqe->reg.iova = mr->start;
     wqe->reg.directory = mr->directory;
     wqe->reg.page_shift = RDMA_PAGE_SHIFT;
@@ -83,6 +106,25 @@ PvrdmaSendWqe *test_post_fast_reg(TestQp *qp, TestMr *mr, uint32_t access)
     wqe->reg.length = mr->length;
     wqe->reg.access = access;
     wqe->reg.key = mr->key;
+    test_submit(qp);
+    return wqe;
+}
+
+PvrdmaSendWqe *test_post_bind(TestQp *qp, TestWindow *window, const TestMr *mr,
+                              uint64_t offset, uint64_t length,
+                              uint32_t access)
+{
+    PvrdmaSendWqe *wqe = test_prepare(qp, &(TestWr) {
+        .opcode = PVRDMA_WR_USER_BIND,
+    });
+
+    window->rkey = next_key(window->rkey);
+    wqe->bind.addr = mr->start + offset;
+    wqe->bind.length = length;
+    wqe->bind.window = window->name.lkey;
+    wqe->bind.rkey = window->rkey;
+    wqe->bind.lkey = mr->key;
+    wqe->bind.access = access;
     test_submit(qp);
     return wqe;
 }
@@ -120,6 +162,25 @@ void test_arm(TestCq *cq, uint32_t action)
     test_doorbell(cq->context, PVRDMA_DOORBELL_CQ, action | cq->handle);
 }
 
+bool test_cq_take(TestCq *cq, PvrdmaCqe *cqe)
+{
+    PvrdmaExtendedCqe own;
+
+    if (!cq->context->features) {
+        return test_ring_take(&cq->ring, cqe);
+    }
+    if (!test_ring_take(&cq->ring, &own)) {
+        return false;
+    }
+    *cqe = (PvrdmaCqe) {
+        .wr_id = own.wr_id, .qp = own.qpn, .opcode = own.opcode,
+        .status = own.status, .byte_len = own.byte_len, .imm = own.imm,
+        .src_qpn = own.src_qpn, .flags = own.flags,
+        .pkey_index = own.pkey_index, .sl = own.sl,
+    };
+    return true;
+}
+
 unsigned test_completions(TestCq *cq)
 {
     test_run(cq->context->host);
@@ -131,7 +192,7 @@ PvrdmaCqe test_expect(TestCq *cq, uint64_t id, RdmaStatus status)
     PvrdmaCqe cqe;
 
     g_assert_cmpuint(test_completions(cq), >, 0);
-    test_ring_take(&cq->ring, &cqe);
+    test_cq_take(cq, &cqe);
     g_assert_cmpuint(cqe.wr_id, ==, id);
     g_assert_cmpuint(cqe.status, ==, status);
     return cqe;

@@ -177,12 +177,13 @@ def qtest_programs(left_out: list[str]) -> Iterable[Program]:
                       None, QTEST_TIMEOUT, True)
 
 
-def run_pytest(folder: str, left_out: list[str], keyword: str) -> Tally:
+def run_pytest(folder: str, left_out: list[str],
+               options: list[str]) -> Tally:
     with tempfile.TemporaryDirectory(prefix='pvrdma-test-') as scratch:
         report = Path(scratch, 'report.xml')
         markers = ' and '.join(f'not {marker}' for marker in left_out)
         argv = [sys.executable, '-m', 'pytest', folder, '-v', '--durations=5',
-                f'--junitxml={report}', '-m', markers, '-k', keyword]
+                f'--junitxml={report}', '-m', markers, *options]
         with subprocess.Popen(argv) as child:
             try:
                 status = child.wait()
@@ -204,6 +205,7 @@ def main() -> int:
     parser.add_argument('kinds', nargs='+')
     parser.add_argument('--jobs', type=int, default=1)
     parser.add_argument('-k', dest='keyword', default='')
+    parser.add_argument('--provider')
     for length in LONGER:
         parser.add_argument(f'--{length}', action='store_true')
     args = parser.parse_args()
@@ -220,7 +222,10 @@ def main() -> int:
             elif kind == 'qtest':
                 tally = runner.run(qtest_programs(left_out))
             else:
-                tally = run_pytest(f'tests/{kind}', left_out, args.keyword)
+                options = ['-k', args.keyword]
+                if kind == 'guest' and args.provider:
+                    options += [f'--provider={args.provider}']
+                tally = run_pytest(f'tests/{kind}', left_out, options)
             if tally == Tally() and not args.keyword:
                 tally.failed.append(f'{kind}: found no test')
             total.add(tally)

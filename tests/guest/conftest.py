@@ -12,6 +12,37 @@ pytest.register_assert_rewrite('checking', 'helpers')
 from helpers import PATHS, Guests, open_path  # noqa: E402
 from pvrdma_lab import Bridge, Cluster  # noqa: E402
 
+PROVIDERS = ('ours', 'stock')
+
+
+def pytest_addoption(parser):
+    parser.addoption('--provider', choices=PROVIDERS,
+                     help='run each test that can with this provider, once')
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker('both_ways'):
+        metafunc.parametrize('provider', PROVIDERS, indirect=True)
+
+
+def _providers_for(item):
+    """Those that the option, the test's marks and its parameter all allow."""
+    params = item.callspec.params if hasattr(item, 'callspec') else {}
+    wishes = {item.config.getoption('provider'), params.get('provider'),
+              *filter(item.get_closest_marker, PROVIDERS)} - {None}
+    return [name for name in PROVIDERS if wishes <= {name}]
+
+
+def pytest_collection_modifyitems(config, items):
+    config.hook.pytest_deselected(
+        items=[item for item in items if not _providers_for(item)])
+    items[:] = filter(_providers_for, items)
+
+
+@pytest.fixture(autouse=True)
+def provider(request):
+    return _providers_for(request.node)[0]
+
 
 @pytest.fixture(scope='session')
 def guest_pool():
@@ -20,7 +51,8 @@ def guest_pool():
 
 
 @pytest.fixture
-def guests(guest_pool):
+def guests(guest_pool, provider):
+    guest_pool.stock = provider == 'stock'
     yield guest_pool
     guest_pool.tidy()
 

@@ -60,6 +60,7 @@ class Guests:
 
     def __init__(self, cluster):
         self.cluster = cluster
+        self.stock = False
         self._session = {}
         self._may_die = set()
         self._console_seen = {}
@@ -68,7 +69,8 @@ class Guests:
         """Boot guests that end with the test."""
         return self.cluster.boot(*(
             dataclasses.replace(spec, shares=[Share(ROOT), *spec.shares],
-                                search_path=f'{BIN}:{SYSTEM_PATH}')
+                                search_path=f'{BIN}:{SYSTEM_PATH}',
+                                stock=spec.stock or self._wants_stock(spec))
             for spec in specs))
 
     def get(self, *names):
@@ -77,7 +79,14 @@ class Guests:
         self._session.update(zip(missing, self.boot(*(
             dataclasses.replace(_SESSION_SPECS[name], name=name)
             for name in missing))))
-        return [self._session[name] for name in names]
+        found = [self._session[name] for name in names]
+        for guest in found:
+            if guest.spec.stock != self._wants_stock(guest.spec):
+                guest.set_stock(not guest.spec.stock)
+        return found
+
+    def _wants_stock(self, spec):
+        return self.stock or spec.kind == 'rxe'
 
     def expect_death(self, guest):
         self._may_die.add(guest)

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 from helpers import ROOT
-from pvrdma_lab import host
+from pvrdma_lab import host, provider
 from pvrdma_lab.image import ensure_image
 
 NOBODY = 65534
@@ -44,6 +44,9 @@ class User:
                              ('build/qemu-system-x86_64', host.find_qemu())]:
             (self.checkout / name).parent.mkdir(exist_ok=True)
             shutil.copy(source, self.checkout / name)
+        shutil.copytree(provider.find().parent,
+                        self.checkout / 'build/contrib/contrib/provider',
+                        ignore=shutil.ignore_patterns('*.p'), symlinks=True)
         self.work.mkdir()
         self.tmp.mkdir()
         for folder, _, _ in os.walk(home):

@@ -29,6 +29,7 @@ def rping(path, address):
 
 
 @pytest.mark.parametrize('family', ['ipv4', 'ipv6'])
+@pytest.mark.both_ways
 def test_rping(path, family):
     rping(path, address_of(path.server, family))
 
@@ -46,6 +47,7 @@ def test_own_address(guests):
 
 
 @mostly_with_rxe
+@pytest.mark.both_ways
 def test_ucmatose(path):
     options = ['ucmatose', '-c', 4, '-C', 10, '-S', 1000]
     for result in path.run(options, [*options, '-s', path.server.ip],
@@ -54,6 +56,7 @@ def test_ucmatose(path):
 
 
 @mostly_with_rxe
+@pytest.mark.both_ways
 def test_udaddy(path):
     for result in path.run(['udaddy'], ['udaddy', '-s', path.server.ip],
                            port=7174):
@@ -61,6 +64,7 @@ def test_udaddy(path):
 
 
 @mostly_with_rxe
+@pytest.mark.both_ways
 def test_rdma_server_and_client(path):
     for result in path.run(['rdma_server'],
                            ['rdma_client', '-s', path.server.ip], port=7471):
@@ -68,6 +72,7 @@ def test_rdma_server_and_client(path):
 
 
 @mostly_with_rxe
+@pytest.mark.both_ways
 def test_rstream(path):
     options = ['rstream', '-T', 'verify', '-S', 100_000, '-C', 4, '-I', 2]
     for result in path.run(options, [*options, '-s', path.server.ip],

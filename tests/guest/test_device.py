@@ -18,17 +18,24 @@ def devinfo(guest):
     return dict(re.findall(r'^\s*(\w+):\s+(.*)$', text, re.MULTILINE))
 
 
-def test_default_limits(guests):
+@pytest.mark.both_ways
+def test_default_limits(guests, provider):
     info = devinfo(*guests.get('wire0'))
     expected = {'vendor_id': '0x15ad', 'state': 'PORT_ACTIVE (4)',
-                'link_layer': 'Ethernet', 'max_qp': '16384',
-                'max_cq': '16384', 'max_mr': '65536', 'max_qp_wr': '16384',
-                'max_sge': '32', 'gid_tbl_len': '64',
-                'max_mr_size': hex((1 << 30) - 4 * KIB)}
+                'link_layer': 'Ethernet', 'max_qp_wr': '16384',
+                'max_sge': '32', 'gid_tbl_len': '64'}
+    if provider == 'stock':
+        expected.update(max_qp='16384', max_cq='16384', max_mr='65536',
+                        max_mr_size=hex((1 << 30) - 4 * KIB))
+    else:
+        expected.update(max_qp='16383', max_cq='16383', max_mr='65535',
+                        max_mw='65535', max_mcast_grp='8192',
+                        max_mr_size=hex(128 << 30))
     assert {name: info[name] for name in expected} == expected
 
 
 @pytest.mark.full
+@pytest.mark.both_ways
 def test_largest_region_from_malloc(guests):
     run_cases(*guests.get('wire0'), '/largest-region')
 
@@ -62,6 +69,7 @@ def main_loop_wakeups(guest):
                          re.MULTILINE)[1])
 
 
+@pytest.mark.both_ways
 @paths('fabric', 'wire')
 def test_idle_connection_costs_nothing(path):
     """The limits leave room for the idle guest kernel's own timers."""

@@ -49,6 +49,7 @@ def test_payload_crosses_the_tap_without_a_fabric(path, bridge):
 
 
 @paths('fabric', full('wire'))
+@pytest.mark.both_ways
 def test_killed_peer_gives_an_error_completion(path):
     with endless_writes(path) as client:
         path.server.guest.kill()

@@ -15,6 +15,8 @@ from helpers import BIN, counter_changes, full, paths
 from pvrdma_lab import LabError, wait_until
 from pvrdma_lab.rdma import join_fabric
 
+pytestmark = pytest.mark.both_ways
+
 ADD_ON = {'LD_PRELOAD': str(BIN / 'libpvrdma-mcast.so')}
 GROUP = '239.77.0.1'
 GROUP6 = 'ff0e::77:1'
@@ -49,13 +51,18 @@ class Member:
                 in re.findall(r'qpn (\d+)', self._process.output)]
 
 
+def add_on(guest):
+    """Only the stock provider needs it."""
+    return ADD_ON if guest.spec.stock and guest.spec.kind == 'pvrdma' else {}
+
+
 @contextlib.contextmanager
-def member(guest, group, *qkeys, env=ADD_ON):
+def member(guest, group, *qkeys, env=None):
     ipv4 = ':' not in group
     index = guest.gid_index(guest.ip if ipv4 else guest.link_local)
     with guest.spawn(['mcast-member', index,
                       f'::ffff:{group}' if ipv4 else group, *qkeys],
-                     env=env) as process:
+                     env=add_on(guest) if env is None else env) as process:
         yield Member(process)
 
 
@@ -66,8 +73,9 @@ def mckey(end, *options):
 
 @paths('from-rxe', 'to-rxe', full('wire'), full('fabric'))
 def test_mckey(path):
-    """The sender is a stock guest, which makes a send-only join."""
-    with path.server.guest.serve(mckey(path.server), env=ADD_ON,
+    """The sender makes a send-only join, which needs no add-on."""
+    with path.server.guest.serve(mckey(path.server),
+                                 env=add_on(path.server.guest),
                                  output='receiving data') as receiver:
         # mckey exits at once, and rxe loses the sends that are still queued.
         spare = ['-C', 2000] * (path.name == 'from-rxe')
@@ -91,11 +99,20 @@ def test_ipv6_group(path):
                               f'dev {path.server.guest.nic}')
 
 
+@pytest.mark.stock
 def test_stock_guest_cannot_attach(guests):
     guest, = guests.get('wire0')
     with member(guest, GROUP, QKEY, env={}) as stock:
         assert stock.ask('attach 0') != 0
     assert guest.get('groups') == []
+
+
+@pytest.mark.ours
+def test_add_on_does_no_harm_to_our_provider(guests):
+    with member(*guests.get('wire0'), GROUP, QKEY, env=ADD_ON) as both:
+        assert both.ask('attach 0') == 0
+        both.ask('send 1')
+        both.expect([1])
 
 
 def test_each_attached_qp_gets_one_copy(guests):
@@ -123,6 +140,7 @@ def test_each_attached_qp_gets_one_copy(guests):
     wait_until(lambda: not far.get('groups'), 'the group to go with its QPs')
 
 
+@pytest.mark.stock
 def test_monitor_attaches_a_stock_guest(guests):
     guest, peer = guests.get('wire0', 'rxe')
     with member(guest, GROUP, QKEY, env={}) as stock, \
@@ -165,6 +183,7 @@ def ask_sa(guest, method, mask, qkey=0, pkey=0, sl=0):
     return answer[4], answer[11], answer[14], answer[16] >> 28
 
 
+@pytest.mark.ours
 def test_membership_mads(guests):
     guest, = guests.get('wire0')
     guest.run('modprobe ib_umad')

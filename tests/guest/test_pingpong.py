@@ -7,6 +7,8 @@ import pytest
 
 from helpers import KIB, MIB, full
 
+pytestmark = pytest.mark.both_ways
+
 PATH_MTU = {1500: 1024, 9000: 4096}
 
 # The default run meets each value once; the full run meets every combination.

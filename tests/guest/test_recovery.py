@@ -15,6 +15,7 @@ FABRIC_PROOF_LIFE = 3
 
 
 @paths('fabric', 'loopback', 'wire')
+@pytest.mark.both_ways
 def test_stop_and_cont_with_no_ack_timeout(path):
     with checked_load(path, both=['--tcp', '--ack-timeout', 0]):
         for end in [path.client, path.server] * 3:

@@ -32,6 +32,7 @@ def released_qemu():
 def test_migrates_here_in_mid_transfer(guests, released_qemu, peer, link):
     peer, = guests.get(peer)
     guest, = guests.boot(migratable(qemu=released_qemu, fabric=True))
+    assert guest.provider_in_use() == 'stock'
     # That release can have rxe complete a READ whose data was lost.
     with load_both_ways(guest, peer, '--ops', 'send,send-imm,write,write-imm'):
         wait_for_traffic(guest, link)
@@ -39,6 +40,8 @@ def test_migrates_here_in_mid_transfer(guests, released_qemu, peer, link):
         assert guest.qemu.argv[0] != str(released_qemu)
         wait_for_traffic(guest, link)
         wait_for_progress(guest, 2)
+    # No capability appears under a running guest.
+    assert guest.provider_in_use() == 'stock'
 
 
 def test_every_operation_goes_on(guests, released_qemu):

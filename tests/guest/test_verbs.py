@@ -10,12 +10,15 @@ from helpers import TOOL_PORT, paths
 from pvrdma_lab import GuestSpec
 
 
-@pytest.mark.parametrize('group', ['transfer', 'datagram', 'error', 'library',
-                                   'event', 'query'])
+@pytest.mark.both_ways
+@pytest.mark.parametrize('group', [
+    'transfer', 'datagram', 'error', 'event', 'query',
+    pytest.param('stock', marks=pytest.mark.stock)])
 def test_verbs_cases(guests, group):
     run_cases(*guests.get('wire0'), f'/{group}')
 
 
+@pytest.mark.stock
 def test_send_inv_as_send(boot):
     guest, = boot(GuestSpec(properties={'send-inv-as-send': True}))
     run_cases(guest, '/send-inv-as-send')
@@ -27,6 +30,7 @@ def test_largest_message(boot):
     run_cases(guest, '/largest-message', timeout=300)
 
 
+@pytest.mark.both_ways
 def test_two_srq_pingpongs_at_once(path):
     with contextlib.ExitStack() as stack:
         def start(guest, command, **options):

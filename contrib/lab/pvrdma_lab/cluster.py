@@ -21,7 +21,8 @@ _KVM_BOOT_TIMEOUT = 10
 
 def _boots_on_kvm(site: Site) -> bool:
     print('checking whether KVM works ...', file=sys.stderr, flush=True)
-    spec = GuestSpec('rxe', name='kvm-check', netdev='hubport,hubid=0')
+    spec = GuestSpec('rxe', name='kvm-check', netdev='hubport,hubid=0',
+                     stock=True)
     guest = Guest(dataclasses.replace(site, accelerator='kvm'), spec, 0, {})
     try:
         guest.wait_ready(_KVM_BOOT_TIMEOUT)

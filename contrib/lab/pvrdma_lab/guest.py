@@ -47,9 +47,6 @@ class Guest:
         self.device = 'vmw_pvrdma0' if spec.kind == 'pvrdma' else 'rxe0'
         self.mtu = spec.mtu
         self.env = {'PATH': spec.search_path, 'HOME': '/tmp', 'USER': 'root'}
-        self._provider = provider.find() if spec.has_provider else None
-        if self._provider:
-            self.env.update(provider.ENVIRONMENT)
         self.folder = site.folder / self.name
         self._site = site
         self._hosts = hosts
@@ -80,8 +77,8 @@ class Guest:
             self._agent.wait_for_boot(self._boots + 1, timeout)
             self._boots = self._agent.boots
             self.mtu = self.spec.mtu
-            self.run(self._setup_script(), timeout=timeout, stdin=(
-                self._provider.read_bytes() if self._provider else b''))
+            self.run(self._setup_script(), timeout=timeout)
+            self.set_stock(self.spec.stock, timeout)
             self.wait_for_port(timeout)
         except LabError as error:
             self.kill()
@@ -143,8 +140,6 @@ class Guest:
         if self.spec.kind == 'rxe':
             lines += [f'rdma link add {self.device} type rxe '
                       f'netdev {self.nic}']
-        if self._provider:
-            lines += [provider.install_script(self._provider)]
         if self.spec.programs is None:
             for number, share in enumerate(self.spec.shares):
                 lines += [shlex.join([
@@ -299,6 +294,23 @@ class Guest:
             return self.console()
 
     # The RDMA device
+
+    def set_stock(self, stock: bool, timeout: float = 60) -> None:
+        """Choose the provider of the programs that start from now on."""
+        if stock:
+            self.run(provider.STOCK_SCRIPT, timeout=timeout)
+            self.env.pop(provider.VARIABLE, None)
+        else:
+            library = provider.find()
+            self.run(f'set -e\n{provider.install_script(library)}',
+                     stdin=library.read_bytes(), timeout=timeout)
+            self.env[provider.VARIABLE] = provider.GUEST_NAME
+        self.spec = dataclasses.replace(self.spec, stock=stock)
+
+    def provider_in_use(self) -> str:
+        """Return 'ours' or 'stock', by what a program gets."""
+        report = self.run(['ibv_devinfo', '-v', '-d', self.device]).stdout
+        return 'ours' if 'hca_core_clock:' in report else 'stock'
 
     @property
     def port_path(self) -> str:

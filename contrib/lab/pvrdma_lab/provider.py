@@ -3,17 +3,18 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 
 from .errors import LabError
 
 _FILE = 'libpvrdma-rdmav34.so'
 _GUEST_FOLDER = '/run/pvrdma-provider'
-_GUEST_NAME = f'{_GUEST_FOLDER}/libpvrdma'
+_CONFIGURATION = '/etc/libibverbs.d/vmw_pvrdma.driver'
 
-ENVIRONMENT = {'RDMAV_DRIVERS': _GUEST_NAME}
+VARIABLE = 'RDMAV_DRIVERS'
 """For a libibverbs that reads only its own folder, as conda-forge's does."""
+GUEST_NAME = f'{_GUEST_FOLDER}/libpvrdma'
+STOCK_SCRIPT = f'echo driver vmw_pvrdma >{_CONFIGURATION}'
 
 
 def find() -> Path:
@@ -22,24 +23,26 @@ def find() -> Path:
         if not Path(chosen).is_file():
             raise LabError(f'PVRDMA_PROVIDER is {chosen}, which is no file')
         return Path(chosen).absolute()
-    checkout = Path(__file__).resolve().parent / '../../..'
-    prefix = Path(sys.argv[0]).resolve().parent.parent
-    for place in (checkout / 'build/contrib/contrib/provider' / _FILE,
-                  *prefix.glob(f'lib*/pvrdma/{_FILE}'),
-                  *prefix.glob(f'lib/*/pvrdma/{_FILE}')):
-        if place.is_file():
-            return place.resolve()
+    # The package is in CHECKOUT/contrib/lab, or in PREFIX/share/pvrdma.
+    top = Path(__file__).resolve().parents[3]
+    for folder in ('build/contrib/contrib/provider', 'lib*/pvrdma',
+                   'lib/*/pvrdma'):
+        for place in top.glob(f'{folder}/{_FILE}'):
+            return place
     raise LabError('our provider is not built: run scripts/build, set '
                    'PVRDMA_PROVIDER, or use the stock one with --stock')
 
 
 def install_script(library: Path) -> str:
     """Return the commands that install it in a guest, from their input."""
-    names = {_FILE} | {link.name for link
-                       in library.parent.glob('libpvrdma-rdmav*.so')}
+    copy = f'{_GUEST_FOLDER}/{_FILE}'
+    names = {link.name for link in library.parent.glob('libpvrdma-rdmav*.so')}
     return '\n'.join([
-        f'mkdir {_GUEST_FOLDER} && cat >{_GUEST_FOLDER}/{_FILE}',
+        f'if [ -e {copy} ]; then cat >/dev/null; else',
+        f'mkdir {_GUEST_FOLDER} && cat >{copy}',
         *(shlex.join(['ln', '-s', _FILE, f'{_GUEST_FOLDER}/{name}'])
           for name in sorted(names - {_FILE})),
+        'fi',
         # The last line loads first. This reaches programs with no environment.
-        f'echo driver {_GUEST_NAME} >>/etc/libibverbs.d/vmw_pvrdma.driver'])
+        STOCK_SCRIPT,
+        f'echo driver {GUEST_NAME} >>{_CONFIGURATION}'])

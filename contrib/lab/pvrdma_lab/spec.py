@@ -60,10 +60,6 @@ class GuestSpec:
     """Programs get the distribution's provider, and not ours."""
 
     @property
-    def has_provider(self) -> bool:
-        return self.kind == 'pvrdma' and not self.stock
-
-    @property
     def all_modules(self) -> list[str]:
         """In the order of loading: vmw_pvrdma needs its NIC bound first."""
         drivers = (['vmxnet3', 'vmw_pvrdma'] if self.kind == 'pvrdma' else

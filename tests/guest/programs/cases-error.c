@@ -280,10 +280,10 @@ void add_error_cases(void)
     g_test_add_func("/error/retries", test_retries_run_out);
     g_test_add_func("/error/flush", test_receives_are_flushed);
 
-    g_test_add_func("/library/inline-without-key", test_inline_without_key);
-    g_test_add_func("/library/io-address", test_lost_io_address);
+    g_test_add_func("/stock/inline-without-key", test_inline_without_key);
+    g_test_add_func("/stock/io-address", test_lost_io_address);
     for (int opcode = IBV_WR_LOCAL_INV; opcode <= IBV_WR_DRIVER1; opcode++) {
-        g_autofree char *path = g_strdup_printf("/library/opcode-%d", opcode);
+        g_autofree char *path = g_strdup_printf("/stock/opcode-%d", opcode);
 
         g_test_add_data_func(path, GINT_TO_POINTER(opcode),
                              test_garbled_opcode);

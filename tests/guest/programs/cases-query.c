@@ -117,14 +117,17 @@ static void test_largest_region(void)
     struct ibv_device_attr device;
     struct ibv_mr *mr;
     uint8_t *last;
+    size_t size;
 
     assert_ok(ibv_query_device(p->context, &device));
-    buffer = g_malloc(device.max_mr_size);
+    /* cases-pieces.c has those that only our provider allows. */
+    size = MIN(device.max_mr_size, GIB);
+    buffer = g_malloc(size);
     g_assert_cmpuint((uintptr_t)buffer % device.page_size_cap, !=, 0);
-    mr = ibv_reg_mr(p->pd, buffer, device.max_mr_size, FULL_ACCESS);
+    mr = ibv_reg_mr(p->pd, buffer, size, FULL_ACCESS);
     g_assert_nonnull(mr);
 
-    last = buffer + device.max_mr_size - 8;
+    last = buffer + size - 8;
     request_aim(&r, (uintptr_t)last, mr->rkey);
     post(&p->a, r);
     expect_completion(&p->a, IBV_WC_SUCCESS);
@@ -165,7 +168,7 @@ static void test_library_shrinks_huge_depth(void)
 void add_query_cases(void)
 {
     g_test_add_func("/largest-region", test_largest_region);
-    g_test_add_func("/library/huge-depth", test_library_shrinks_huge_depth);
+    g_test_add_func("/stock/huge-depth", test_library_shrinks_huge_depth);
     g_test_add_func("/query/qp", test_qp_attributes);
     g_test_add_func("/query/srq", test_srq_attributes);
     g_test_add_func("/query/limits", test_limits);

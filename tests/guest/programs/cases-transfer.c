@@ -6,9 +6,8 @@
 
 #include "verbs-cases.h"
 
-#define GIB (1u << 30)
-#define PAGE 4096
-#define MAX_INLINE 4096
+/* The stock library grants none, and the device copies this much by its key. */
+#define STOCK_INLINE 4096
 
 static void test_zero_length_needs_no_key(void)
 {
@@ -220,19 +219,21 @@ static void test_send_inv_goes_as_send(void)
 static void test_inline_burst(void)
 {
     g_autoptr(Pair) p = pair_new((PairOptions) { 0 });
-    Request r = request_new(p, IBV_WR_SEND, MAX_INLINE);
+    uint32_t size = p->a.cap.max_inline_data ? p->a.cap.max_inline_data
+                                             : STOCK_INLINE;
+    Request r = request_new(p, IBV_WR_SEND, size);
 
     r.wr.send_flags |= IBV_SEND_INLINE;
     for (int i = 0; i < QUEUE_DEPTH; i++) {
-        memset(p->a.buffer, i, MAX_INLINE);
+        memset(p->a.buffer, i, size);
         post(&p->a, r);
     }
     for (int i = 0; i < QUEUE_DEPTH; i++) {
-        post_receive(&p->b, i, MAX_INLINE);
+        post_receive(&p->b, i, size);
         expect_completion(&p->b, IBV_WC_SUCCESS);
         expect_completion(&p->a, IBV_WC_SUCCESS);
         g_assert_cmpuint(p->b.buffer[0], ==, i);
-        assert_ok(memcmp(p->b.buffer, p->b.buffer + 1, MAX_INLINE - 1));
+        assert_ok(memcmp(p->b.buffer, p->b.buffer + 1, size - 1));
     }
 }
 

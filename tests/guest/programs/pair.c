@@ -66,6 +66,7 @@ static void end_open(End *end, Pair *p, const PairOptions *options)
     init.recv_cq = end->cq;
     end->qp = ibv_create_qp(p->pd, &init);
     g_assert_nonnull(end->qp);
+    end->cap = init.cap;
 
     end->attr = (struct ibv_qp_attr) {
         .port_num = PORT,

@@ -13,6 +13,8 @@
 #include <stdbool.h>
 
 #define PORT            1
+#define PAGE            4096
+#define GIB             ((size_t)1 << 30)
 #define BUFFER_SIZE     (256 * 1024)
 #define QUEUE_DEPTH     64
 #define MAX_SGES        32
@@ -29,6 +31,7 @@ typedef struct End {
     struct ibv_qp *qp;
     struct ibv_mr *mr;
     uint8_t *buffer;
+    struct ibv_qp_cap cap;      /* as granted */
     /* What end_move() sets; a case may change it first. */
     struct ibv_qp_attr attr;
 } End;

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from .. import host
+from .. import host, provider
 from ..cluster import Cluster
 from ..errors import LabError
 from ..image import kernel
@@ -90,8 +90,11 @@ def _boot() -> str:
     with Cluster() as cluster:
         started = time.monotonic()
         guest, = cluster.boot(GuestSpec(fabric=True))
-        guest.run(['ibv_devinfo'])
-        report = f'port active after {time.monotonic() - started:.0f} s, '
+        if guest.provider_in_use() != 'ours':
+            raise LabError('programs get the stock provider: ours does not '
+                           'fit this QEMU or libibverbs; run scripts/build')
+        report = (f'port active after {time.monotonic() - started:.0f} s, '
+                  'our provider, ')
         if cluster.site.accelerator == 'kvm':
             return report + 'with KVM'
     if os.path.exists('/dev/kvm') and not os.access('/dev/kvm', os.W_OK):
@@ -109,6 +112,8 @@ def examine(terminal: Terminal) -> int:
         return True
 
     results = [passes('host', _machine), passes('packages', _packages),
-               passes('QEMU', _qemu), passes('cache', _folders),
+               passes('QEMU', _qemu),
+               passes('provider', lambda: str(provider.find())),
+               passes('cache', _folders),
                passes('guest kernel', _image), passes('memory', _memory)]
     return 0 if all(results) and passes('a guest', _boot) else 1

@@ -55,6 +55,8 @@ def _spec(args: Namespace, rank: int) -> GuestSpec:
         kind='rxe' if rank >= args.guests - args.rxe else 'pvrdma', name=name,
         fabric=args.link == 'fabric', memory=args.memory, cpus=args.cpus,
         mtu=args.mtu, disk=args.disk, properties=properties,
+        # An MPI launcher can hand one guest's variables to the rxe guests.
+        stock=args.stock or args.rxe == args.guests,
         shares=[Share(Path(args.cwd), writable=True)],
         qemu_args=[word for pattern in args.trace
                    for word in ('-trace', pattern)])
@@ -238,12 +240,13 @@ class Lab:
                 state = 'active' if guest.port_active() else 'port down'
             return [guest.name, state, guest.device, guest.ip,
                     guest.env['PVRDMA_GID_INDEX'],
+                    guest.provider_in_use() if guest.alive else '-',
                     self._cluster.site.accelerator,
                     guest.pid if guest.alive else '-']
 
         terminal.print(self._command_lines() if args.print_qemu else table([
-            ['guest', 'state', 'device', 'address', 'GID', 'accelerator',
-             'QEMU'], *map(row, self.guests)]))
+            ['guest', 'state', 'device', 'address', 'GID', 'provider',
+             'accelerator', 'QEMU'], *map(row, self.guests)]))
 
     def _stats(self, args: Namespace, terminal: Terminal) -> None:
         stats.show(self._running(args.on), terminal, args.watch, args.json)

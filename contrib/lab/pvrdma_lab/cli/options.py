@@ -93,6 +93,8 @@ def _add_lab(parser: ArgumentParser, guests: int | None) -> None:
         'boot N guests for this alone, rather than use the lab that is up')
     add('--rxe', type=_number(int, 0, MAX_GUESTS), default=0, metavar='N',
         help="the last N guests use Linux's rxe, not the pvrdma device")
+    add('--stock', action='store_true',
+        help="programs get the distribution's libibverbs provider, not ours")
     add('--link', choices=['fabric', 'wire'], default='fabric',
         help='shared memory (default), or RoCE v2 frames on the Ethernet')
     add('--mtu', type=_number(int, 1280, MAX_MTU), default=1500,

@@ -16,6 +16,11 @@ subdir('runtime')
 subdir('qemu')
 
 rdma_libraries = [dependency('libisal'), dependency('libibverbs')]
+if meson.get_compiler('c').has_header_symbol('infiniband/verbs.h',
+                                             'ibv_wr_flush',
+                                             dependencies: rdma_libraries)
+  rdma_libraries += declare_dependency(compile_args: '-DHAVE_IBV_WR_FLUSH')
+endif
 
 if meson.project_name() == 'qemu'
   system_ss.add(when: 'CONFIG_PVRDMA',

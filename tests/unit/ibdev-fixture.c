@@ -9,6 +9,7 @@
 
 #include "hw/rdma/ibdev/internal.h"
 #include "ibdev-fixture.h"
+#include "mock-queues.h"
 #include "own-network.h"
 
 #define RAM_SIZE (8 * RDMA_MIB)
@@ -23,6 +24,7 @@ void rig_reset_adapter(const char *library)
     mock = (MockAdapter) {
         .library = library,
         .scatters = !g_str_equal(library, RIG_RXE),
+        .flags = MOCK_ALL_FLAGS,
     };
     for (unsigned i = TEST_GID_IPV6; i <= TEST_GID_IPV4; i++) {
         mock.gids[i].gid = test_gid(&(TestHost) { .mac = guest_mac }, i);
@@ -74,6 +76,9 @@ Rig *rig_open(const IbdevConfig *config)
 
 void rig_connect(Rig *rig, const TestOptions *options)
 {
+    if (options->extended && !rig->context->features) {
+        rig->context = test_extended_new(&rig->host, TEST_ALL_FEATURES);
+    }
     rig->a = test_qp_new(rig->context, options);
     rig->b = test_qp_new(rig->context, options);
     test_qp_connect(rig->a, rig->b, options);
@@ -101,6 +106,8 @@ void rig_free(Rig *rig)
         g_thread_yield();
     }
     g_assert_cmpuint(mock.regions, ==, 0);
+    g_assert_cmpuint(mock.windows, ==, 0);
+    g_assert_null(mock_qps);
     g_assert_no_errno(rmdir(rig->folder));
     g_free(rig->folder);
     g_free(rig->mux_path);
@@ -176,4 +183,19 @@ TestMr rig_remote(Rig *rig, const TestMr *mr)
 
     named.key = region->rkey;
     return named;
+}
+
+RdmaStatus rig_write(Rig *rig, const TestMr *mr, uint64_t offset, uint32_t rkey)
+{
+    static uint32_t seed;
+    PvrdmaCqe cqe;
+
+    test_mr_fill(rig->a->mr, 0, RIG_WRITE_SIZE, ++seed);
+    TEST_POST(rig->a, RDMA_OP_WRITE, .length = RIG_WRITE_SIZE, .remote = mr,
+              .remote_offset = offset, .rkey = rkey);
+    rig_settle(rig);
+    g_assert_true(test_cq_take(rig->a->send_cq, &cqe));
+    g_assert_cmpint(test_mr_holds(mr, offset, RIG_WRITE_SIZE, seed), ==,
+                    cqe.status == RDMA_WC_SUCCESS);
+    return cqe.status;
 }

@@ -35,6 +35,7 @@ void rig_reset_adapter(const char *library);
 IbdevConfig rig_config(void);
 /* A device whose driver has started, with no QP yet. */
 Rig *rig_open(const IbdevConfig *config);
+/* With options->extended, rig->context becomes an extended one first. */
 void rig_connect(Rig *rig, const TestOptions *options);
 /* All of the above. */
 Rig *rig_new(const char *library, const TestOptions *options);
@@ -53,5 +54,9 @@ int rig_accept(Rig *rig, int64_t time);
 TestQp *rig_gsi_new(Rig *rig);
 /* @mr as a peer names it. */
 TestMr rig_remote(Rig *rig, const TestMr *mr);
+#define RIG_WRITE_SIZE 100
+/* From rig->a.  It checks that @mr changes if, and only if, that succeeds. */
+RdmaStatus rig_write(Rig *rig, const TestMr *mr, uint64_t offset,
+                     uint32_t rkey);
 
 #endif

@@ -57,13 +57,17 @@ endforeach
 # These have a mock in place of libibverbs.
 ibdev_tests = [
   'test-ibdev-addresses',
+  'test-ibdev-extensions',
   'test-ibdev-inline',
   'test-ibdev-memory',
   'test-ibdev-peers',
   'test-ibdev-port',
+  'test-ibdev-regions',
+  'test-ibdev-windows',
 ]
 ibdev_fixture = static_library(
-  'ibdev-fixture', 'mock-adapter.c', 'mock-queues.c', 'ibdev-fixture.c',
+  'ibdev-fixture', 'mock-adapter.c', 'mock-queues.c', 'mock-send-ex.c',
+  'mock-windows.c', 'mock-work.c', 'ibdev-fixture.c',
   dependencies: rdma_dep)
 
 foreach name : ibdev_tests

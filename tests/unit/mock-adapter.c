@@ -59,33 +59,45 @@ const char *ibv_get_device_name(struct ibv_device *dev)
     return dev->name;
 }
 
+static int query_device_ex(struct ibv_context *context,
+                           const struct ibv_query_device_ex_input *input,
+                           struct ibv_device_attr_ex *attr, size_t size)
+{
+    *attr = (struct ibv_device_attr_ex) {
+        .orig_attr = {
+            .max_mr_size = UINT64_MAX, .max_qp = 256, .max_qp_wr = 1024,
+            .max_sge = 8, .max_cq = 256, .max_cqe = 4096, .max_mr = 256,
+            .max_pd = 256, .max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16,
+            .atomic_cap = IBV_ATOMIC_HCA, .max_srq = 256, .max_srq_wr = 1024,
+            .max_srq_sge = 8, .device_cap_flags = mock.flags,
+        },
+        .device_cap_flags_ex = mock.flags,
+    };
+    return 0;
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *dev)
 {
-    struct ibv_context context = {
-        .device = dev, .ops = mock_ops, .async_fd = eventfd(0, 0),
-    };
+    struct verbs_context *verbs = g_new(struct verbs_context, 1);
 
+    *verbs = (struct verbs_context) {
+        .query_device_ex = query_device_ex,
+        .create_qp_ex = mock_create_qp_ex,
+        .sz = sizeof(*verbs),
+        .context = {
+            .device = dev, .ops = mock_ops, .async_fd = eventfd(0, 0),
+            .abi_compat = __VERBS_ABI_IS_EXTENDED,
+        },
+    };
     g_atomic_int_inc(&mock.open_contexts);
-    return g_memdup2(&context, sizeof(context));
+    return &verbs->context;
 }
 
 int ibv_close_device(struct ibv_context *context)
 {
     close(context->async_fd);
-    g_free(context);
+    g_free(verbs_get_ctx(context));
     g_atomic_int_add(&mock.open_contexts, -1);
-    return 0;
-}
-
-int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
-{
-    *attr = (struct ibv_device_attr) {
-        .max_mr_size = UINT64_MAX, .max_qp = 256, .max_qp_wr = 1024,
-        .max_sge = 8, .max_cq = 256, .max_cqe = 4096, .max_mr = 256,
-        .max_pd = 256, .max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16,
-        .atomic_cap = IBV_ATOMIC_HCA, .max_srq = 256, .max_srq_wr = 1024,
-        .max_srq_sge = 8,
-    };
     return 0;
 }
 
@@ -155,6 +167,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
     MockMr *mr = g_new0(MockMr, 1);
 
     g_assert_cmphex(((uintptr_t)addr ^ iova) & RDMA_PAGE_MASK, ==, 0);
+    g_assert_false((access & IBV_ACCESS_MW_BIND) && mock.lacks_calls);
     key++;
     mr->ibv = (struct ibv_mr) {
         .pd = pd, .addr = addr, .length = length, .lkey = key, .rkey = key,
@@ -174,10 +187,36 @@ struct ibv_mr *(ibv_reg_mr)(struct ibv_pd *pd, void *addr, size_t length,
     return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
+int ibv_rereg_mr(struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr,
+                 size_t length, int access)
+{
+    MockMr *region = (MockMr *)mr;
+
+    g_assert_false(flags & IBV_REREG_MR_CHANGE_TRANSLATION);
+    if (mock.lacks_calls) {
+        errno = EOPNOTSUPP;
+        return IBV_REREG_MR_ERR_CMD;
+    }
+    if (flags & IBV_REREG_MR_CHANGE_ACCESS) {
+        /* The pages were pinned only for reading. */
+        g_assert_false(access & ~region->access & IBV_ACCESS_LOCAL_WRITE);
+        region->access = access;
+    }
+    if (flags & IBV_REREG_MR_CHANGE_PD) {
+        g_atomic_int_add(&mr->pd->handle, -1);
+        g_atomic_int_inc(&pd->handle);
+        mr->pd = pd;
+    }
+    return 0;
+}
+
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
     MockMr *region = (MockMr *)mr;
 
+    if (mock_is_bound(mr->lkey, NULL)) {
+        return mock_refuse(EINVAL);
+    }
     if (region->pinned) {
         munmap(region->pinned, region->pinned_size);
     }

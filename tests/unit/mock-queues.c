@@ -1,53 +1,13 @@
 /*
- * The mock adapter's queues, and the work that passes through them.
+ * The mock adapter's queues.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <unistd.h>
 
-#include "hw/rdma/work.h"
-#include "mock-adapter.h"
+#include "mock-queues.h"
 
-#define MAX_SGE 8
-#define MAX_PAYLOAD 65536
-
-/* A slot keeps the entries of earlier requests behind its own, as in mlx5. */
-typedef struct Request {
-    struct ibv_send_wr wr;
-    struct ibv_sge sges[MAX_SGE + 1];
-} Request;
-
-typedef struct Queue {
-    Request *slots;
-    unsigned depth, max_sge, head, tail;
-} Queue;
-
-typedef struct Cqe {
-    struct ibv_wc wc;
-    Request request;
-    uint32_t scatter;
-    uint8_t payload[MOCK_SCATTER_SIZE];
-} Cqe;
-
-typedef struct Cq {
-    struct ibv_cq ibv;
-    GQueue entries;
-    bool armed;
-} Cq;
-
-typedef struct Srq {
-    struct ibv_srq ibv;
-    Queue queue;
-} Srq;
-
-typedef struct Qp {
-    struct ibv_qp ibv;
-    Queue sq, rq;
-    uint32_t peer;
-    bool resolving;
-} Qp;
-
-static GList *qps;
+GList *mock_qps;
 /* The completion channel: a pipe of pointers to CQs. */
 static int events[2];
 
@@ -84,9 +44,16 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe,
                              void *cq_context,
                              struct ibv_comp_channel *channel, int vector)
 {
-    Cq cq = { .ibv = { .context = context, .cq_context = cq_context } };
+    Cq cq = { { .context = context, .cq_context = cq_context, .cqe = cqe } };
 
     return g_memdup2(&cq, sizeof(cq));
+}
+
+int ibv_resize_cq(struct ibv_cq *cq, int cqe)
+{
+    g_assert_cmpuint(((Cq *)cq)->entries.length, <=, cqe);
+    cq->cqe = cqe;
+    return 0;
 }
 
 int ibv_destroy_cq(struct ibv_cq *cq)
@@ -102,13 +69,14 @@ static int req_notify_cq(struct ibv_cq *cq, int solicited)
     return 0;
 }
 
-static void complete(Qp *qp, const Cqe *cqe)
+void mock_complete(Qp *qp, const Cqe *cqe)
 {
     Cq *cq = (Cq *)qp->ibv.send_cq;
 
     if (cqe->wc.status != IBV_WC_SUCCESS) {
         qp->ibv.state = IBV_QPS_ERR;
     }
+    g_assert_cmpuint(cq->entries.length, <, cq->ibv.cqe);
     g_queue_push_tail(&cq->entries, g_memdup2(cqe, sizeof(*cqe)));
     if (cq->armed) {
         cq->armed = false;
@@ -153,7 +121,11 @@ static int push(Queue *queue, const struct ibv_send_wr *wr)
         return -ENOMEM;
     }
     slot->wr = *wr;
-    memcpy(slot->sges, wr->sg_list, wr->num_sge * sizeof(*wr->sg_list));
+    for (int i = 0; i < wr->num_sge; i++) {
+        /* Some adapters would take that for 2 GiB. */
+        g_assert_cmpuint(wr->sg_list[i].length, !=, 0);
+        slot->sges[i] = wr->sg_list[i];
+    }
     slot->sges[wr->num_sge] = (struct ibv_sge) { 0 };
     queue->tail++;
     return 0;
@@ -166,18 +138,16 @@ static int push_recv(Queue *queue, const struct ibv_recv_wr *wr)
     });
 }
 
-static Cqe pop(Queue *queue)
-{
-    const Request *slot = &queue->slots[queue->head++ % queue->depth];
-
-    return (Cqe) { .wc.wr_id = slot->wr.wr_id, .request = *slot };
-}
-
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
                      struct ibv_send_wr **bad)
 {
     g_assert_cmpint(qp->state, >=, IBV_QPS_RTS);
     g_assert_false(wr->send_flags & IBV_SEND_INLINE);
+    if (wr->opcode == IBV_WR_BIND_MW) {
+        struct ibv_send_wr copy = mock_prepare_bind(wr);
+
+        return mock.refuses_binds ? EINVAL : push(&((Qp *)qp)->sq, &copy);
+    }
     return push(&((Qp *)qp)->sq, wr);
 }
 
@@ -197,6 +167,8 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr,
 }
 
 const struct ibv_context_ops mock_ops = {
+    .alloc_mw = mock_alloc_mw,
+    .dealloc_mw = mock_dealloc_mw,
     .poll_cq = poll_cq,
     .req_notify_cq = req_notify_cq,
     .post_send = post_send,
@@ -214,6 +186,25 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd,
 
     g_atomic_int_inc(&pd->handle);
     return g_memdup2(&srq, sizeof(srq));
+}
+
+int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
+{
+    Queue *old = &((Srq *)srq)->queue;
+    Queue queue;
+
+    g_assert_cmpint(mask, ==, IBV_SRQ_MAX_WR);
+    if (mock.lacks_calls) {
+        return mock_refuse(EOPNOTSUPP);
+    }
+    g_assert_cmpuint(old->tail - old->head, <=, attr->max_wr);
+    queue = queue_new(attr->max_wr, old->max_sge);
+    while (old->head != old->tail) {
+        queue.slots[queue.tail++] = old->slots[old->head++ % old->depth];
+    }
+    g_free(old->slots);
+    *old = queue;
+    return 0;
 }
 
 int ibv_destroy_srq(struct ibv_srq *srq)
@@ -236,24 +227,32 @@ static void count_user(struct ibv_qp *qp, int step)
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
     static uint32_t number = 0x100;
-    Qp qp = {
-        .ibv = { .context = pd->context, .pd = pd, .send_cq = attr->send_cq,
-                 .srq = attr->srq, .qp_num = number++,
-                 .qp_type = attr->qp_type },
-        .sq = queue_new(attr->cap.max_send_wr, attr->cap.max_send_sge),
-        .rq = queue_new(attr->cap.max_recv_wr, attr->cap.max_recv_sge),
-    };
+    Qp *qp;
 
-    count_user(&qp.ibv, 1);
-    qps = g_list_append(qps, g_memdup2(&qp, sizeof(qp)));
-    return g_list_last(qps)->data;
+    if (attr->qp_type == IBV_QPT_UC && mock.lacks_calls) {
+        errno = EOPNOTSUPP;
+        return NULL;
+    }
+    qp = g_new0(Qp, 1);
+    qp->ibv = (struct ibv_qp) {
+        .context = pd->context, .pd = pd, .send_cq = attr->send_cq,
+        .srq = attr->srq, .qp_num = number++, .qp_type = attr->qp_type,
+    };
+    qp->sq = queue_new(attr->cap.max_send_wr, attr->cap.max_send_sge);
+    qp->rq = queue_new(attr->cap.max_recv_wr, attr->cap.max_recv_sge);
+    count_user(&qp->ibv, 1);
+    mock_qps = g_list_append(mock_qps, qp);
+    return &qp->ibv;
 }
 
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
     g_assert_false(((Qp *)qp)->resolving);
+    if (mock_is_bound(0, qp)) {
+        return mock_refuse(EBUSY);
+    }
     count_user(qp, -1);
-    qps = g_list_remove(qps, qp);
+    mock_qps = g_list_remove(mock_qps, qp);
     g_free(((Qp *)qp)->sq.slots);
     g_free(((Qp *)qp)->rq.slots);
     g_free(qp);
@@ -273,6 +272,8 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
     Qp *own = (Qp *)qp;
     int err = 0;
 
+    g_assert_false(qp->qp_type != IBV_QPT_RC &&
+                   (attr_mask & (IBV_QP_TIMEOUT | IBV_QP_MIN_RNR_TIMER)));
     if (attr_mask & IBV_QP_AV) {
         own->resolving = true;
         err = mock_find_peer(&attr->ah_attr);
@@ -281,6 +282,9 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
     }
     if (err || !may_move(qp->state, attr->qp_state)) {
         return err ?: EINVAL;
+    }
+    if (attr_mask & IBV_QP_ACCESS_FLAGS) {
+        own->access = attr->qp_access_flags;
     }
     if (attr->qp_state == IBV_QPS_RESET) {
         own->sq.head = own->sq.tail;
@@ -297,143 +301,4 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 
     *attr = (struct ibv_qp_attr) { .qp_state = qp->state };
     return 0;
-}
-
-/* Moves wc.byte_len bytes between @data and the request's list, with checks. */
-static enum ibv_wc_status dma(const struct ibv_pd *pd, const Cqe *cqe,
-                              uint8_t *data, bool write)
-{
-    uint32_t left = cqe->wc.byte_len;
-
-    for (int i = 0; i < cqe->request.wr.num_sge && left; i++) {
-        const struct ibv_sge *sge = &cqe->request.sges[i];
-        uint32_t part = MIN(left, sge->length);
-        uint8_t *memory = mock_resolve(pd, sge->lkey, sge->addr, part,
-                                       write ? IBV_ACCESS_LOCAL_WRITE : 0);
-
-        if (!memory) {
-            return IBV_WC_LOC_PROT_ERR;
-        }
-        memcpy(write ? memory : data, write ? data : memory, part);
-        data += part;
-        left -= part;
-    }
-    return left ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
-}
-
-static enum ibv_wc_status place(const struct ibv_pd *pd, Cqe *cqe,
-                                uint8_t *data)
-{
-    if (!mock.scatters || cqe->wc.byte_len > MOCK_SCATTER_SIZE) {
-        return dma(pd, cqe, data, true);
-    }
-    cqe->scatter = cqe->wc.byte_len;
-    memcpy(cqe->payload, data, cqe->scatter);
-    return IBV_WC_SUCCESS;
-}
-
-static enum ibv_wc_status receive(Qp *qp, const Qp *from, uint8_t *data,
-                                  uint32_t length)
-{
-    struct ibv_srq *srq = qp->ibv.srq;
-    Queue *queue = srq ? &((Srq *)srq)->queue : &qp->rq;
-    Cqe cqe;
-
-    if (queue->head == queue->tail) {
-        return IBV_WC_RNR_RETRY_EXC_ERR;
-    }
-    cqe = pop(queue);
-    cqe.wc.opcode = IBV_WC_RECV;
-    cqe.wc.src_qp = from->ibv.qp_num;
-    cqe.wc.byte_len = length;
-    cqe.wc.status = place(srq ? srq->pd : qp->ibv.pd, &cqe, data);
-    complete(qp, &cqe);
-    return cqe.wc.status ? IBV_WC_REM_OP_ERR : IBV_WC_SUCCESS;
-}
-
-static Qp *find_receiver(uint32_t number)
-{
-    for (GList *link = qps; link; link = link->next) {
-        struct ibv_qp *qp = link->data;
-
-        if (qp->qp_num == number && qp->state >= IBV_QPS_RTR &&
-            qp->state != IBV_QPS_ERR) {
-            return link->data;
-        }
-    }
-    return NULL;
-}
-
-static enum ibv_wc_status execute(Qp *qp, Cqe *cqe)
-{
-    static uint8_t buffer[RDMA_GRH_SIZE + MAX_PAYLOAD];
-    const struct ibv_send_wr *wr = &cqe->request.wr;
-    uint32_t header = qp->ibv.qp_type == IBV_QPT_UD ? RDMA_GRH_SIZE : 0;
-    Qp *peer = find_receiver(header ? wr->wr.ud.remote_qpn : qp->peer);
-    uint8_t *data = buffer + header;
-    uint32_t length = 0;
-    uint8_t *remote;
-
-    for (int i = 0; i < wr->num_sge; i++) {
-        length += cqe->request.sges[i].length;
-    }
-    g_assert_cmpuint(length, <=, MAX_PAYLOAD);
-    cqe->wc.byte_len = length;
-    if (!peer) {
-        return header ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR;
-    }
-    switch (wr->opcode) {
-    case IBV_WR_SEND:
-        return dma(qp->ibv.pd, cqe, data, false) ?:
-               receive(peer, qp, buffer, header + length);
-    case IBV_WR_RDMA_WRITE:
-        remote = mock_resolve(peer->ibv.pd, wr->wr.rdma.rkey,
-                              wr->wr.rdma.remote_addr, length,
-                              IBV_ACCESS_REMOTE_WRITE);
-        return remote ? dma(qp->ibv.pd, cqe, remote, false)
-                      : IBV_WC_REM_ACCESS_ERR;
-    case IBV_WR_RDMA_READ:
-        remote = mock_resolve(peer->ibv.pd, wr->wr.rdma.rkey,
-                              wr->wr.rdma.remote_addr, length,
-                              IBV_ACCESS_REMOTE_READ);
-        return remote ? place(qp->ibv.pd, cqe, remote) : IBV_WC_REM_ACCESS_ERR;
-    case IBV_WR_ATOMIC_FETCH_AND_ADD:
-        remote = mock_resolve(peer->ibv.pd, wr->wr.atomic.rkey,
-                              wr->wr.atomic.remote_addr, RDMA_ATOMIC_SIZE,
-                              IBV_ACCESS_REMOTE_ATOMIC);
-        g_assert_nonnull(remote);
-        memcpy(data, remote, RDMA_ATOMIC_SIZE);
-        *(uint64_t *)remote += wr->wr.atomic.compare_add;
-        /* mlx5 takes the first entry for the whole, whatever its length. */
-        cqe->request.sges[0].length = RDMA_ATOMIC_SIZE;
-        return place(qp->ibv.pd, cqe, data);
-    default:
-        g_assert_not_reached();
-    }
-}
-
-unsigned mock_run(void)
-{
-    MOCK_LOCK_GUARD();
-    unsigned count = 0;
-
-    for (GList *link = qps; link; link = link->next) {
-        Qp *qp = link->data;
-
-        for (; qp->sq.head != qp->sq.tail; count++) {
-            Cqe cqe = pop(&qp->sq);
-
-            cqe.wc.status = qp->ibv.state == IBV_QPS_ERR ? IBV_WC_WR_FLUSH_ERR
-                                                         : execute(qp, &cqe);
-            complete(qp, &cqe);
-        }
-        while (qp->ibv.state == IBV_QPS_ERR && qp->rq.head != qp->rq.tail) {
-            Cqe cqe = pop(&qp->rq);
-
-            cqe.wc.status = IBV_WC_WR_FLUSH_ERR;
-            complete(qp, &cqe);
-            count++;
-        }
-    }
-    return count;
 }

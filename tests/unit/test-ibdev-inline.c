@@ -44,6 +44,49 @@ static void test_burst(const void *type)
     }
 }
 
+/* The send queue has room for more entries than the host would take. */
+static void test_in_the_request(const void *type)
+{
+    const size_t room = 1024;
+    g_autoptr(Rig) rig = RIG(RIG_MLX5, .extended = true, .depth = BURST,
+                             .type = GPOINTER_TO_INT(type),
+                             .send_sge = PVRDMA_INLINE_SGES);
+    uint32_t header = rig->a->type == RDMA_QP_UD ? RDMA_GRH_SIZE : 0;
+    uint32_t step = PVRDMA_INLINE_SGES * sizeof(PvrdmaSge) / (BURST - 1);
+
+    for (uint32_t i = 0; i < BURST; i++) {
+        test_post_recv(rig->b, i, i * room, room);
+        post_inline(rig->a, i + 1, i * step);
+    }
+    rig_settle(rig);
+    for (uint32_t i = 0; i < BURST; i++) {
+        PvrdmaCqe cqe = test_expect(rig->b->recv_cq, i, RDMA_WC_SUCCESS);
+
+        test_expect(rig->a->send_cq, i + 1, RDMA_WC_SUCCESS);
+        g_assert_cmpuint(cqe.byte_len, ==, header + i * step);
+        g_assert_true(test_mr_holds(rig->b->mr, i * room + header, i * step,
+                                    i + 1));
+    }
+}
+
+static void test_room_is_not_for_more_entries(void)
+{
+    g_autoptr(Rig) rig = RIG(RIG_RXE, .extended = true,
+                             .send_sge = PVRDMA_INLINE_SGES);
+    uint32_t most = rig->host.config.limits.max_sge;
+    PvrdmaSge sges[PVRDMA_INLINE_SGES];
+
+    for (uint32_t i = 0; i <= most; i++) {
+        sges[i] = test_sge(rig->a->mr, i, 1);
+    }
+    test_post_recv(rig->b, 1, 0, 100);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 1, .sges = sges, .num_sge = most);
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 2, .sges = sges, .num_sge = most + 1);
+    rig_settle(rig);
+    test_expect(rig->a->send_cq, 1, RDMA_WC_SUCCESS);
+    test_expect(rig->a->send_cq, 2, RDMA_WC_LOC_QP_OP_ERR);
+}
+
 static void test_region_may_go_after_the_post(void)
 {
     g_autoptr(Rig) rig = RIG(RIG_RXE);
@@ -91,6 +134,13 @@ int main(int argc, char **argv)
                          test_burst);
     g_test_add_data_func("/ibdev/inline/datagrams",
                          GINT_TO_POINTER(RDMA_QP_UD), test_burst);
+    g_test_add_data_func("/ibdev/inline/in-request/rc",
+                         GINT_TO_POINTER(RDMA_QP_RC), test_in_the_request);
+    g_test_add_data_func("/ibdev/inline/in-request/uc",
+                         GINT_TO_POINTER(RDMA_QP_UC), test_in_the_request);
+    g_test_add_data_func("/ibdev/inline/in-request/ud",
+                         GINT_TO_POINTER(RDMA_QP_UD), test_in_the_request);
+    g_test_add_func("/ibdev/inline/room", test_room_is_not_for_more_entries);
     g_test_add_func("/ibdev/inline/region-goes",
                     test_region_may_go_after_the_post);
     g_test_add_func("/ibdev/inline/mad", test_mad);

@@ -94,6 +94,18 @@ static void test_idle_qp_gets_an_event(void)
     test_expect_event(&rig->host, RDMA_EVENT_LAST_WQE, rig->a->handle);
 }
 
+/* It has no retries to run out of. */
+static void test_unreliable_qp_gets_an_event(void)
+{
+    g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS(.extended = true,
+                                                     .type = RDMA_QP_UC));
+
+    TEST_POST(rig->a, RDMA_OP_SEND, .id = 2);
+    release(rig, ETIMEDOUT);
+    test_expect_event(&rig->host, RDMA_EVENT_QP_FATAL, rig->a->handle);
+    test_expect(rig->a->send_cq, 2, RDMA_WC_FLUSH_ERR);
+}
+
 static void test_stopped_vm_hears_later(void)
 {
     g_autoptr(Rig) rig = connect_slowly(TEST_OPTIONS());
@@ -359,5 +371,7 @@ int main(int argc, char **argv)
     ADD(refused_qp_is_served_first);
     ADD(expired_handle_serves);
     ADD(workers_are_not_like_the_vcpu);
+    g_test_add_func("/ibdev/peers/unreliable",
+                    test_unreliable_qp_gets_an_event);
     return g_test_run();
 }

@@ -16,7 +16,9 @@ static int create(RdmaObject *obj)
     case RDMA_KIND_PD:
         return ibdev_pd_create((RdmaPd *)obj);
     case RDMA_KIND_MR:
-        return ibdev_mr_create((RdmaMr *)obj);
+        return rdma_mr_is_window((RdmaMr *)obj) ?
+               ibdev_window_create((RdmaMr *)obj) :
+               ibdev_mr_create((RdmaMr *)obj);
     case RDMA_KIND_SRQ:
         return ibdev_srq_create((RdmaSrq *)obj);
     case RDMA_KIND_QP:
@@ -36,7 +38,12 @@ static void destroy(RdmaObject *obj)
         ibdev_pd_destroy(obj->transport);
         break;
     case RDMA_KIND_MR:
-        ibdev_mr_destroy(obj->transport);
+        if (rdma_mr_is_window((RdmaMr *)obj)) {
+            ibdev_window_close(obj->transport);
+            g_free(obj->transport);
+        } else {
+            ibdev_mr_destroy((RdmaMr *)obj);
+        }
         break;
     case RDMA_KIND_SRQ:
         ibdev_srq_destroy(obj->transport);
@@ -120,6 +127,8 @@ static const RdmaTransportOps ibdev_ops = {
     .qp_changed = ibdev_qp_changed,
     .query_qp = ibdev_qp_query,
     .modify_srq = ibdev_srq_modify,
+    .resize_srq = ibdev_srq_resize,
+    .inherit = ibdev_mr_inherit,
     .set_gid = set_gid,
     .attach = ibdev_qp_attach,
     .post_send = ibdev_schedule,
@@ -155,7 +164,7 @@ static bool open_host(Ibdev *ibdev, const IbdevConfig *config, GError **error)
     }
     ibdev->channel = ibv_create_comp_channel(ibdev->port.context);
     if (!ibdev->channel || !make_sink(ibdev) || !ibdev_backend_init(ibdev) ||
-        ibv_query_device(ibdev->port.context, &ibdev->caps)) {
+        !ibdev_probe(ibdev)) {
         g_set_error(error, RDMA_ERROR, errno, "cannot use RDMA device '%s': %s",
                     config->device, g_strerror(errno));
         return false;
@@ -186,6 +195,7 @@ Ibdev *ibdev_open(const IbdevConfig *config, GError **error)
         .port_changed = config->port_changed,
         .opaque = config->opaque,
         .connecting = ibdev_connecting_new(),
+        .windows = g_hash_table_new(NULL, NULL),
     };
     has_worker = ibdev_workers_init(&ibdev->workers, &ibdev->poller);
     if (!rdma_poller_init(&ibdev->poller)) {
@@ -214,6 +224,7 @@ static void *close_host(void *opaque)
     g_clear_pointer(&ibdev->sink_pd, ibv_dealloc_pd);
     rdma_host_port_close(&ibdev->port);
     g_tree_unref(ibdev->connecting);
+    g_hash_table_unref(ibdev->windows);
     g_free(ibdev);
     return NULL;
 }
@@ -233,49 +244,6 @@ void ibdev_close(Ibdev *ibdev)
     } else {
         close_host(ibdev);
     }
-}
-
-static void lower(uint32_t *limit, int64_t host)
-{
-    *limit = MIN(*limit, MAX(host, 0));
-}
-
-/* Guests round sizes up to a power of two after they have checked them. */
-static void lower_pow2(uint32_t *limit, int host)
-{
-    lower(limit, 1U << (g_bit_storage(MAX(host, 1)) - 1));
-}
-
-void ibdev_restrict(const Ibdev *ibdev, RdmaLimits *limits)
-{
-    const struct ibv_device_attr *caps = &ibdev->caps;
-    int sink = ibdev->provider->scatters;
-
-    /* Handle 0 is not used. */
-    lower(&limits->handles[RDMA_KIND_QP], MIN(caps->max_qp, caps->max_cq) + 1L);
-    lower(&limits->handles[RDMA_KIND_SRQ], caps->max_srq + 1L);
-    /* A region has two twins, and the sink takes a region and a PD. */
-    lower(&limits->handles[RDMA_KIND_MR], (caps->max_mr + 1L) / 2);
-    lower(&limits->handles[RDMA_KIND_PD], caps->max_pd);
-
-    /* One host CQ serves both queues of a QP. */
-    lower_pow2(&limits->max_wr, MIN(caps->max_qp_wr, caps->max_cqe / 2));
-    lower_pow2(&limits->max_sge, caps->max_sge - sink);
-    if (caps->max_srq) {
-        lower_pow2(&limits->max_wr, caps->max_srq_wr);
-        lower_pow2(&limits->max_sge, caps->max_srq_sge - sink);
-    }
-    lower(&limits->max_rd_atomic, caps->max_qp_init_rd_atom);
-    lower(&limits->max_dest_rd_atomic, caps->max_qp_rd_atom);
-    limits->max_mr_size = MIN(limits->max_mr_size, caps->max_mr_size);
-    limits->atomics = limits->atomics && caps->atomic_cap != IBV_ATOMIC_NONE;
-    limits->fast_reg = false;
-    limits->uc = false;
-    limits->windows_1 = false;
-    limits->windows_2 = false;
-    limits->atomic_write = false;
-    limits->flush = false;
-    limits->srq_resize = false;
 }
 
 void ibdev_attach(Ibdev *ibdev, RdmaDevice *dev)

@@ -23,18 +23,35 @@
 #define IBDEV_MAX_HELD_CHANGES 16
 /* For all peers together, until their QPs' twins are ready. */
 #define IBDEV_MAX_HELD_MADS 256
+/* In send_ops_flags.  An older libibverbs has no name for the second. */
+#define IBDEV_OP_ATOMIC_WRITE IBV_QP_EX_WITH_ATOMIC_WRITE
+#define IBDEV_OP_FLUSH (1 << 11)
 
 /* An address handle, counted by g_rc_box. */
 typedef struct IbdevAh IbdevAh;
 typedef struct IbdevAnswer IbdevAnswer;
 typedef struct IbdevChange IbdevChange;
 typedef struct IbdevGroup IbdevGroup;
+typedef struct IbdevWindow IbdevWindow;
 
 typedef struct IbdevProvider {
     const char *name;
     /* Its ibv_poll_cq() copies small payloads to the addresses of a request. */
     bool scatters;
+    /* The types of window that a guest may have, if the device has them. */
+    bool windows_1;
+    bool windows_2;
 } IbdevProvider;
+
+/* Those of RdmaLimits that the host device has shown. */
+typedef struct IbdevAbilities {
+    bool uc;
+    bool windows_1;
+    bool windows_2;
+    bool atomic_write;
+    bool flush;
+    bool srq_resize;
+} IbdevAbilities;
 
 /* Counted by g_rc_box: it lingers while a request may write to it. */
 typedef struct IbdevRegion {
@@ -43,7 +60,7 @@ typedef struct IbdevRegion {
     size_t size;
     bool scattered_to;      /* the provider may write to the mapping */
     struct ibv_mr *local;   /* NULL once the guest has destroyed it */
-    struct ibv_mr *remote;  /* NULL without remote access */
+    struct ibv_mr *remote;  /* NULL if neither peers nor windows need it */
 } IbdevRegion;
 
 typedef struct IbdevSgl {
@@ -65,6 +82,7 @@ typedef struct IbdevSrq {
     RdmaSrq *guest;         /* NULL once that has gone */
     IbdevPd *pd;
     struct ibv_srq *host;
+    uint32_t depth;         /* the largest that the guest's has had */
     GHashTable *recvs;      /* what the host has, by its wr_id */
 } IbdevSrq;
 
@@ -105,6 +123,7 @@ typedef struct IbdevQp {
     IbdevSend *sends;
     uint32_t first_send;
     uint32_t send_count;
+    IbdevWindow *window;    /* what the oldest of them changes, or NULL */
     /* Their inline data, as a ring of bytes; NULL until there is some. */
     struct ibv_mr *bounce;
     uint32_t bounce_head;
@@ -144,7 +163,8 @@ struct Ibdev {
     bool nic_unplugged;     /* atomic */
     void (*port_changed)(void *opaque);
     void *opaque;
-    struct ibv_device_attr caps;
+    struct ibv_device_attr_ex caps;
+    IbdevAbilities can;
     struct ibv_comp_channel *channel;
     const IbdevProvider *provider;
     /* Ends receives that must go no further.  No QP is in its PD. */
@@ -155,6 +175,7 @@ struct Ibdev {
     uint32_t lingering_regions;
     uint64_t lingering_bytes;
     uint64_t uncounted_mappings;
+    GHashTable *windows;    /* the open ones, by the top of their remote keys */
     GQueue runnable;        /* of IbdevQp, as are the next three */
     GQueue suspended;
     GQueue refused;         /* those that found no worker free, oldest first */
@@ -223,6 +244,13 @@ bool ibdev_nic_is_down(const Ibdev *ibdev);
 const IbdevProvider *ibdev_provider_find(const RdmaHostPort *port,
                                          GError **error);
 
+/* limits.c */
+
+/* Fills in @caps and @can.  Sets errno if it fails. */
+bool ibdev_probe(Ibdev *ibdev);
+/* Those of the RDMA_ACCESS bits that the host knows. */
+unsigned ibdev_host_access(const Ibdev *ibdev, uint32_t access);
+
 /* buffer.c */
 
 /* Sets errno if it fails. */
@@ -239,8 +267,27 @@ void ibdev_mapping_blank(uint8_t *base, size_t size, int protection);
 /* mr.c */
 
 int ibdev_mr_create(RdmaMr *mr);
-void ibdev_mr_destroy(IbdevRegion *region);
+void ibdev_mr_destroy(RdmaMr *mr);
+void ibdev_mr_inherit(RdmaMr *heir, RdmaMr *old);
 void ibdev_region_put(void *region);
+
+/* window.c */
+
+int ibdev_window_create(RdmaMr *mr);
+/* The window grants nothing from now on, and cannot be bound again. */
+void ibdev_window_close(IbdevWindow *window);
+/* All of @pd, or unless @qpn is 0, those that are bound to that QP. */
+void ibdev_windows_close(const IbdevPd *pd, uint32_t qpn);
+/*
+ * Applies a bind or an invalidation for an idle QP.  If the host has to follow,
+ * it sets twin->window and fills in @host.
+ */
+RdmaStatus ibdev_window_begin(IbdevQp *twin, const RdmaSendWr *wr,
+                              struct ibv_send_wr *host);
+/* The host has given back the QP's oldest request, whatever that was. */
+void ibdev_window_end(IbdevQp *twin, bool done);
+/* By a peer. */
+void ibdev_window_invalidated(Ibdev *ibdev, uint32_t rkey);
 
 /* sgl.c */
 
@@ -277,6 +324,7 @@ void ibdev_qp_free(IbdevQp *twin);
 int ibdev_srq_create(RdmaSrq *srq);
 void ibdev_srq_destroy(IbdevSrq *twin);
 int ibdev_srq_modify(RdmaSrq *srq, uint32_t limit);
+int ibdev_srq_resize(RdmaSrq *srq, uint32_t depth);
 
 /* modify.c */
 
@@ -304,6 +352,17 @@ void ibdev_complete_send(IbdevQp *twin, const struct ibv_wc *host);
 void ibdev_forget_send(IbdevQp *twin);
 /* Retires the oldest send request, which the host never saw. */
 void ibdev_finish_send(RdmaQp *qp, const RdmaSendWr *wr, RdmaStatus status);
+
+/* send-ex.c */
+
+/* ibv_create_qp(), for a QP that is to have these IBDEV_OP_* too. */
+struct ibv_qp *ibdev_host_qp_new(struct ibv_pd *pd,
+                                 struct ibv_qp_init_attr *attr,
+                                 uint64_t send_ops);
+/* A provider may make such a QP, and yet lack the calls. */
+bool ibdev_host_qp_has(struct ibv_qp *qp, uint64_t send_ops);
+/* Posts an atomic write or a flush.  Returns 0 or an errno. */
+int ibdev_post_extended(struct ibv_qp *qp, const RdmaSendWr *wr);
 
 /* work.c */
 

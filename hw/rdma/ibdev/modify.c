@@ -148,7 +148,8 @@ static void fail_unreachable(RdmaQp *qp)
 {
     RdmaSendWr wr;
 
-    if (qp->attr.state == RDMA_QPS_RTS && rdma_sq_pending(qp)) {
+    if (rdma_qp_type(qp)->reliable && qp->attr.state == RDMA_QPS_RTS &&
+        rdma_sq_pending(qp)) {
         rdma_sq_read(qp, 0, &wr);
         ibdev_finish_send(qp, &wr, RDMA_WC_RETRY_EXC_ERR);
     } else {
@@ -222,6 +223,10 @@ static bool translate_attr(const RdmaQp *qp, const RdmaQpAttr *attr,
         .retry_cnt = attr->retry_cnt,
         .rnr_retry = attr->rnr_retry,
     };
+    /* The guest's driver drops this bit, so the region alone decides. */
+    if (ibdev->can.flush && rdma_qp_type(qp)->reliable) {
+        host->qp_access_flags |= RDMA_ACCESS_FLUSH_GLOBAL;
+    }
     if ((mask & RDMA_ATTR_PATH_MTU) && !mtu_fits(ibdev, attr->path_mtu)) {
         return false;
     }

@@ -3,8 +3,9 @@
  *
  * A provider runs in our process.  It never sees a guest's local address, but
  * it does see the remote ones.  Each of these was read, in rdma-core 44 and 65:
- * it follows no remote address, reads a payload only if asked to send it
- * inline, and registers memory at the I/O address that it is given.
+ * it follows no remote address and none of a window, reads a payload only if
+ * asked to send it inline, and registers memory at the I/O address that it is
+ * given.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -18,15 +19,20 @@
 static const IbdevProvider providers[] = {
     { "bnxt_re" },
     { "erdma" },
-    { "hns", .scatters = true },
-    { "ionic" },
-    { "irdma" },
+    { "hns", .scatters = true, .windows_1 = true, .windows_2 = true },
+    /* For type 1 it insists on choosing the key. */
+    { "ionic", .windows_2 = true },
+    { "irdma", .windows_1 = true, .windows_2 = true },
     { "mana" },
-    { "mlx4" },
-    { "mlx5", .scatters = true },
+    { "mlx4", .windows_1 = true, .windows_2 = true },
+    { "mlx5", .scatters = true, .windows_1 = true, .windows_2 = true },
     { "ocrdma" },
     { "qedr" },
-    { "rxe" },
+    /*
+     * In Linux 6.12, rxe_do_invalidate_mw() follows null pointers for a window
+     * of type 2 that is not bound, and any peer can ask for that.
+     */
+    { "rxe", .windows_1 = true },
 };
 
 /* Its file is libNAME-rdmavN.so, or libNAME.so.N. */

@@ -165,6 +165,10 @@ static void translate_recv(const struct ibv_wc *host, RdmaWc *wc)
         wc->flags |= RDMA_WC_IMM;
         wc->imm = GUINT32_FROM_BE(host->imm_data);
     }
+    if (host->wc_flags & IBV_WC_WITH_INV) {
+        wc->flags |= RDMA_WC_INV;
+        wc->imm = host->invalidated_rkey;
+    }
     if (host->wc_flags & IBV_WC_GRH) {
         wc->flags |= RDMA_WC_GRH;
         if ((host->sl & SL_NETWORK_MASK) == SL_NETWORK_IPV4) {
@@ -214,6 +218,9 @@ void ibdev_complete_recv(IbdevQp *twin, const struct ibv_wc *host)
     ibdev_forget_recv(twin, host->wr_id);
     if (wc.status == RDMA_WC_SUCCESS) {
         translate_recv(host, &wc);
+        if (wc.flags & RDMA_WC_INV) {
+            ibdev_window_invalidated(twin->ibdev, wc.imm);
+        }
         if (twin->answers_due && host->src_qp == qp->qpn) {
             twin->answers_due--;
             wc.src_qpn = RDMA_ATTACH_QPN;

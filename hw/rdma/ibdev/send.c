@@ -22,7 +22,12 @@ static RdmaStatus copy_inline(IbdevQp *twin, const RdmaSendWr *wr,
     uint32_t start = twin->bounce_tail + (length > rest ? rest : 0);
     uint8_t *bytes;
 
+    sgl->count = 0;
     sgl->regions = NULL;
+    /* Some adapters take an entry of length 0 for 2 GiB. */
+    if (!length) {
+        return RDMA_WC_SUCCESS;
+    }
     if (start + length - twin->bounce_head > BOUNCE_SIZE) {
         return RDMA_WC_GENERAL_ERR;
     }
@@ -99,7 +104,9 @@ static int submit(IbdevQp *twin, const RdmaSendWr *wr,
     host->wr_id = IBDEV_SEND_ID;
     host->sg_list = sgl->sge;
     host->num_sge = sgl->count;
-    if (ibv_post_send(twin->host, host, &bad)) {
+    if (rdma_op_is_confirmed(wr->opcode) ?
+        ibdev_post_extended(twin->host, wr) :
+        ibv_post_send(twin->host, host, &bad)) {
         return -EINVAL;
     }
     twin->send_count++;
@@ -143,6 +150,27 @@ static int post_payload(IbdevQp *twin, const RdmaSendWr *wr, IbdevSgl *sgl)
     return submit(twin, wr, &host, sgl, ah);
 }
 
+/* A bind or an invalidation.  It returns as post_send() does. */
+static int post_local(IbdevQp *twin, const RdmaSendWr *wr, RdmaStatus *status)
+{
+    struct ibv_send_wr host = { .send_flags = wr->flags & RDMA_SEND_FENCE };
+    IbdevSgl none = { };
+
+    if (twin->send_count) {
+        return -EBUSY;
+    }
+    *status = ibdev_window_begin(twin, wr, &host);
+    if (!twin->window) {
+        return -EALREADY;
+    }
+    if (submit(twin, wr, &host, &none, NULL)) {
+        ibdev_window_end(twin, false);
+        *status = RDMA_WC_MEM_MGMT_ERR;
+        return -EINVAL;
+    }
+    return 0;
+}
+
 /*
  * Passes the next request to the host, and returns as post_payload() does.  If
  * that fails, *@status is the result, which behind other sends is not final.
@@ -156,6 +184,9 @@ static int post_send(IbdevQp *twin, RdmaSendWr *wr, RdmaStatus *status)
     *status = rdma_sq_read(twin->guest, twin->send_count, wr);
     if (*status != RDMA_WC_SUCCESS) {
         return ret;
+    }
+    if (rdma_op_is_local(wr->opcode)) {
+        return post_local(twin, wr, status);
     }
     *status = find_payload(twin, wr, &sgl);
     if (*status == RDMA_WC_SUCCESS) {
@@ -218,6 +249,7 @@ void ibdev_forget_send(IbdevQp *twin)
 {
     IbdevSend *send = &twin->sends[twin->first_send];
 
+    ibdev_window_end(twin, false);
     g_clear_pointer(&send->ah, ibdev_ah_put);
     ibdev_regions_release(send->regions);
     twin->bounce_head = send->bounce_end;
@@ -242,7 +274,8 @@ void ibdev_complete_send(IbdevQp *twin, const struct ibv_wc *host)
         wc.status = RDMA_WC_LOC_PROT_ERR;
         rdma_qp_enter(twin->guest, RDMA_QPS_ERR);
     }
-    if (wc.status == RDMA_WC_SUCCESS) {
+    ibdev_window_end(twin, wc.status == RDMA_WC_SUCCESS);
+    if (wc.status == RDMA_WC_SUCCESS && !rdma_op_is_local(wc.opcode)) {
         counters[RDMA_TX_HOST_MESSAGES]++;
         counters[RDMA_TX_HOST_BYTES] += send->length;
     }

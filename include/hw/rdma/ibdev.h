@@ -1,7 +1,7 @@
 /*
  * The transport in which a host RXE or HCA carries the traffic.  Each PD,
- * region, SRQ and QP has a twin on the host, whose remote keys and numbers the
- * guest sees, so the adapter reads and writes guest memory directly.
+ * region, window, SRQ and QP has a twin on the host, whose remote keys and
+ * numbers the guest sees, so the adapter reaches guest memory directly.
  *
  * Guest RAM must be a shared mapping of small pages, and must not be discarded.
  *

@@ -29,8 +29,8 @@ const RdmaMr *rdma_remote_find(const RdmaQp *qp, uint32_t key, uint32_t access)
 {
     const RdmaMr *mr = rdma_mr_find(qp->init.pd, key);
 
-    return grants(mr, access) && key == mr->rkey &&
-           (!mr->qpn || mr->qpn == qp->qpn) ? mr : NULL;
+    return grants(mr, access) && key == mr->rkey && rdma_mr_serves(mr, qp) ?
+           mr : NULL;
 }
 
 const RdmaMr *rdma_remote_resolve(const RdmaQp *qp, uint32_t key, uint64_t addr,

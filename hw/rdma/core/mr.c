@@ -264,3 +264,10 @@ bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key)
     mr->valid = false;
     return true;
 }
+
+bool rdma_remote_invalidate(RdmaQp *qp, uint32_t key)
+{
+    const RdmaMr *mr = rdma_mr_find(qp->init.pd, key);
+
+    return mr && rdma_mr_serves(mr, qp) && rdma_mr_invalidate(qp->init.pd, key);
+}

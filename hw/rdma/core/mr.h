@@ -34,6 +34,12 @@ static inline RdmaMr *rdma_mr_find(const RdmaPd *pd, uint32_t key)
     return mr;
 }
 
+/* A bound window of type 2 is only for the peer of the QP that bound it. */
+static inline bool rdma_mr_serves(const RdmaMr *mr, const RdmaQp *qp)
+{
+    return !mr->qpn || mr->qpn == qp->qpn;
+}
+
 static inline bool rdma_access_writes(uint32_t access)
 {
     return access & (RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_ATOMIC);

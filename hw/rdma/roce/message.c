@@ -62,7 +62,7 @@ static uint8_t execute_send(RoceQp *q, const RocePacket *pkt, uint32_t flags,
         return *status == RDMA_WC_LOC_LEN_ERR ? ROCE_NAK_INVALID
                                               : ROCE_NAK_OPERATION;
     }
-    if ((flags & ROCE_HAS_IETH) && !rdma_mr_invalidate(qp->init.pd, pkt->imm)) {
+    if ((flags & ROCE_HAS_IETH) && !rdma_remote_invalidate(qp, pkt->imm)) {
         return ROCE_NAK_ACCESS;
     }
     if (flags & ROCE_IS_LAST) {

@@ -527,6 +527,8 @@ int rdma_mr_inherit_keys(RdmaMr *heir, RdmaMr *old);
 RdmaStatus rdma_mr_fast_register(RdmaPd *pd, const RdmaFastReg *reg);
 /* For a fast region, or a window of type 2. */
 bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key);
+/* The same for the peer of @qp. */
+bool rdma_remote_invalidate(RdmaQp *qp, uint32_t key);
 
 /* window.c */
 

@@ -31,7 +31,7 @@ static void correct(const Context *context, struct ibv_device_attr *attr)
     attr->max_mcast_qp_attach = RDMA_MAX_GROUP_QPS;
     attr->max_total_mcast_qp_attach = RDMA_MAX_GROUPS * RDMA_MAX_GROUP_QPS;
     if (features & (PVRDMA_FEATURE_WINDOWS_1 | PVRDMA_FEATURE_WINDOWS_2)) {
-        attr->max_mw = attr->max_mr;
+        attr->max_mw = attr->max_mr / 2;
     }
     attr->device_cap_flags |=
         (features & PVRDMA_FEATURE_WINDOWS_1 ? IBV_DEVICE_MEM_WINDOW : 0) |

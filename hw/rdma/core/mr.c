@@ -95,6 +95,12 @@ static int create(RdmaPd *pd, uint32_t handle, uint32_t key,
     if (!init_valid(pd, init)) {
         return -EINVAL;
     }
+    mr->type = init->type;
+    /* The guest's kernel cannot ration windows, and needs regions itself. */
+    if (rdma_mr_is_window(mr) &&
+        dev->windows == dev->limits.handles[RDMA_KIND_MR] / 2) {
+        return -ENOMEM;
+    }
     ret = rdma_object_init(&mr->obj, dev, RDMA_KIND_MR, handle,
                            pd->obj.context);
     if (ret) {
@@ -102,7 +108,6 @@ static int create(RdmaPd *pd, uint32_t handle, uint32_t key,
     }
     mr->obj.parents[0] = &pd->obj;
     mr->pd = pd;
-    mr->type = init->type;
     mr->valid = init->type == RDMA_MR_USER || init->type == RDMA_MR_DMA;
     mr->pages = init->pages;
     mr->link.data = mr;
@@ -124,6 +129,7 @@ static int create(RdmaPd *pd, uint32_t handle, uint32_t key,
     }
     /* Only now, since the transport may have replaced the key. */
     add_key(mr);
+    dev->windows += rdma_mr_is_window(mr);
     *result = g_steal_pointer(&mr);
     return 0;
 }
@@ -156,6 +162,7 @@ void rdma_mr_empty(RdmaMr *mr)
 
 void rdma_mr_release(RdmaMr *mr)
 {
+    mr->obj.dev->windows -= rdma_mr_is_window(mr);
     rdma_window_unbind(mr);
     rdma_mr_empty(mr);
     remove_key(mr);

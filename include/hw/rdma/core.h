@@ -398,6 +398,7 @@ struct RdmaDevice {
     uint32_t generation;
     GTree *groups;          /* see multicast.h */
     uint32_t pages_in_use;
+    uint32_t windows;
     uint64_t inline_bytes;
     /* Regions by their local keys; the number of buckets is a power of two. */
     RdmaMr **key_buckets;

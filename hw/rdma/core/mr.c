@@ -23,12 +23,17 @@ static bool access_valid(uint32_t access)
     return !rdma_access_writes(access) || (access & RDMA_ACCESS_LOCAL_WRITE);
 }
 
-static bool has_its_pages(const RdmaDevice *dev, const RdmaMrInit *init)
+bool rdma_mr_shape_valid(const RdmaMrInit *init)
 {
     return init->length && init->start <= UINT64_MAX - (init->length - 1) &&
            init->length <= (uint64_t)init->pages.count * RDMA_PAGE_SIZE &&
            init->pages.count == pages_spanned(init->start, init->length) &&
-           access_valid(init->access) &&
+           access_valid(init->access);
+}
+
+static bool has_its_pages(const RdmaDevice *dev, const RdmaMrInit *init)
+{
+    return rdma_mr_shape_valid(init) &&
            rdma_pages_are_ram(dev, init->pages.addr, init->pages.count);
 }
 

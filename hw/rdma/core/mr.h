@@ -47,6 +47,8 @@ static inline bool rdma_access_writes(uint32_t access)
 
 /* mr.c */
 
+/* Whether its range, its access and the number of its pages fit together. */
+bool rdma_mr_shape_valid(const RdmaMrInit *init);
 /* Makes a region a piece with no pages.  Its transport must have let go. */
 void rdma_mr_empty(RdmaMr *mr);
 /* Gives up the region's key and its pages. */

@@ -10,9 +10,6 @@ static uint32_t free_handle(const RdmaTable *table, uint32_t end)
 {
     uint32_t handle = table->next;
 
-    if (table->count + 1 >= end) {
-        return RDMA_HANDLE_ANY;
-    }
     while (!handle || handle >= end || table->slots[handle]) {
         handle = handle >= end ? 1 : handle + 1;
     }
@@ -26,10 +23,10 @@ int rdma_object_init(RdmaObject *obj, RdmaDevice *dev, RdmaKind kind,
     uint32_t end = dev->limits.handles[kind];
 
     if (handle == RDMA_HANDLE_ANY) {
-        handle = free_handle(table, end);
-        if (handle == RDMA_HANDLE_ANY) {
+        if (rdma_table_is_full(dev, kind)) {
             return -ENOMEM;
         }
+        handle = free_handle(table, end);
     } else if (handle >= end || table->slots[handle]) {
         return -EINVAL;
     }

@@ -21,4 +21,9 @@ bool rdma_queue_size_valid(const RdmaDevice *dev, const RdmaQueueSize *size);
 /* Accepts NULL. */
 void rdma_queue_free(RdmaDevice *dev, RdmaQueue *queue);
 
+static inline bool rdma_table_is_full(const RdmaDevice *dev, RdmaKind kind)
+{
+    return dev->tables[kind].count + 1 >= dev->limits.handles[kind];
+}
+
 #endif

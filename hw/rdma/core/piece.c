@@ -110,6 +110,16 @@ int rdma_mr_join(RdmaPd *pd, RdmaMr *const *pieces, uint32_t count,
         pages += pieces[i]->pages.count;
     }
 
+    /* A refusal leaves the pieces for another try, so it must be cheap. */
+    init.pages.count = pages;
+    if (!rdma_mr_shape_valid(&init) || init.length > dev->limits.max_mr_size ||
+        !rdma_pages_are_ram(dev, last->pages.addr, last->pages.count)) {
+        return -EINVAL;
+    }
+    if (rdma_table_is_full(dev, RDMA_KIND_MR)) {
+        return -ENOMEM;
+    }
+
     /* The pages count against the limit already, as those of the pieces. */
     dev->pages_in_use -= pages;
     ret = rdma_pages_alloc(dev, &init.pages, pages);

@@ -195,16 +195,26 @@ bool pvrdma_ring_append(RdmaDevice *dev, RdmaQueue *ring, const void *entry)
            step_index(dev, ring, offsetof(PvrdmaRingState, tail));
 }
 
+/* How many slots lie side by side, from the one @n places after our index. */
+static uint32_t adjacent_slots(const RdmaQueue *ring, uint32_t n)
+{
+    uint32_t run = MIN(ring->depth, RDMA_PAGE_SIZE / ring->stride);
+
+    return run - (ring->index + n) % run;
+}
+
 static bool copy_slots(RdmaDevice *dev, const RdmaQueue *from, uint32_t first,
                        uint32_t count, const RdmaQueue *to)
 {
-    uint8_t entry[RDMA_PAGE_SIZE];
+    uint8_t entries[RDMA_PAGE_SIZE];
 
-    for (uint32_t n = 0; n < count; n++) {
+    for (uint32_t n = 0, part; n < count; n += part) {
+        part = MIN(adjacent_slots(from, first + n), adjacent_slots(to, n));
+        part = MIN(part, count - n);
         if (!rdma_memory_read(&dev->memory, pvrdma_ring_slot(from, first + n),
-                              entry, from->stride) ||
-            !rdma_memory_write(&dev->memory, pvrdma_ring_slot(to, n), entry,
-                               from->stride)) {
+                              entries, (size_t)part * from->stride) ||
+            !rdma_memory_write(&dev->memory, pvrdma_ring_slot(to, n), entries,
+                               (size_t)part * from->stride)) {
             return false;
         }
     }

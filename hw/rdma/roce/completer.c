@@ -202,12 +202,17 @@ static bool acknowledge(RoceQp *q, uint32_t psn)
         const RoceWork *work = roce_work(q, 0);
         uint32_t end = roce_work_end(work);
 
-        if (rdma_op_has_reply(work->opcode)) {
+        if (rdma_op_fetches(work->opcode)) {
             /* Each later response shows the same gap. */
             if (!r->went_back) {
                 recover_loss(q, "response missing");
             }
             return false;
+        }
+        /* Its reply holds nothing, and Linux rxe does not repeat a flush's. */
+        if (rdma_op_is_confirmed(work->opcode) &&
+            r->next_psn != r->unacked_psn) {
+            r->fetches--;
         }
         advance(q, roce_psn_diff(end, psn) < 0 ? end : psn);
     }

@@ -201,7 +201,7 @@ static inline bool rdma_op_is_confirmed(RdmaOpcode op)
     return op == RDMA_OP_ATOMIC_WRITE || op == RDMA_OP_FLUSH;
 }
 
-/* Whether only a reply of its own completes it, and no ACK. */
+/* Whether the peer answers it with a reply of its own, and not an ACK. */
 static inline bool rdma_op_has_reply(RdmaOpcode op)
 {
     return rdma_op_fetches(op) || rdma_op_is_confirmed(op);

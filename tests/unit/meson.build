@@ -24,23 +24,30 @@ endforeach
 # These drive whole devices through the harness.
 device_tests = [
   'test-acks',
+  'test-calls',
   'test-codec',
   'test-commands',
+  'test-confirmed',
   'test-datagram',
   'test-device',
+  'test-extended-work',
   'test-inline',
   'test-kernel-verbs',
   'test-multicast',
   'test-numbers',
+  'test-pieces',
   'test-qp-state',
   'test-queues',
   'test-rc-errors',
   'test-rc-recovery',
   'test-rc-transfer',
   'test-receive',
+  'test-resize',
   'test-resume',
   'test-routes',
   'test-scheduling',
+  'test-unreliable',
+  'test-windows',
 ]
 
 foreach name : device_tests

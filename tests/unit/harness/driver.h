@@ -329,6 +329,11 @@ void test_pair_free(TestPair *pair);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestPair, test_pair_free)
 #define TEST_PAIR(...) test_pair_new(TEST_OPTIONS(__VA_ARGS__))
 
+/* Migrates both hosts. */
+void test_pair_migrate(const TestPair *pair);
+/* Lets the oldest signalled request run to its end.  Returns its status. */
+RdmaStatus test_outcome(TestQp *qp);
+
 /* A packet as qp->peer would send it, with no payload, into qp->mr. */
 RocePacket test_packet(const TestQp *qp, uint8_t opcode, uint32_t psn);
 /* Takes the next frame, which must have this opcode and PSN. */

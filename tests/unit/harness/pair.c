@@ -48,6 +48,21 @@ void test_pair_free(TestPair *pair)
     g_free(pair);
 }
 
+void test_pair_migrate(const TestPair *pair)
+{
+    test_migrate(pair->a->host);
+    test_migrate(pair->b->host);
+}
+
+RdmaStatus test_outcome(TestQp *qp)
+{
+    PvrdmaCqe cqe;
+
+    test_settle_for(qp->host->net, 100 * RDMA_MS);
+    g_assert_true(test_cq_take(qp->send_cq, &cqe));
+    return cqe.status;
+}
+
 RocePacket test_packet(const TestQp *qp, uint8_t opcode, uint32_t psn)
 {
     return (RocePacket) {

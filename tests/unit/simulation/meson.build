@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 
 simulation = executable(
-  'simulation', 'main.c', 'model.c', 'model-requester.c', 'model-responder.c',
-  'network.c', 'node.c', 'oracle.c', 'program.c', 'run.c', 'scenario.c',
-  'upset.c', dependencies: harness_dep)
+  'simulation', 'keys.c', 'main.c', 'model.c', 'model-requester.c',
+  'model-responder.c', 'network.c', 'node.c', 'oracle.c', 'oracle-unreliable.c',
+  'program.c', 'run.c', 'scenario.c', 'upset.c', dependencies: harness_dep)
 
 # The first seed and the count.
 foreach suite, seeds : {'unit': [0, 1000], 'full': [1000, 5000],

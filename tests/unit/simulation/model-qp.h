@@ -9,12 +9,14 @@
 #include "model.h"
 
 #define MODEL_MAX_DEPTH 8
+#define MODEL_WINDOWS 2
 
 typedef struct ModelRequester {
     /* Where the oldest request starts, and how far it is acknowledged. */
     uint32_t first_psn;
     uint32_t acked_psn;
     uint32_t next_psn;
+    uint32_t started;       /* requests in the ring that it has come to */
     unsigned unasked;       /* packets since one asked for an ACK */
     unsigned timeouts;
     /* It has gone back, and until it moves on only a timeout does so again. */
@@ -23,7 +25,7 @@ typedef struct ModelRequester {
     int64_t rnr_until;
 } ModelRequester;
 
-/* What is kept of a READ or an atomic, to answer a duplicate with. */
+/* What is kept of a request that has a reply, to answer a duplicate with. */
 typedef struct ModelResource {
     uint8_t opcode;
     uint32_t psn;
@@ -60,9 +62,16 @@ typedef struct ModelQp {
     uint32_t mtu;
     uint32_t depth;         /* of READs and atomics, in either direction */
     bool failed;
+    /* The keys of its bound windows, which all cover the peer's slots; or 0. */
+    uint32_t windows[MODEL_WINDOWS];
     ModelRequester req;
     ModelResponder resp;
 } ModelQp;
+
+static inline bool model_is_reliable(const ModelQp *q)
+{
+    return q->qp->type == RDMA_QP_RC;
+}
 
 static inline uint32_t model_psn(uint32_t psn)
 {
@@ -93,8 +102,10 @@ void model_complete_receive(ModelQp *q, RdmaStatus status, uint32_t length,
 uint64_t model_sges_offset(const ModelQp *q, const void *sges);
 uint32_t model_sges_length(const void *sges, uint32_t count);
 RocePacket model_packet(const ModelQp *q, uint8_t opcode, uint32_t psn);
-/* The payload is at @offset in the region. */
+/* Unless @pkt has its payload, that is at @offset in the region. */
 void model_send(ModelQp *q, RocePacket *pkt, uint64_t offset);
+/* The place of that key in q->windows, or NULL. */
+uint32_t *model_find_window(ModelQp *q, uint32_t key);
 
 /* model-requester.c */
 void model_requester_run(ModelQp *q);

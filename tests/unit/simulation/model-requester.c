@@ -17,9 +17,30 @@ static int64_t now(const ModelQp *q)
     return q->qp->host->net->now;
 }
 
+static bool is_local(const PvrdmaSendWqe *wqe)
+{
+    return wqe->opcode == PVRDMA_WR_USER_BIND ||
+           wqe->opcode == PVRDMA_WR_USER_LOCAL_INV;
+}
+
+static bool is_confirmed(const PvrdmaSendWqe *wqe)
+{
+    return wqe->opcode == PVRDMA_WR_USER_ATOMIC_WRITE ||
+           wqe->opcode == PVRDMA_WR_USER_FLUSH;
+}
+
 static uint32_t length_of(const PvrdmaSendWqe *wqe)
 {
-    return model_sges_length(wqe + 1, wqe->num_sge);
+    if (is_confirmed(wqe)) {
+        return 0;
+    }
+    return wqe->flags & RDMA_SEND_INLINE ?
+           wqe->inline_length : model_sges_length(wqe + 1, wqe->num_sge);
+}
+
+static uint32_t packets_of(const ModelQp *q, const PvrdmaSendWqe *wqe)
+{
+    return is_local(wqe) ? 0 : model_packets(q, length_of(wqe));
 }
 
 static void restart_timer(ModelQp *q)
@@ -30,13 +51,15 @@ static void restart_timer(ModelQp *q)
                     now(q) + (INT64_C(4096) << q->options.timeout);
 }
 
-/* Asks for the rest of a READ or for an atomic.  Returns the PSNs it takes. */
+/* Sends what has a reply: of a READ, the rest.  Returns the PSNs it takes. */
 static uint32_t send_fetch(ModelQp *q, const PvrdmaSendWqe *wqe, uint32_t index)
 {
     RocePacket pkt = model_packet(q, ROCE_READ_REQUEST, q->req.next_psn);
 
     pkt.ack_request = true;
     pkt.addr = wqe->rdma.addr + (uint64_t)index * q->mtu;
+    pkt.rkey = rdma_op_is_atomic(wqe->opcode) ? wqe->atomic.rkey
+                                              : wqe->rdma.rkey;
     pkt.dma_len = length_of(wqe) - index * q->mtu;
     if (wqe->opcode == RDMA_OP_COMPARE_SWAP) {
         pkt.opcode = ROCE_COMPARE_SWAP;
@@ -45,9 +68,17 @@ static uint32_t send_fetch(ModelQp *q, const PvrdmaSendWqe *wqe, uint32_t index)
     } else if (wqe->opcode == RDMA_OP_FETCH_ADD) {
         pkt.opcode = ROCE_FETCH_ADD;
         pkt.swap_add = wqe->atomic.compare_add;
+    } else if (wqe->opcode == PVRDMA_WR_USER_ATOMIC_WRITE) {
+        pkt.opcode = ROCE_ATOMIC_WRITE;
+        pkt.dma_len = RDMA_ATOMIC_SIZE;
+        pkt.swap_add = rdma_get_be64(wqe->atomic_write.data);
+    } else if (wqe->opcode == PVRDMA_WR_USER_FLUSH) {
+        pkt.opcode = ROCE_FLUSH;
+        pkt.dma_len = wqe->flush.length;
+        pkt.placement = wqe->flush.placement;
     }
     model_send(q, &pkt, 0);
-    return model_packets(q, pkt.dma_len);
+    return packets_of(q, wqe) - index;
 }
 
 static uint32_t send_data(ModelQp *q, const PvrdmaSendWqe *wqe, uint32_t index)
@@ -57,11 +88,12 @@ static uint32_t send_data(ModelQp *q, const PvrdmaSendWqe *wqe, uint32_t index)
         [RDMA_OP_WRITE_IMM] = ROCE_WRITE_ONLY_IMM,
         [RDMA_OP_SEND] = ROCE_SEND_ONLY,
         [RDMA_OP_SEND_IMM] = ROCE_SEND_ONLY_IMM,
+        [PVRDMA_WR_USER_SEND_INV] = ROCE_SEND_ONLY_INV,
     };
+    uint8_t opcode = whole[wqe->opcode] | (model_is_reliable(q) ? 0 : ROCE_UC);
     uint32_t done = index * q->mtu, left = length_of(wqe) - done;
     bool last = left <= q->mtu;
-    RocePacket pkt = model_packet(q, roce_opcode_part(whole[wqe->opcode],
-                                                      !index, last),
+    RocePacket pkt = model_packet(q, roce_opcode_part(opcode, !index, last),
                                   q->req.next_psn);
 
     pkt.ack_request = last || q->req.unasked++ > MAX_UNASKED;
@@ -69,11 +101,47 @@ static uint32_t send_data(ModelQp *q, const PvrdmaSendWqe *wqe, uint32_t index)
         q->req.unasked = 0;
     }
     pkt.addr = wqe->rdma.addr;
+    pkt.rkey = wqe->rdma.rkey;
     pkt.dma_len = left;
-    pkt.imm = GUINT32_FROM_BE(wqe->imm);
+    pkt.imm = opcode == ROCE_SEND_ONLY_INV ? wqe->imm
+                                           : GUINT32_FROM_BE(wqe->imm);
     pkt.payload_len = MIN(left, q->mtu);
+    if (wqe->flags & RDMA_SEND_INLINE) {
+        pkt.payload = (const uint8_t *)(wqe + 1) + done;
+    }
     model_send(q, &pkt, model_sges_offset(q, wqe + 1) + done);
     return 1;
+}
+
+static void execute_local(ModelQp *q, const PvrdmaSendWqe *wqe)
+{
+    bool binds = wqe->opcode == PVRDMA_WR_USER_BIND;
+    uint32_t *window = model_find_window(q, binds ? 0 : wqe->imm);
+
+    g_assert_nonnull(window);
+    *window = binds ? wqe->bind.rkey : 0;
+}
+
+static void retire_local(ModelQp *q)
+{
+    while (q->req.started && is_local(model_ring_peek(&q->qp->sq, 0))) {
+        model_complete_send(q, RDMA_WC_SUCCESS);
+    }
+}
+
+static void transmit_unreliable(ModelQp *q)
+{
+    const PvrdmaSendWqe *wqe;
+
+    while ((wqe = model_ring_peek(&q->qp->sq, 0))) {
+        if (is_local(wqe)) {
+            execute_local(q, wqe);
+        }
+        for (uint32_t i = 0; i < packets_of(q, wqe); i++) {
+            q->req.next_psn = model_psn(q->req.next_psn + send_data(q, wqe, i));
+        }
+        model_complete_send(q, RDMA_WC_SUCCESS);
+    }
 }
 
 /* Sends from next_psn on, as far as the limits allow. */
@@ -84,9 +152,17 @@ static void transmit(ModelQp *q)
     const PvrdmaSendWqe *wqe;
 
     for (uint32_t n = 0; (wqe = model_ring_peek(&q->qp->sq, n)); n++) {
-        uint32_t end = model_psn(start + model_packets(q, length_of(wqe)));
-        bool fetch = rdma_op_fetches(wqe->opcode);
+        uint32_t end = model_psn(start + packets_of(q, wqe));
+        /* rxe does not count a flush against its depth. */
+        bool fetch = rdma_op_fetches(wqe->opcode) ||
+                     wqe->opcode == PVRDMA_WR_USER_ATOMIC_WRITE;
 
+        if (n == r->started) {
+            r->started++;
+            if (is_local(wqe)) {
+                execute_local(q, wqe);
+            }
+        }
         while (model_psn_order(end, r->next_psn) > 0) {
             uint32_t index = model_psn(r->next_psn - start);
 
@@ -96,8 +172,9 @@ static void transmit(ModelQp *q)
                 return;
             }
             r->next_psn = model_psn(r->next_psn +
-                                    (fetch ? send_fetch(q, wqe, index)
-                                           : send_data(q, wqe, index)));
+                                    (fetch || is_confirmed(wqe) ?
+                                     send_fetch(q, wqe, index) :
+                                     send_data(q, wqe, index)));
             if (r->timeout_at == RDMA_NEVER) {
                 restart_timer(q);
             }
@@ -127,7 +204,9 @@ void model_requester_run(ModelQp *q)
 {
     ModelRequester *r = &q->req;
 
-    if (r->rnr_until <= now(q)) {
+    if (!model_is_reliable(q)) {
+        transmit_unreliable(q);
+    } else if (r->rnr_until <= now(q)) {
         r->rnr_until = RDMA_NEVER;
         go_back(q);
     } else if (r->timeout_at > now(q)) {
@@ -137,14 +216,16 @@ void model_requester_run(ModelQp *q)
         go_back(q);
     } else {
         model_complete_send(q, RDMA_WC_RETRY_EXC_ERR);
+        return;
     }
+    retire_local(q);
 }
 
 static uint32_t oldest_end(const ModelQp *q)
 {
     const PvrdmaSendWqe *wqe = model_ring_peek(&q->qp->sq, 0);
 
-    return model_psn(q->req.first_psn + model_packets(q, length_of(wqe)));
+    return model_psn(q->req.first_psn + packets_of(q, wqe));
 }
 
 /* The packets before @psn, all of the oldest request, are done. */
@@ -158,6 +239,7 @@ static void advance(ModelQp *q, uint32_t psn)
     if (r->acked_psn == oldest_end(q)) {
         r->first_psn = r->acked_psn;
         model_complete_send(q, RDMA_WC_SUCCESS);
+        retire_local(q);
     }
     restart_timer(q);
 }
@@ -216,7 +298,8 @@ static void take_data(ModelQp *q, const PvrdmaSendWqe *wqe,
                wqe->opcode == RDMA_OP_READ &&
                pkt->payload_len == MIN(length_of(wqe) - done, q->mtu)) {
         test_mr_put(q->qp->mr, offset, pkt->payload, pkt->payload_len);
-    } else {
+    } else if (!is_confirmed(wqe) || pkt->opcode != ROCE_READ_RESPONSE_ONLY ||
+               pkt->payload_len) {
         model_complete_send(q, RDMA_WC_BAD_RESP_ERR);
         return;
     }

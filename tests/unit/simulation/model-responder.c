@@ -44,12 +44,13 @@ static void send_nak(ModelQp *q, uint8_t syndrome)
     q->failed = syndrome > ROCE_NAK_SEQUENCE;
 }
 
-static bool may_access(const ModelQp *q, const RocePacket *pkt, uint32_t length)
+static bool may_access(ModelQp *q, const RocePacket *pkt, uint32_t length)
 {
     const TestMr *mr = q->qp->mr;
 
     return !length ||
-           (pkt->rkey == mr->key &&
+           ((pkt->rkey == mr->key ||
+             (pkt->rkey && model_find_window(q, pkt->rkey))) &&
             rdma_range_within(pkt->addr, length, mr->start, mr->length));
 }
 
@@ -70,9 +71,13 @@ static void send_read_data(ModelQp *q, const RocePacket *request, bool anew)
     }
 }
 
-static void send_original(ModelQp *q, const ModelResource *resource)
+/* For all but a READ. */
+static void send_result(ModelQp *q, const ModelResource *resource)
 {
-    RocePacket pkt = response(q, ROCE_ATOMIC_ACKNOWLEDGE, resource->psn);
+    bool atomic = roce_opcode_flags[resource->opcode] & ROCE_IS_ATOMIC;
+    RocePacket pkt = response(q, atomic ? ROCE_ATOMIC_ACKNOWLEDGE
+                                        : ROCE_READ_RESPONSE_ONLY,
+                              resource->psn);
 
     pkt.original = resource->original;
     model_send(q, &pkt, 0);
@@ -87,6 +92,8 @@ static void execute_atomic(ModelQp *q, const RocePacket *pkt,
     resource->original = word;
     if (pkt->opcode == ROCE_FETCH_ADD) {
         word += pkt->swap_add;
+    } else if (pkt->opcode == ROCE_ATOMIC_WRITE) {
+        rdma_put_be64((uint8_t *)&word, pkt->swap_add);
     } else if (word == pkt->compare) {
         word = pkt->swap_add;
     }
@@ -98,7 +105,8 @@ static void execute_fetch(ModelQp *q, const RocePacket *pkt)
 {
     ModelResponder *r = &q->resp;
     bool read = pkt->opcode == ROCE_READ_REQUEST;
-    uint32_t length = read ? pkt->dma_len : RDMA_ATOMIC_SIZE;
+    uint32_t length = roce_opcode_flags[pkt->opcode] & ROCE_HAS_RETH ?
+                      pkt->dma_len : RDMA_ATOMIC_SIZE;
     ModelResource *resource = &r->resources[r->next_resource++ % q->depth];
 
     if (!may_access(q, pkt, length)) {
@@ -108,7 +116,7 @@ static void execute_fetch(ModelQp *q, const RocePacket *pkt)
     *resource = (ModelResource) {
         .opcode = pkt->opcode,
         .psn = pkt->psn,
-        .packets = model_packets(q, length),
+        .packets = read ? model_packets(q, length) : 1,
         .addr = pkt->addr,
         .length = length,
         .rkey = length ? pkt->rkey : 0,
@@ -120,8 +128,10 @@ static void execute_fetch(ModelQp *q, const RocePacket *pkt)
         send_read_data(q, pkt, true);
     } else {
         r->ack_psn = r->expected_psn;
-        execute_atomic(q, pkt, resource);
-        send_original(q, resource);
+        if (pkt->opcode != ROCE_FLUSH) {
+            execute_atomic(q, pkt, resource);
+        }
+        send_result(q, resource);
     }
 }
 
@@ -149,12 +159,54 @@ static uint8_t store(ModelQp *q, const RocePacket *pkt, uint32_t flags)
         (!(flags & ROCE_IS_LAST) && pkt->payload_len != q->mtu)) {
         return ROCE_NAK_INVALID;
     }
+    if (flags & ROCE_HAS_IETH) {
+        uint32_t *window = model_find_window(q, pkt->imm);
+
+        if (!window) {
+            return ROCE_NAK_ACCESS;
+        }
+        *window = 0;
+    }
     offset = is_send ? model_sges_offset(q, wqe + 1)
                      : r->write_addr - q->qp->mr->start;
     test_mr_put(q->qp->mr, offset + r->received, pkt->payload,
                 pkt->payload_len);
     r->received += pkt->payload_len;
     return 0;
+}
+
+static void step_past(ModelQp *q, const RocePacket *pkt, uint32_t flags)
+{
+    ModelResponder *r = &q->resp;
+
+    r->expected_psn = model_psn(pkt->psn + 1);
+    r->ack_psn = r->expected_psn;
+    r->message = flags & (ROCE_IS_SEND | ROCE_IS_WRITE);
+    if (flags & ROCE_IS_LAST) {
+        if (flags & (ROCE_IS_SEND | ROCE_HAS_IMM)) {
+            model_complete_receive(q, RDMA_WC_SUCCESS, r->received,
+                                   flags & ROCE_HAS_IETH ?
+                                   pkt->imm : GUINT32_TO_BE(pkt->imm));
+        }
+        r->msn++;
+        r->message = 0;
+        r->received = 0;
+    }
+}
+
+static void receive_unreliable(ModelQp *q, const RocePacket *pkt,
+                               uint32_t flags)
+{
+    ModelResponder *r = &q->resp;
+    bool first = flags & ROCE_IS_FIRST;
+
+    r->received = first ? 0 : r->received;
+    if ((first || (pkt->psn == r->expected_psn && (r->message & flags))) &&
+        !store(q, pkt, flags)) {
+        step_past(q, pkt, flags);
+    } else {
+        r->message = 0;
+    }
 }
 
 static void execute_data(ModelQp *q, const RocePacket *pkt, uint32_t flags)
@@ -168,17 +220,7 @@ static void execute_data(ModelQp *q, const RocePacket *pkt, uint32_t flags)
         r->nak_sent = q->kind != MODEL_RXE;
         return;
     }
-    r->expected_psn = model_psn(pkt->psn + 1);
-    r->ack_psn = r->expected_psn;
-    r->message = flags & (ROCE_IS_SEND | ROCE_IS_WRITE);
-    if (flags & ROCE_IS_LAST) {
-        if (flags & (ROCE_IS_SEND | ROCE_HAS_IMM)) {
-            model_complete_receive(q, RDMA_WC_SUCCESS, r->received, pkt->imm);
-        }
-        r->msn++;
-        r->message = 0;
-        r->received = 0;
-    }
+    step_past(q, pkt, flags);
     r->ack_owed |= pkt->ack_request;
     if (q->kind == MODEL_RXE) {
         model_responder_run(q);
@@ -222,7 +264,7 @@ static void take_duplicate(ModelQp *q, const RocePacket *pkt, uint32_t flags)
         if (flags & ROCE_IS_READ) {
             repeat_read(q, pkt, resource);
         } else {
-            send_original(q, resource);
+            send_result(q, resource);
         }
     }
 }
@@ -233,6 +275,10 @@ void model_responder_receive(ModelQp *q, const RocePacket *pkt)
     uint32_t flags = roce_opcode_flags[pkt->opcode];
     int32_t order = model_psn_order(pkt->psn, r->expected_psn);
 
+    if (!model_is_reliable(q)) {
+        receive_unreliable(q, pkt, flags);
+        return;
+    }
     if (order < 0) {
         take_duplicate(q, pkt, flags);
         return;
@@ -249,7 +295,7 @@ void model_responder_receive(ModelQp *q, const RocePacket *pkt)
     r->nak_sent = false;
     if (flags & ROCE_IS_FIRST ? r->message : !(r->message & flags)) {
         send_nak(q, ROCE_NAK_INVALID);
-    } else if (flags & (ROCE_IS_READ | ROCE_IS_ATOMIC)) {
+    } else if (flags & ROCE_HAS_REPLY) {
         execute_fetch(q, pkt);
     } else {
         execute_data(q, pkt, flags);

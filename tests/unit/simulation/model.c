@@ -32,6 +32,11 @@ const char *model_name(const Model *model)
     return model->kind == MODEL_RXE ? "rxe" : "mlx5";
 }
 
+bool model_has_annex_19(const Model *model)
+{
+    return !model || model->kind == MODEL_RXE;
+}
+
 void model_connect(Model *model, TestQp *qp, TestQp *peer,
                    const TestOptions *options)
 {
@@ -64,15 +69,30 @@ const void *model_ring_peek(const TestRing *ring, uint32_t n)
     return n < test_ring_count(ring) ? ring->slots + slot * ring->stride : NULL;
 }
 
+static void complete(TestCq *cq, uint64_t id, RdmaStatus status,
+                     uint32_t length, uint32_t imm)
+{
+    void *slot = test_ring_push(&cq->ring);
+
+    if (cq->context->features) {
+        *(PvrdmaExtendedCqe *)slot = (PvrdmaExtendedCqe) {
+            .wr_id = id, .status = status, .byte_len = length, .imm = imm,
+        };
+    } else {
+        *(PvrdmaCqe *)slot = (PvrdmaCqe) {
+            .wr_id = id, .status = status, .byte_len = length, .imm = imm,
+        };
+    }
+}
+
 void model_complete_send(ModelQp *q, RdmaStatus status)
 {
     const PvrdmaSendWqe *wqe = test_ring_pop(&q->qp->sq);
 
+    q->req.started -= q->req.started > 0;
     q->failed |= status != RDMA_WC_SUCCESS;
     if (q->failed || (wqe->flags & RDMA_SEND_SIGNALED)) {
-        *(PvrdmaCqe *)test_ring_push(&q->qp->send_cq->ring) = (PvrdmaCqe) {
-            .wr_id = wqe->wr_id, .status = status,
-        };
+        complete(q->qp->send_cq, wqe->wr_id, status, 0, 0);
     }
 }
 
@@ -81,10 +101,7 @@ void model_complete_receive(ModelQp *q, RdmaStatus status, uint32_t length,
 {
     const PvrdmaRecvWqe *wqe = test_ring_pop(&q->qp->rq);
 
-    *(PvrdmaCqe *)test_ring_push(&q->qp->recv_cq->ring) = (PvrdmaCqe) {
-        .wr_id = wqe->wr_id, .status = status, .byte_len = length,
-        .imm = GUINT32_TO_BE(imm),
-    };
+    complete(q->qp->recv_cq, wqe->wr_id, status, length, imm);
 }
 
 uint64_t model_sges_offset(const ModelQp *q, const void *sges)
@@ -115,12 +132,22 @@ void model_send(ModelQp *q, RocePacket *pkt, uint64_t offset)
 {
     uint8_t payload[ROCE_MAX_PAYLOAD];
 
-    if (pkt->payload_len) {
+    if (pkt->payload_len && !pkt->payload) {
         test_mr_get(q->qp->mr, offset, payload, pkt->payload_len);
         pkt->payload = payload;
     }
     g_queue_push_tail_link(&q->qp->host->sent, &test_frame_new(pkt)->link);
     pkt->payload = NULL;
+}
+
+uint32_t *model_find_window(ModelQp *q, uint32_t key)
+{
+    for (int i = 0; i < MODEL_WINDOWS; i++) {
+        if (q->windows[i] == key) {
+            return &q->windows[i];
+        }
+    }
+    return NULL;
 }
 
 void model_receive(Model *model, const RocePacket *pkt)

@@ -1,5 +1,5 @@
 /*
- * Another maker's RC transport, as a peer for ours.  It shares the packet codec
+ * Another maker's RC and UC, as a peer for ours.  It shares the packet codec
  * with our device, and nothing of the engine.  It serves the harness's driver:
  * it reads the rings of a TestQp, whose own device is never run.
  *
@@ -27,8 +27,9 @@ typedef struct Model Model;
 
 Model *model_new(ModelKind kind);
 void model_free(Model *model);
-/* NULL stands for our own device. */
+/* For these two, NULL stands for our own device. */
 const char *model_name(const Model *model);
+bool model_has_annex_19(const Model *model);
 /* Takes the place of test_qp_connect().  Frames gather in qp->host->sent. */
 void model_connect(Model *model, TestQp *qp, TestQp *peer,
                    const TestOptions *options);

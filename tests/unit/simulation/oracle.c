@@ -12,14 +12,6 @@
 /* Below the ACK timeout of 2.1 s, which no recovery may have to wait for. */
 #define MAX_SILENCE (2 * SIM_SECOND)
 
-static void require(bool holds, const End *end, uint32_t n, const char *fault)
-{
-    if (!holds) {
-        g_printerr("QP %u, message %u: %s\n", end->qp->qpn, n, fault);
-        abort();
-    }
-}
-
 /* Nobody is left to send the last ACK again. */
 static bool may_have_lost_last_ack(const End *end)
 {
@@ -30,6 +22,9 @@ static bool may_have_lost_last_ack(const End *end)
 
 static bool may_fail(const End *end)
 {
+    if (end->connection->unreliable) {
+        return false;
+    }
     return end->connection->outlasted || end->connection->restored ||
            end->peer->killed || may_have_lost_last_ack(end);
 }
@@ -53,11 +48,11 @@ static bool has_fetched(const End *end, const Message *m)
 /* A sender that goes back alone needs to find its old messages again. */
 static bool clears_remote_slot(const End *end, const Message *m)
 {
-    return m->opcode != RDMA_OP_READ &&
+    return m->opcode != RDMA_OP_READ && !end->connection->unreliable &&
            !sim_has(end->connection->sim, UPSET_RESTORE_ALONE);
 }
 
-static void verify_success(End *end, uint32_t n)
+static void verify_effect(End *end, uint32_t n)
 {
     const Message *m = &end->program.messages[n];
     TestMr *remote = end->peer->qp->mr;
@@ -76,6 +71,17 @@ static void verify_success(End *end, uint32_t n)
                 "an atomic succeeded with a wrong result");
         require(test_mr_word(remote, end_remote_slot(end, m)) == m->word_after,
                 end, n, "an atomic succeeded, and was not executed once");
+    }
+}
+
+static void verify_success(End *end, uint32_t n)
+{
+    const Message *m = &end->program.messages[n];
+    TestMr *remote = end->peer->qp->mr;
+
+    /* On UC it says only that the buffer is free. */
+    if (!end->connection->unreliable) {
+        verify_effect(end, n);
     }
     test_mr_fill(end->qp->mr, m->offset, m->length, 0);
     if (clears_remote_slot(end, m)) {
@@ -124,8 +130,7 @@ static void check_order(const End *end, const Message *answer)
     uint32_t request = answer->answers - 1;
 
     if (answer->answers && end->qp->send_cq == end->qp->recv_cq &&
-        end->program.messages[request].signaled && sim->last_loss < 0 &&
-        !sim->reordered) {
+        end->program.messages[request].signaled && sim_is_flawless(sim)) {
         require(end->program.completed > request, end, request,
                 "its answer completed first");
         sim->totals->tallies[TALLY_ANSWERS]++;
@@ -152,8 +157,8 @@ static void check_received(const End *end, uint32_t n, const PvrdmaCqe *cqe)
     }
     require(cqe->byte_len == m->length && has_landed(sender, m), sender, n,
             "it was received with wrong data");
-    if (m->opcode == PVRDMA_WR_SEND_INV) {
-        require(cqe->imm == end->spare_key, sender, n, "its key is wrong");
+    if (m->opcode == RDMA_OP_SEND_INV) {
+        require(cqe->imm == m->key, sender, n, "its key is wrong");
     } else if (m->opcode != RDMA_OP_SEND) {
         require(GUINT32_FROM_BE(cqe->imm) == m->seed, sender, n,
                 "it was received with a wrong immediate");
@@ -173,7 +178,14 @@ static void take_receive(End *end, const PvrdmaCqe *cqe)
         take_failure(end, n, cqe->status);
         return;
     }
+    if (end->connection->unreliable) {
+        oracle_unreliable_received(end, n, cqe);
+        return;
+    }
     check_received(end, n, cqe);
+    if (end->peer->program.messages[n].opcode == RDMA_OP_SEND_INV) {
+        p->lent_after = 0;
+    }
     p->received_seeds[n] = end->peer->program.messages[n].seed;
     p->received = n + 1;
     p->received_at = end->connection->sim->net->now;
@@ -183,16 +195,16 @@ static bool poll_cq(End *end, TestCq *cq)
 {
     Simulation *sim = end->connection->sim;
     bool found = test_ring_count(&cq->ring);
-    const PvrdmaCqe *cqe;
+    PvrdmaCqe cqe;
 
-    while ((cqe = test_ring_pop(&cq->ring))) {
+    while (test_cq_take(cq, &cqe)) {
         sim_trace(sim, "qpn %u polls id 0x%" PRIx64 ": status %u", end->qp->qpn,
-                  cqe->wr_id, cqe->status);
+                  cqe.wr_id, cqe.status);
         sim_note_activity(sim, sim->net->now);
-        if (cqe->wr_id >= SIM_RECEIVE_ID) {
-            take_receive(end, cqe);
+        if (cqe.wr_id >= SIM_RECEIVE_ID) {
+            take_receive(end, &cqe);
         } else {
-            take_send(end, cqe);
+            take_send(end, &cqe);
         }
     }
     return found;
@@ -317,8 +329,11 @@ void oracle_finish(const Simulation *sim)
         const End *end = sim_end(sim, i);
 
         check_slots_clear(end);
-        if (is_intact(end) && !end->program.closed && !end->node->model &&
-            !end->peer->program.closed && !end->peer->node->model) {
+        if (end->connection->unreliable) {
+            oracle_unreliable_finish(end);
+        } else if (is_intact(end) && !end->program.closed &&
+                   !end->node->model && !end->peer->program.closed &&
+                   !end->peer->node->model) {
             g_assert_cmpuint(test_qp_query(end->qp).sq_psn, ==,
                              test_qp_query(end->peer->qp).rq_psn);
         }

@@ -12,6 +12,7 @@ void program_plan(End *end, uint32_t count, uint32_t depth, uint32_t max_length)
 {
     Simulation *sim = end->connection->sim;
     bool dialogue = end->connection->dialogue;
+    bool unreliable = end->connection->unreliable;
 
     end->count = count;
     for (uint32_t n = 0; n < count; n++) {
@@ -19,14 +20,15 @@ void program_plan(End *end, uint32_t count, uint32_t depth, uint32_t max_length)
         bool last = n + 1 == count;
 
         m->offset = end->own_size;
-        m->room = sim_chance(sim, 30) ? RDMA_ATOMIC_SIZE :
+        m->room = unreliable ? max_length :
+                  sim_chance(sim, 30) ? RDMA_ATOMIC_SIZE :
                   sim_pick(sim, 1, max_length / RDMA_ATOMIC_SIZE) *
                   RDMA_ATOMIC_SIZE;
         /* A peer that closes needs a completion to tell it when. */
         m->takes_receive = dialogue || (last && end->peer->closes) ||
-                           sim_chance(sim, 35);
+                           sim_chance(sim, unreliable ? 65 : 35);
         m->signaled = dialogue || last || n % depth == 0 || sim_chance(sim, 70);
-        end->own_size += m->room;
+        end->own_size += unreliable ? 2 * m->room : m->room;
     }
 }
 
@@ -47,38 +49,48 @@ static uint32_t scatter(const End *end, uint64_t offset, uint32_t length,
     return count;
 }
 
-static uint32_t choose_opcode(End *end, const Message *m)
+static bool has_annex_19(const End *end)
 {
-    static const uint32_t two_sided[] = {
+    return model_has_annex_19(end->node->model) &&
+           model_has_annex_19(end->peer->node->model) &&
+           end->qp->context->features;
+}
+
+static RdmaOpcode choose_opcode(End *end, const Message *m)
+{
+    static const RdmaOpcode two_sided[] = {
         RDMA_OP_SEND, RDMA_OP_SEND_IMM, RDMA_OP_WRITE_IMM,
     };
-    static const uint32_t one_sided[] = {
+    static const RdmaOpcode one_sided[] = {
         RDMA_OP_WRITE, RDMA_OP_WRITE, RDMA_OP_READ, RDMA_OP_READ,
         RDMA_OP_COMPARE_SWAP, RDMA_OP_FETCH_ADD,
     };
     Simulation *sim = end->connection->sim;
 
-    if (end->fast && sim_chance(sim, 20)) {
-        if (m->takes_receive) {
-            return PVRDMA_WR_SEND_INV;
-        }
-        end->program.registered = !end->program.registered;
-        return end->program.registered ? PVRDMA_WR_FAST_REG
-                                       : PVRDMA_WR_LOCAL_INV;
+    if (m->takes_receive) {
+        return two_sided[sim_pick(sim, 0, G_N_ELEMENTS(two_sided) - 1)];
     }
-    return m->takes_receive ?
-           two_sided[sim_pick(sim, 0, G_N_ELEMENTS(two_sided) - 1)] :
-           one_sided[sim_pick(sim, 0, G_N_ELEMENTS(one_sided) - 1)];
+    if (end->connection->unreliable) {
+        return RDMA_OP_WRITE;
+    }
+    if (has_annex_19(end) && sim_chance(sim, 30)) {
+        /* A stock context cannot allow a flush. */
+        return end->peer->qp->context->features && sim_chance(sim, 60) ?
+               RDMA_OP_FLUSH : RDMA_OP_ATOMIC_WRITE;
+    }
+    return one_sided[sim_pick(sim, 0, G_N_ELEMENTS(one_sided) - 1)];
 }
 
 static void choose_message(End *end, Message *m)
 {
     Simulation *sim = end->connection->sim;
 
-    m->opcode = choose_opcode(end, m);
+    if (!keys_choose(end, m)) {
+        m->opcode = choose_opcode(end, m);
+    }
     m->seed = g_rand_int(sim->rand) | 1;
     m->answers = end->program.received;
-    if (rdma_op_is_atomic(m->opcode)) {
+    if (rdma_op_is_atomic(m->opcode) || m->opcode == RDMA_OP_ATOMIC_WRITE) {
         m->length = RDMA_ATOMIC_SIZE;
     } else if (message_pushes_data(m) || m->opcode == RDMA_OP_READ) {
         m->length = sim_pick(sim, sim_chance(sim, 40) ? 0 : m->room - 7,
@@ -103,6 +115,20 @@ static void describe_atomic(const End *end, Message *m, TestWr *wr)
     }
 }
 
+static bool may_be_inline(const End *end, const Message *m)
+{
+    const TestQp *qp = end->qp;
+
+    if (!message_pushes_data(m) || m->opcode == RDMA_OP_ATOMIC_WRITE) {
+        return false;
+    }
+    if (qp->context->features) {
+        return sizeof(PvrdmaSendWqe) + m->length <= qp->sq.stride;
+    }
+    return m->length <= MAX_INLINE && !end->node->model &&
+           qp->context->handle != RDMA_KERNEL_CONTEXT;
+}
+
 static uint32_t choose_flags(const End *end, uint32_t n)
 {
     Simulation *sim = end->connection->sim;
@@ -113,23 +139,52 @@ static uint32_t choose_flags(const End *end, uint32_t n)
     if ((n + 1 == end->count && end->peer->closes) || sim_chance(sim, 10)) {
         flags |= RDMA_SEND_FENCE;
     }
-    if (message_pushes_data(m) && m->length <= MAX_INLINE &&
-        end->qp->context->handle != RDMA_KERNEL_CONTEXT && !end->node->model &&
-        sim_chance(sim, 30)) {
+    /* Nor may a READ be left without its window. */
+    if (m->opcode == RDMA_OP_SEND_INV && end->peer->lent_window) {
+        flags |= RDMA_SEND_FENCE;
+    }
+    if (may_be_inline(end, m) && sim_chance(sim, 30)) {
         flags |= RDMA_SEND_INLINE;
     }
     return flags;
 }
 
-static void post_fast_reg(End *end, uint32_t n)
+static uint32_t wqe_opcode(const End *end, RdmaOpcode opcode)
 {
-    PvrdmaSendWqe *wqe;
+    bool user = end->qp->context->features;
 
-    end->fast->key = end->program.fast_key;
-    wqe = test_post_fast_reg(end->qp, end->fast, 0);
-    end->program.fast_key = end->fast->key;
-    wqe->wr_id = n;
-    wqe->flags = end->program.messages[n].signaled ? RDMA_SEND_SIGNALED : 0;
+    switch (opcode) {
+    case RDMA_OP_SEND_INV:
+        return user ? PVRDMA_WR_USER_SEND_INV : PVRDMA_WR_SEND_INV;
+    case RDMA_OP_LOCAL_INV:
+        return user ? PVRDMA_WR_USER_LOCAL_INV : PVRDMA_WR_LOCAL_INV;
+    case RDMA_OP_ATOMIC_WRITE:
+        return PVRDMA_WR_USER_ATOMIC_WRITE;
+    case RDMA_OP_FLUSH:
+        return PVRDMA_WR_USER_FLUSH;
+    default:
+        return opcode;
+    }
+}
+
+static void describe_operands(End *end, Message *m, TestWr *wr)
+{
+    uint64_t *tallies = end->connection->sim->totals->tallies;
+
+    if (m->opcode == RDMA_OP_LOCAL_INV || m->opcode == RDMA_OP_SEND_INV) {
+        wr->imm = m->key;
+    } else if (!message_is_send(m)) {
+        wr->rkey = keys_choose_rkey(end);
+    }
+    if (rdma_op_is_atomic(m->opcode)) {
+        describe_atomic(end, m, wr);
+    } else if (m->opcode == RDMA_OP_ATOMIC_WRITE) {
+        test_pattern(&wr->swap, sizeof(wr->swap), m->seed);
+        tallies[TALLY_ATOMIC_WRITES]++;
+    } else if (m->opcode == RDMA_OP_FLUSH) {
+        wr->length = m->room;
+        tallies[TALLY_FLUSHES]++;
+    }
 }
 
 static void post_send(End *end, uint32_t n)
@@ -140,12 +195,14 @@ static void post_send(End *end, uint32_t n)
     TestWr wr = {
         .id = n,
         .unsignaled = !m->signaled,
+        .offset = m->offset,
         .sges = sges,
         .remote_offset = end_remote_slot(end, m),
     };
 
     choose_message(end, m);
-    wr.opcode = m->opcode;
+    wr.opcode = wqe_opcode(end, m->opcode);
+    wr.length = m->length;
     wr.flags = choose_flags(end, n);
     wr.imm = m->seed;
     wr.num_sge = scatter(end, m->offset, m->length, sges);
@@ -153,17 +210,11 @@ static void post_send(End *end, uint32_t n)
               end->qp->qpn, n, m->opcode, m->length, wr.flags,
               m->signaled ? "" : " unsignalled");
 
-    if (m->opcode == PVRDMA_WR_FAST_REG) {
-        post_fast_reg(end, n);
+    if (m->opcode == RDMA_OP_FAST_REG || m->opcode == RDMA_OP_BIND) {
+        keys_post_registration(end, n);
         return;
     }
-    if (m->opcode == PVRDMA_WR_LOCAL_INV) {
-        wr.imm = end->program.fast_key;
-    } else if (m->opcode == PVRDMA_WR_SEND_INV) {
-        wr.imm = end->peer->spare_key;
-    } else if (rdma_op_is_atomic(m->opcode)) {
-        describe_atomic(end, m, &wr);
-    }
+    describe_operands(end, m, &wr);
     if (message_pushes_data(m)) {
         test_mr_fill(end->qp->mr, m->offset, m->length, m->seed);
     }
@@ -171,6 +222,8 @@ static void post_send(End *end, uint32_t n)
     if (wr.flags & RDMA_SEND_INLINE) {
         test_mr_fill(end->qp->mr, m->offset, m->length, m->seed + 1);
         sim->totals->tallies[TALLY_INLINE]++;
+        sim->totals->tallies[TALLY_INLINE_IN_REQUEST] +=
+            end->qp->context->features != 0;
     }
 }
 
@@ -193,12 +246,21 @@ static int64_t pause_before(const End *end, uint32_t n)
     return short_pause(sim);
 }
 
+/* Until frames go astray, a program on UC can keep count of the receives. */
+static bool has_credit(const End *end)
+{
+    return !end->connection->unreliable ||
+           !sim_is_flawless(end->connection->sim) ||
+           end->peer->program.expected > end->program.posted;
+}
+
 static bool may_send(const End *end)
 {
     const Program *p = &end->program;
     bool speaks_second = end != end->connection->ends;
 
     return p->posted < MIN(end->count, p->completed + end->qp->sq.depth) &&
+           has_credit(end) &&
            (!end->connection->dialogue ||
             p->posted + speaks_second <= p->received);
 }
@@ -242,7 +304,7 @@ static int64_t post_receives(End *end)
         if (p->receive_at > sim->net->now) {
             return p->receive_at;
         }
-        count = scatter(end, end_remote_slot(end->peer, m), m->room, sges);
+        count = scatter(end, end_receive_slot(end->peer, m), m->room, sges);
         test_post_recv_sges(end->qp, SIM_RECEIVE_ID + p->expected, sges, count);
         p->receives++;
         p->receive_at = sim->net->now + short_pause(sim);
@@ -275,6 +337,7 @@ static void close_qp(End *end)
 int64_t program_step(End *end)
 {
     const Program *p = &end->program;
+    uint32_t expected = p->expected;
     int64_t receive_at, send_at;
 
     if (end->killed || p->failed || p->closed || !end->node->vm.running) {
@@ -287,5 +350,8 @@ int64_t program_step(End *end)
     }
     receive_at = post_receives(end);
     send_at = post_sends(end);
+    if (end->connection->unreliable && p->expected != expected) {
+        return end->connection->sim->net->now;      /* the peer has credit */
+    }
     return MIN(receive_at, send_at);
 }

@@ -63,6 +63,8 @@ static TestOptions choose_options(Simulation *sim)
     options.depth = 1U << sim_pick(sim, 0, 4);
     options.cq_depth = options.depth;
     options.kernel = sim_chance(sim, 30);
+    options.send_sge = sim_chance(sim, 50) ? PVRDMA_INLINE_SGES : 0;
+    options.access |= RDMA_ACCESS_FLUSH_GLOBAL;
     options.with_srq = sim_chance(sim, 20);
     options.gid_index = sim_pick(sim, TEST_GID_IPV6, TEST_GID_IPV4);
     options.mtu = sim_chance(sim, 40) ? RDMA_MTU_256 :
@@ -104,24 +106,27 @@ static void plan(Connection *connection, uint32_t depth)
 static void create_qp(End *end, TestOptions options)
 {
     Simulation *sim = end->connection->sim;
-    TestContext *context = test_context_new(end->node->vm.host, options.kernel);
+    TestHost *host = end->node->vm.host;
+    bool extended = end->connection->unreliable ||
+                    (!options.kernel && sim_chance(sim, 70));
+    TestContext *context = extended ? test_extended_new(host, TEST_ALL_FEATURES)
+                                    : test_context_new(host, options.kernel);
 
     if (end->connection->dialogue || sim_chance(sim, 30)) {
         options.cq = test_cq_new(context, 2 * options.depth);
     }
     options.with_srq &= !end->node->model;
-    options.mr_size = end->own_size + end->peer->own_size + 1;
+    options.send_sge = extended ? options.send_sge : 0;
+    options.mr = test_mr_new(context, end->own_size + end->peer->own_size + 1,
+                             options.access | RDMA_ACCESS_BIND);
     end->qp = test_qp_new(context, &options);
     /* What READs and atomics find. */
     test_mr_fill(end->qp->mr, end->own_size, end->peer->own_size,
                  g_rand_int(sim->rand) | 1);
 
     /* A local operation can succeed behind work that a restore has undone. */
-    if (options.kernel && !sim->nodes[1].model &&
-        !sim_has(sim, UPSET_RESTORE_ALONE)) {
-        end->fast = test_fast_mr_new(context, 1);
-        end->program.fast_key = end->fast->key;
-        end->spare_key = test_fast_mr_new(context, 1)->key;
+    if (!sim_has(sim, UPSET_RESTORE_ALONE)) {
+        keys_create(end);
     }
 }
 
@@ -150,12 +155,17 @@ static void add_connection(Simulation *sim)
 
     sim->connections[sim->connection_count++] = connection;
     connection->sim = sim;
-    connection->dialogue = sim_chance(sim, 12);
+    /* A sender that goes back alone could finish an old message with a new. */
+    connection->unreliable = !sim_has(sim, UPSET_RESTORE_ALONE) &&
+                             sim_chance(sim, 15);
+    connection->dialogue = !connection->unreliable && sim_chance(sim, 12);
+    options.type = connection->unreliable ? RDMA_QP_UC : RDMA_QP_RC;
     for (unsigned i = 0; i < 2; i++) {
         ends[i].connection = connection;
         ends[i].peer = &ends[!i];
         ends[i].node = &sim->nodes[loopback ? 0 : i];
-        ends[i].closes = !ends[i].node->model && sim_chance(sim, 30);
+        ends[i].closes = !ends[i].node->model && !connection->unreliable &&
+                         sim_chance(sim, 30);
     }
     plan(connection, options.depth);
     create_qp(&ends[0], options);

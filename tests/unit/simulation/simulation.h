@@ -48,7 +48,8 @@ typedef struct Message {
     bool signaled;
 
     /* Chosen at the post, and so anew after going back to a snapshot. */
-    uint32_t opcode;        /* as in a WQE */
+    RdmaOpcode opcode;
+    uint32_t key;           /* that it binds or invalidates */
     uint32_t length;
     uint32_t seed;
     uint32_t answers;       /* this many of the peer's messages had come */
@@ -74,8 +75,13 @@ typedef struct Program {
     int64_t receive_at;
     int64_t progress_at;
     int64_t received_at;
-    uint32_t fast_key;
+    /* Of the fast region or the window that only its own requests touch. */
+    uint32_t own_key;
     bool registered;
+    /* The peer may use that window once @lent_after requests have succeeded. */
+    uint32_t lent_key;
+    uint32_t lent_after;    /* 0 while it is not bound */
+    uint32_t returned_key;  /* the last of the peer's that it has invalidated */
     bool failed;            /* a request of either queue */
     bool send_failed;
     bool closed;
@@ -89,6 +95,10 @@ typedef struct End {
     /* For a kernel that registers memory, and lets its peer invalidate. */
     TestMr *fast;
     uint32_t spare_key;
+    /* For a program that does the same with windows. */
+    TestWindow *own_window;
+    TestWindow *lent_window;
+    bool lends_for_good;    /* that one is of type 1 */
     uint8_t timeout;
     uint32_t count;
     /* The region holds the slots of its own messages, then the peer's. */
@@ -106,6 +116,7 @@ struct Connection {
     End ends[2];
     /* The ends take turns, and each message answers the one before. */
     bool dialogue;
+    bool unreliable;
     /* These are the reasons why it may fail. */
     bool outlasted;
     bool restored;
@@ -143,6 +154,14 @@ typedef enum Tally {
     TALLY_MESSAGES = UPSET_COUNT,
     TALLY_FAILURES,
     TALLY_INLINE,
+    TALLY_INLINE_IN_REQUEST,
+    TALLY_BINDS,
+    TALLY_THROUGH_WINDOW,
+    TALLY_WINDOWS_RETURNED,
+    TALLY_ATOMIC_WRITES,
+    TALLY_FLUSHES,
+    TALLY_UC_RECEIVED,
+    TALLY_UC_LOST,
     TALLY_ANSWERS,
     TALLY_IDLE_GAPS,
     TALLY_CLOSES,
@@ -200,6 +219,12 @@ static inline bool sim_has(const Simulation *sim, Upset kind)
     return sim->upset_kinds & 1U << kind;
 }
 
+/* So far, every frame has arrived once and in order. */
+static inline bool sim_is_flawless(const Simulation *sim)
+{
+    return sim->last_loss < 0 && !sim->reordered;
+}
+
 static inline void sim_note_activity(Simulation *sim, int64_t when)
 {
     sim->last_activity = MAX(sim->last_activity, when);
@@ -226,15 +251,25 @@ static inline uint64_t end_remote_slot(const End *end, const Message *m)
     return (uint64_t)end->peer->own_size + m->offset;
 }
 
+/*
+ * Where the receive request for it points.  On UC any later SEND may use that,
+ * so it has room of its own.
+ */
+static inline uint64_t end_receive_slot(const End *end, const Message *m)
+{
+    return end_remote_slot(end, m) + end->connection->unreliable * m->room;
+}
+
 static inline bool message_is_send(const Message *m)
 {
     return m->opcode == RDMA_OP_SEND || m->opcode == RDMA_OP_SEND_IMM ||
-           m->opcode == PVRDMA_WR_SEND_INV;
+           m->opcode == RDMA_OP_SEND_INV;
 }
 
 static inline bool message_pushes_data(const Message *m)
 {
-    return m->takes_receive || m->opcode == RDMA_OP_WRITE;
+    return m->takes_receive || m->opcode == RDMA_OP_WRITE ||
+           m->opcode == RDMA_OP_ATOMIC_WRITE;
 }
 
 /* In the id of a work request, beside the message's number. */
@@ -284,12 +319,34 @@ void program_plan(End *end, uint32_t count, uint32_t depth,
 /* Posts what is due.  Returns when to call it again, at latest. */
 int64_t program_step(End *end);
 
+/* keys.c: fast registration, windows and invalidation. */
+void keys_create(End *end);
+/* Returns whether it has made @m one of its own operations. */
+bool keys_choose(End *end, Message *m);
+void keys_post_registration(End *end, uint32_t n);
+/* The key of the peer's window, now and then; else 0. */
+uint32_t keys_choose_rkey(const End *end);
+
 /* oracle.c: what must hold. */
+static inline void require(bool holds, const End *end, uint32_t n,
+                           const char *fault)
+{
+    if (!holds) {
+        g_printerr("QP %u, message %u: %s\n", end->qp->qpn, n, fault);
+        abort();
+    }
+}
+
 /* Takes and checks both ends' completions.  Returns whether there were any. */
 bool oracle_poll(Connection *connection);
 /* How long nothing may happen before oracle_check_settled() must hold. */
 int64_t oracle_max_silence(const Simulation *sim);
 void oracle_check_settled(const Simulation *sim);
 void oracle_finish(const Simulation *sim);
+
+/* oracle-unreliable.c: the same for what arrives on UC. */
+/* @n is the number of the message for which the request was posted. */
+void oracle_unreliable_received(End *end, uint32_t n, const PvrdmaCqe *cqe);
+void oracle_unreliable_finish(const End *sender);
 
 #endif

@@ -67,7 +67,7 @@ static void command_for_handle(Scene *scene, Input *in)
 {
     uint32_t code = input_below(in, COMMAND_COUNT);
 
-    test_handle_command(scene->host, code, input_below(in, 6));
+    test_handle_command(scene->host, code, input_below(in, 9));
 }
 
 static void modify_qp(Scene *scene, Input *in)

@@ -30,6 +30,8 @@ static RocePacket choose_packet(Scene *scene, Input *in)
         pkt.addr += (int16_t)input_take(in, 2);
         pkt.dma_len = bits & 16 ? input_take(in, 4) : scene_pick_length(in);
         pkt.swap_add = UINT64_MAX;
+        pkt.placement = bits >> 5 & 3;
+        pkt.selectivity = bits >> 7;
     }
     if (flags & ROCE_HAS_AETH) {
         pkt.syndrome = input_below(in, 256);

@@ -102,7 +102,7 @@ static void request_membership(Scene *scene, Input *in)
     for (uint32_t n = input_below(in, 4); n; n--) {
         input_spoil(in, &message, sizeof(message));
     }
-    if (qp->type == RDMA_QP_RC || test_ring_count(&qp->sq) == qp->sq.depth) {
+    if (test_is_connected(qp) || test_ring_count(&qp->sq) == qp->sq.depth) {
         return;
     }
     if (qp->type == RDMA_QP_GSI) {

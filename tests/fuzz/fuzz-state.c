@@ -17,6 +17,12 @@ static void prepare(Scene *scene)
 
     host->notify.state->head = host->notify.depth;
     test_arm(qp->send_cq, PVRDMA_CQ_ARM);
+    if (qp->type == RDMA_QP_UC) {
+        host->capacity = 1;
+        TEST_POST(qp, RDMA_OP_SEND, .length = 700);
+        test_pass(host, 1);
+        return;
+    }
     if (qp->type != RDMA_QP_RC) {
         /* It is too long for the receive request, which stays held. */
         TEST_POST(qp, RDMA_OP_SEND, .length = 1000);
@@ -25,7 +31,8 @@ static void prepare(Scene *scene)
     }
     TEST_POST(qp, RDMA_OP_FETCH_ADD, .length = 8);
     test_settle(host->net);
-    TEST_POST(qp, RDMA_OP_READ, .length = 700);
+    TEST_POST(qp, qp->context->features ? PVRDMA_WR_USER_FLUSH : RDMA_OP_READ,
+              .length = 700);
     TEST_POST(qp, scene->dma_key ? RDMA_OP_WRITE : RDMA_OP_SEND, .length = 700);
     test_pass(host, 2);
 }

@@ -20,6 +20,7 @@ scene_dep = declare_dependency(
 # The device's fuzzers are not guided by their own code, which would only slow
 # them down.  For 'fakes', see fake.h.
 fuzzers = {
+  'calls': {'sources': files('process.c')},
   'commands': {},
   'packets': {},
   'rings': {},

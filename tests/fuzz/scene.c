@@ -6,9 +6,10 @@
 #include "hw/rdma/multicast.h"
 #include "scene.h"
 
-#define RAM_SIZE (512 * RDMA_KIB)
+#define RAM_SIZE (640 * RDMA_KIB)
 #define REGION_SIZE 6000
 #define HANDLES 5
+#define KEYS 8
 /* It bounds the work that one step can cause. */
 #define LINK_CAPACITY 12
 
@@ -40,6 +41,7 @@ void input_spoil(Input *in, void *data, size_t size)
 typedef struct Cast {
     bool kernel;
     RdmaQpType types[2];
+    bool extended;
 } Cast;
 
 static const Cast casts[] = {
@@ -47,6 +49,8 @@ static const Cast casts[] = {
     { true, { RDMA_QP_RC, RDMA_QP_RC } },
     { false, { RDMA_QP_UD, RDMA_QP_UD } },
     { true, { RDMA_QP_GSI, RDMA_QP_UD } },
+    { false, { RDMA_QP_RC, RDMA_QP_RC }, true },
+    { false, { RDMA_QP_UC, RDMA_QP_UC }, true },
 };
 
 static void add_qps(Scene *scene, TestContext *context, const Cast *cast)
@@ -54,7 +58,8 @@ static void add_qps(Scene *scene, TestContext *context, const Cast *cast)
     TestOptions options = scene->options;
 
     options.cq = test_cq_new(context, 8);
-    options.mr = test_mr_new(context, REGION_SIZE, RDMA_ACCESS_ALL);
+    options.mr = test_mr_new(context, REGION_SIZE,
+                             options.access | RDMA_ACCESS_BIND);
     scene->srq = test_srq_new(context, options.depth, options.max_sge);
     for (int i = 0; i < 2; i++) {
         options.type = cast->types[i];
@@ -76,13 +81,26 @@ static void add_qps(Scene *scene, TestContext *context, const Cast *cast)
     }
 }
 
+static void add_extensions(Scene *scene, TestContext *context)
+{
+    TestQp *qp = scene->qps[0];
+
+    g_assert_false(test_cq_resize(qp->send_cq, 8, NULL));
+    g_assert_false(test_srq_resize(scene->srq, scene->options.depth, NULL));
+    test_window_new(context, 1);
+    scene->window = *test_window_new(context, 2);
+    test_post_bind(qp, &scene->window, qp->mr, 0, REGION_SIZE,
+                   scene->options.access);
+    test_expect(qp->send_cq, 0, RDMA_WC_SUCCESS);
+}
+
 static void build(Scene *scene, const Cast *cast)
 {
     PvrdmaConfig config = test_config();
     TestContext *context;
 
     for (RdmaKind kind = 0; kind < RDMA_KIND_COUNT; kind++) {
-        config.limits.handles[kind] = HANDLES;
+        config.limits.handles[kind] = kind == RDMA_KIND_MR ? KEYS : HANDLES;
     }
     config.limits.max_pages = 1024;
     config.send_inv_as_send = true;
@@ -91,11 +109,19 @@ static void build(Scene *scene, const Cast *cast)
                                    .rnr_retry = 1, .max_rd_atomic = 2,
                                    .max_dest_rd_atomic = 2);
     scene->options.gid_index = cast->kernel ? TEST_GID_IPV6 : TEST_GID_IPV4;
+    if (cast->extended) {
+        scene->options.access |= RDMA_ACCESS_FLUSH_GLOBAL;
+        scene->options.send_sge = PVRDMA_INLINE_SGES;
+    }
     scene->host = test_host_new(test_net_new(), &config, RAM_SIZE);
     scene->host->capacity = LINK_CAPACITY;
     test_probe(scene->host);
-    context = test_context_new(scene->host, cast->kernel);
+    context = cast->extended ? test_extended_new(scene->host, TEST_ALL_FEATURES)
+                             : test_context_new(scene->host, cast->kernel);
     add_qps(scene, context, cast);
+    if (cast->extended) {
+        add_extensions(scene, context);
+    }
 
     if (!cast->kernel) {
         scene->spare = test_mr_new(context, SCENE_MTU, RDMA_ACCESS_REMOTE_READ);

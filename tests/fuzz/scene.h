@@ -33,6 +33,8 @@ typedef struct Scene {
     TestSrq *srq;           /* of the second QP */
     /* Fast-registered in a kernel context, and else not writable. */
     TestMr *spare;
+    /* Of an extended context: the first QP has bound it to their region. */
+    TestWindow window;
     uint32_t dma_key;       /* 0 in a user context */
     RdmaGid group;          /* any UD QP is attached to it */
     TestOptions options;

@@ -17,7 +17,7 @@ uint32_t scene_pick_key(Scene *scene, Input *in, const TestMr *usual)
 {
     const uint32_t keys[] = {
         usual->key, usual->key, usual->key + 1, scene->spare->key,
-        scene->dma_key,
+        scene->dma_key, scene->window.rkey,
     };
 
     return keys[input_below(in, G_N_ELEMENTS(keys))];
@@ -39,14 +39,23 @@ static bool is_full(const TestRing *ring)
 
 PvrdmaSendWqe *scene_post(Scene *scene, Input *in, TestQp *qp)
 {
-    TestWr wr = { .imm = scene->spare->key };
+    bool extended = qp->context->features;
+    TestWr wr = { .imm = extended ? scene->window.rkey : scene->spare->key };
 
-    wr.opcode = input_below(in, PVRDMA_WR_FAST_REG + 1);
+    wr.opcode = input_below(in, PVRDMA_WR_USER_ATOMIC_WRITE + 1);
     wr.flags = input_below(in, 2 * RDMA_SEND_INLINE);
     wr.unsignaled = !(wr.flags & RDMA_SEND_SIGNALED);
     wr.length = scene_pick_length(in);
     if (is_full(&qp->sq)) {
         return NULL;
+    }
+    if (extended && wr.opcode == PVRDMA_WR_USER_BIND) {
+        TestWindow copy = scene->window;
+
+        return test_post_bind(qp, &copy, qp->mr, 0, wr.length, RDMA_ACCESS_ALL);
+    }
+    if (extended && (wr.flags & RDMA_SEND_INLINE)) {
+        wr.length = MIN(wr.length, qp->sq.stride - sizeof(PvrdmaSendWqe));
     }
     if (wr.opcode == PVRDMA_WR_FAST_REG) {
         TestMr copy = *scene->spare;

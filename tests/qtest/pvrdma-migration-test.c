@@ -48,6 +48,47 @@ static void test_in_transfer(const void *properties)
     scene_finish(s);
 }
 
+static void test_extensions(const void *properties)
+{
+    const TestOptions *options = QP_OPTIONS(.type = RDMA_QP_UC);
+    g_autoptr(Scene) s = scene_new(properties);
+    TestContext *context = test_extended_new(&s->vm->host, TEST_ALL_FEATURES);
+    TestQp *a = test_qp_new(context, options);
+    TestQp *b = test_qp_new(context, options);
+    TestMr *mr = test_mr_new(context, 64, RDMA_ACCESS_LOCAL_WRITE |
+                                          RDMA_ACCESS_BIND);
+    TestWindow *window = test_window_new(context, 2);
+    uint64_t time;
+
+    g_assert_cmpuint(TEST_CALL(context, READ_CLOCK), ==, 0);
+    time = context->mailbox->call.time;
+    qtest_clock_step(s->vm->qts, 1000);
+    g_assert_cmpuint(TEST_CALL(context, READ_CLOCK), ==, 0);
+    g_assert_cmpuint(context->mailbox->call.time, ==, time + 1000);
+
+    test_qp_connect(a, b, options);
+    test_qp_connect(b, a, options);
+    test_post_bind(b, window, mr, 8, 40, RDMA_ACCESS_REMOTE_WRITE);
+    WAIT_UNTIL(s->vm, test_ring_count(&b->send_cq->ring));
+    g_assert_cmpuint(test_cq_resize(b->send_cq, 256, NULL), ==, 0);
+    g_assert_cmpuint(test_cq_resize(b->recv_cq, 2, NULL), ==, 0);
+    test_post_recv(b, 1, 0, 0);
+
+    scene_save(s);
+    restore(s, properties);
+    test_mr_fill(a->mr, 0, 40, 1);
+    TEST_POST(a, RDMA_OP_WRITE_IMM, .length = 40, .flags = RDMA_SEND_INLINE,
+              .remote = mr, .remote_offset = 8, .rkey = window->rkey);
+    WAIT_UNTIL(s->vm, test_ring_count(&b->recv_cq->ring));
+    test_expect(b->send_cq, 0, RDMA_WC_SUCCESS);
+    g_assert_cmpuint(test_expect(b->recv_cq, 1, RDMA_WC_SUCCESS).qp, ==,
+                     b->qpn);
+    g_assert_true(test_mr_holds(mr, 8, 40, 1));
+    g_assert_cmpuint(TEST_CALL(context, CHECK_UNBOUND, .name = test_name(mr)),
+                     ==, EBUSY);
+    scene_finish(s);
+}
+
 static void test_before_set_up(void)
 {
     g_autoptr(Scene) s = scene_new("");
@@ -346,6 +387,7 @@ int main(int argc, char **argv)
     g_test_init(&argc, &argv, NULL);
     add_for_both_loops("in-transfer", test_in_transfer);
     add_for_both_loops("writes-are-dirty", test_writes_are_dirty);
+    add_for_both_loops("extensions", test_extensions);
     qtest_add_func("pvrdma/before-set-up", test_before_set_up);
     qtest_add_func("pvrdma/link-differs", test_link_differs);
     qtest_add_func("pvrdma/other-mac", test_other_mac);

@@ -25,6 +25,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
 
 /* The verbs API's numbers, which the headers of older releases lack. */
 enum {
+    ACCESS_FLUSH_GLOBAL = 1 << 8,
     ACCESS_FLUSH = 3 << 8,
     WITH_FLUSH = 1 << 11,
     WITH_ATOMIC_WRITE = 1 << 12,

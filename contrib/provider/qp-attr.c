@@ -11,6 +11,8 @@
 #define RC_RECEIVER (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
 #define RC_SENDER (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | \
                    IBV_QP_MAX_QP_RD_ATOMIC)
+#define CM_ACCESS (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | \
+                   IBV_ACCESS_REMOTE_ATOMIC)
 
 static int query(Qp *qp, struct ibv_qp_attr *attr, int mask,
                  struct ibv_qp_init_attr *init)
@@ -68,6 +70,21 @@ static int modify_uc(Qp *qp, const struct ibv_qp_attr *given, int mask)
     return error ? error : modify(qp, &attr, mask);
 }
 
+/*
+ * The kernel's CM adds flush to these rights if the driver says that the device
+ * has it, which ours cannot.  Each region must still allow it.
+ */
+static int modify_other(Qp *qp, const struct ibv_qp_attr *given, int mask)
+{
+    struct ibv_qp_attr attr = *given;
+
+    if ((mask & IBV_QP_ACCESS_FLAGS) && attr.qp_access_flags == CM_ACCESS &&
+        (context_of(qp->verbs.ibv.context)->features & PVRDMA_FEATURE_FLUSH)) {
+        attr.qp_access_flags |= ACCESS_FLUSH_GLOBAL;
+    }
+    return modify(qp, &attr, mask);
+}
+
 static void restart(Ring *ring)
 {
     pthread_spin_lock(&ring->lock);
@@ -85,7 +102,7 @@ int provider_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
     signals_block(&old);
     pthread_mutex_lock(&qp->lock);
     error = ibv->qp_type == IBV_QPT_UC ? modify_uc(qp, attr, mask)
-                                       : modify(qp, attr, mask);
+                                       : modify_other(qp, attr, mask);
     if (!error && (mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET) {
         cq_purge(ibv->send_cq, ibv->qp_num);
         cq_purge(ibv->recv_cq, ibv->qp_num);

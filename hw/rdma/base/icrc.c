@@ -54,9 +54,24 @@ void roce_icrc_store(uint8_t *frame)
     memcpy(frame + icrc_offset(frame), &icrc, sizeof(icrc));
 }
 
+/* Linux rxe takes a FLUSH's headers for payload too, and sums them twice. */
+static bool is_flush_of_rxe(const uint8_t *frame, uint32_t icrc)
+{
+    size_t bth = ROCE_ETH_SIZE + roce_ip_size(roce_frame_is_ipv4(frame)) +
+                 ROCE_UDP_SIZE;
+    size_t end = icrc_offset(frame);
+
+    if (frame[bth] != ROCE_FLUSH) {
+        return false;
+    }
+    icrc = rdma_le32(crc32_gzip_refl(rdma_le32(icrc), frame + bth, end - bth));
+    return !memcmp(frame + end, &icrc, sizeof(icrc));
+}
+
 bool roce_icrc_valid(const uint8_t *frame)
 {
     uint32_t icrc = compute(frame);
 
-    return !memcmp(frame + icrc_offset(frame), &icrc, sizeof(icrc));
+    return !memcmp(frame + icrc_offset(frame), &icrc, sizeof(icrc)) ||
+           is_flush_of_rxe(frame, icrc);
 }

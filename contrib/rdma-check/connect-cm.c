@@ -116,13 +116,12 @@ static void cm_close(Endpoint *ep)
 static struct rdma_conn_param open_qp(Endpoint *ep, struct rdma_cm_id *id,
                                       Hello *hello)
 {
-    struct ibv_qp_init_attr attr = endpoint_open(ep, id->verbs);
+    struct ibv_qp_init_attr_ex attr = endpoint_open(ep, id->verbs);
 
     set_byte_option(id, RDMA_OPTION_ID_ACK_TIMEOUT, ep->opts->ack_timeout);
-    check_call(!rdma_create_qp(id, ep->pd, &attr), "create a QP");
-    ep->qp = id->qp;
+    endpoint_adopt_qp(ep, rdma_create_qp_ex(id, &attr) ? NULL : id->qp, &attr);
     ep->link = (Link) { id->channel->fd, id, cm_peer_left, cm_close };
-    endpoint_expect_turn(ep);
+    post_turn_receive(ep);
 
     *hello = endpoint_hello(ep);
     return (struct rdma_conn_param) {

@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -15,6 +16,9 @@
 #define RNR_TIMER_1MS   13
 #define HOP_LIMIT       64
 #define PSN_MASK        0xffffff
+#define RC_RECEIVER     (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define RC_SENDER       (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | \
+                         IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
 
 /* Big-endian. */
 typedef struct QpAddress {
@@ -30,6 +34,7 @@ typedef struct TcpLink {
     int fd;
     struct ibv_gid_entry source;
     QpAddress own;
+    QpAddress peer;
 } TcpLink;
 
 static void send_bytes(const TcpLink *link, const void *data, size_t size)
@@ -50,7 +55,7 @@ static void receive_bytes(const TcpLink *link, void *data, size_t size)
         }
         count = read(link->fd, (char *)data + done, size - done);
         if (count <= 0) {
-            fail("the peer left while connecting; see its output");
+            fail("the peer left before the end; see its output");
         }
         done += count;
     }
@@ -186,22 +191,26 @@ static struct ibv_context *open_device(TcpLink *link)
          "--gid-index");
 }
 
-static void open_qp(Endpoint *ep, TcpLink *link)
+static void init_qp(Endpoint *ep, const TcpLink *link)
 {
-    struct ibv_qp_init_attr init = endpoint_open(ep, open_device(link));
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT,
         .port_num = link->source.port_num,
-        .qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
-            (ep->plan.ops & ATOMIC_OPS ? IBV_ACCESS_REMOTE_ATOMIC : 0),
+        .qp_access_flags = endpoint_remote_access(ep),
     };
 
-    ep->qp = ibv_create_qp(ep->pd, &init);
-    check_call(ep->qp, "create a QP");
     check_errno(ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE | IBV_QP_PKEY_INDEX |
                               IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
                 "move the QP to INIT");
-    endpoint_expect_turn(ep);
+}
+
+static void open_qp(Endpoint *ep, TcpLink *link)
+{
+    struct ibv_qp_init_attr_ex init = endpoint_open(ep, open_device(link));
+
+    endpoint_adopt_qp(ep, ibv_create_qp_ex(ep->context, &init), &init);
+    init_qp(ep, link);
+    post_turn_receive(ep);
 
     link->own.qpn = htobe32(ep->qp->qp_num);
     /* Start just short of the wrap, so that most runs cross it. */
@@ -213,8 +222,10 @@ static void open_qp(Endpoint *ep, TcpLink *link)
     }
 }
 
-static void start_qp(Endpoint *ep, const TcpLink *link, const QpAddress *peer)
+static void start_qp(Endpoint *ep, const TcpLink *link)
 {
+    const QpAddress *peer = &link->peer;
+    bool reliable = !has_mode(ep, MODE_UC);
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_RTR,
         .path_mtu = MIN(be32toh(link->own.mtu), be32toh(peer->mtu)),
@@ -242,13 +253,11 @@ static void start_qp(Endpoint *ep, const TcpLink *link, const QpAddress *peer)
 
     check_errno(ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE | IBV_QP_AV |
                               IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                              IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                              IBV_QP_MIN_RNR_TIMER),
+                              IBV_QP_RQ_PSN | (reliable ? RC_RECEIVER : 0)),
                 "point the QP at the peer's GID");
     attr.qp_state = IBV_QPS_RTS;
-    check_errno(ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE | IBV_QP_TIMEOUT |
-                              IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                              IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC),
+    check_errno(ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN |
+                              (reliable ? RC_SENDER : 0)),
                 "move the QP to RTS");
 }
 
@@ -260,18 +269,16 @@ static void introduce(const Endpoint *ep, const TcpLink *link)
     send_bytes(link, &link->own, sizeof(link->own));
 }
 
-static QpAddress meet(Endpoint *ep, const TcpLink *link)
+static void meet(Endpoint *ep, TcpLink *link)
 {
-    QpAddress peer;
     Hello hello;
 
     receive_bytes(link, &hello, sizeof(hello));
     endpoint_greet(ep, &hello);
-    receive_bytes(link, &peer, sizeof(peer));
-    return peer;
+    receive_bytes(link, &link->peer, sizeof(link->peer));
 }
 
-/* Nothing is sent after the set-up, so a readable socket is a closed one. */
+/* This is asked only when no turn is due, so the socket has been closed. */
 static bool tcp_peer_left(G_GNUC_UNUSED Endpoint *ep)
 {
     return true;
@@ -287,25 +294,48 @@ static void tcp_close(Endpoint *ep)
     g_free(link);
 }
 
+static void tcp_send(Endpoint *ep, const void *data, size_t size)
+{
+    send_bytes(ep->link.state, data, size);
+}
+
+static void tcp_receive(Endpoint *ep, void *data, size_t size)
+{
+    receive_bytes(ep->link.state, data, size);
+}
+
+static void tcp_restart(Endpoint *ep)
+{
+    struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };
+
+    check_errno(ibv_modify_qp(ep->qp, &attr, IBV_QP_STATE), "reset the QP");
+    init_qp(ep, ep->link.state);
+    start_qp(ep, ep->link.state);
+}
+
 void connect_with_tcp(Endpoint *ep)
 {
     TcpLink *link = g_new0(TcpLink, 1);
-    QpAddress peer;
+    int on = 1;
 
     link->opts = ep->opts;
     if (ep->side == CLIENT) {
         retry_until_served(try_server, link, ep->opts);
         open_qp(ep, link);
         introduce(ep, link);
-        peer = meet(ep, link);
-        start_qp(ep, link, &peer);
+        meet(ep, link);
+        start_qp(ep, link);
     } else {
         accept_client(link);
-        peer = meet(ep, link);
+        meet(ep, link);
         open_qp(ep, link);
         /* The client speaks first, as soon as it has our address. */
-        start_qp(ep, link, &peer);
+        start_qp(ep, link);
         introduce(ep, link);
     }
-    ep->link = (Link) { link->fd, link, tcp_peer_left, tcp_close };
+    setsockopt(link->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    ep->link = (Link) {
+        link->fd, link, tcp_peer_left, tcp_close, tcp_send, tcp_receive,
+        tcp_restart,
+    };
 }

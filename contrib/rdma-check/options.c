@@ -9,6 +9,7 @@
 #include <stdio.h>
 
 #define DEFAULT_ITERATIONS  1000
+#define IOVA_ALIGNMENT      4096
 #define MAX_SECONDS         (365 * 24 * 3600)
 
 /* Options that GLib cannot store in an Options field as they are. */
@@ -17,6 +18,11 @@ typedef struct RawOptions {
     char *size;
     char *seed;
     char *iterations;
+    char *iova;
+    int windows;
+    gboolean zero_based;
+    gboolean uc;
+    gboolean lossy;
     gboolean version;
 } RawOptions;
 
@@ -46,6 +52,22 @@ static uint64_t parse_number(const char *option, const char *text)
 
     if (!g_ascii_string_to_unsigned(text, 10, 0, G_MAXUINT64, &value, NULL)) {
         usage_error("%s: '%s' is not a whole number", option, text);
+    }
+    return value;
+}
+
+static uint64_t parse_iova(const char *text)
+{
+    bool hex = g_str_has_prefix(text, "0x");
+    guint64 value;
+
+    /* The memory begins a page, and the region must not wrap. */
+    if (!g_ascii_string_to_unsigned(hex ? text + 2 : text, hex ? 16 : 10, 0,
+                                    G_MAXUINT64 - 2 * (guint64)MAX_MEMORY,
+                                    &value, NULL) ||
+        value % IOVA_ALIGNMENT) {
+        usage_error("--iova: '%s' is not a multiple of %d that is 2 GiB or "
+                    "more below 2^64", text, IOVA_ALIGNMENT);
     }
     return value;
 }
@@ -95,11 +117,30 @@ static uint32_t parse_ops(const char *text)
     return ops;
 }
 
+static uint32_t parse_modes(const RawOptions *raw)
+{
+    if (raw->windows) {
+        check_range("--windows", raw->windows, 1, 2);
+    }
+    return (raw->uc ? MODE_UC : 0) | (raw->lossy ? MODE_LOSSY : 0) |
+           (raw->windows == 1 ? MODE_WINDOWS_1 : 0) |
+           (raw->windows == 2 ? MODE_WINDOWS_2 : 0) |
+           (raw->zero_based ? MODE_ZERO_BASED : 0);
+}
+
+static uint32_t default_ops(uint32_t modes)
+{
+    if (modes & MODE_UC) {
+        return UC_OPS;
+    }
+    return DEFAULT_OPS | (modes & MODE_WINDOWS_2 ? 1u << OP_SEND_INV : 0);
+}
+
 static void read_arguments(Options *o, RawOptions *raw, int argc, char **argv)
 {
     const GOptionEntry entries[] = {
         { "ops", 'o', 0, G_OPTION_ARG_STRING, &raw->ops,
-          "Operations to mix (default: all)", "OP,..." },
+          "Operations to mix (default: see below)", "OP,..." },
         { "size", 's', 0, G_OPTION_ARG_STRING, &raw->size,
           "Payload bytes, with K or M (default: 0:64K)", "MIN[:MAX]" },
         { "sges", 'e', 0, G_OPTION_ARG_INT, &o->plan.sges,
@@ -110,6 +151,16 @@ static void read_arguments(Options *o, RawOptions *raw, int argc, char **argv)
           "Transfers; 0 runs until a signal (default: 1000)", "N" },
         { "duration", 'D', 0, G_OPTION_ARG_INT, &o->duration,
           "Run for this long instead", "SECONDS" },
+        { "inline", 'I', 0, G_OPTION_ARG_INT, &o->max_inline,
+          "Send payloads up to this size inline", "BYTES" },
+        { "windows", 'w', 0, G_OPTION_ARG_INT, &raw->windows,
+          "Reach the server through memory windows", "1|2" },
+        { "zero-based", 0, 0, G_OPTION_ARG_NONE, &raw->zero_based,
+          "Address each window from 0", NULL },
+        { "uc", 0, 0, G_OPTION_ARG_NONE, &raw->uc,
+          "Use an unreliable connection; implies --tcp", NULL },
+        { "lossy", 0, 0, G_OPTION_ARG_NONE, &raw->lossy,
+          "With --uc, allow messages to be lost", NULL },
         { "seed", 'S', 0, G_OPTION_ARG_STRING, &raw->seed,
           "Repeat a run (default: random)", "N" },
         { "port", 'p', 0, G_OPTION_ARG_INT, &o->port,
@@ -124,6 +175,12 @@ static void read_arguments(Options *o, RawOptions *raw, int argc, char **argv)
           "The IP traffic class: DSCP * 4 + ECN", "N" },
         { "poll", 0, 0, G_OPTION_ARG_NONE, &o->poll,
           "Spin instead of waiting for interrupts", NULL },
+        { "extended", 'x', 0, G_OPTION_ARG_NONE, &o->extended,
+          "Post by ibv_wr_*(), and poll an ibv_cq_ex", NULL },
+        { "resize-cq", 0, 0, G_OPTION_ARG_NONE, &o->resize_cq,
+          "Keep resizing the completion queue", NULL },
+        { "iova", 0, 0, G_OPTION_ARG_STRING, &raw->iova,
+          "Register the memory at this I/O address", "ADDRESS" },
         { "progress", 'P', 0, G_OPTION_ARG_NONE, &o->progress,
           "Print the totals every second", NULL },
         { "tcp", 'T', 0, G_OPTION_ARG_NONE, &o->tcp,
@@ -146,7 +203,8 @@ static void read_arguments(Options *o, RawOptions *raw, int argc, char **argv)
         "on one host, and with that host's address on another.");
     g_option_context_set_description(context,
         "Operations: send, send-imm, write, write-imm, read, cmp-swap, "
-        "fetch-add.\n"
+        "fetch-add;\n"
+        "send-inv with --windows 2; atomic-write and flush only if named.\n"
         "The client chooses the transfers: the server ignores --ops to "
         "--seed.\n"
         "Exit status: 0 all correct, 1 a fault, 2 a wrong command line.");
@@ -167,11 +225,17 @@ static void check_options(const Options *o)
     if (problem) {
         usage_error("%s", problem);
     }
+#ifndef HAVE_IBV_WR_FLUSH
+    if (o->server && o->plan.ops & 1u << OP_FLUSH) {
+        usage_error("flush needs a build with rdma-core 45 or later");
+    }
+#endif
     check_range("--duration", o->duration, 0, MAX_SECONDS);
     check_range("--port", o->port, 1, UINT16_MAX);
     check_range("--timeout", o->timeout, 1, 24 * 3600);
     check_range("--ack-timeout", o->ack_timeout, 0, 31);
     check_range("--tos", o->tos, 0, UINT8_MAX);
+    check_range("--inline", o->max_inline, 0, MAX_INLINE);
     if (o->gid_index != -1) {
         check_range("--gid-index", o->gid_index, 0, UINT8_MAX);
     }
@@ -197,7 +261,8 @@ void options_parse(Options *o, int argc, char **argv)
         exit(EXIT_SUCCESS);
     }
 
-    o->plan.ops = raw.ops ? parse_ops(raw.ops) : ALL_OPS;
+    o->plan.modes = parse_modes(&raw);
+    o->plan.ops = raw.ops ? parse_ops(raw.ops) : default_ops(o->plan.modes);
     o->plan.seed = raw.seed ? parse_number("--seed", raw.seed) : g_random_int();
     if (raw.size) {
         parse_sizes(&o->plan, raw.size);
@@ -207,11 +272,16 @@ void options_parse(Options *o, int argc, char **argv)
     } else if (!o->duration) {
         o->iterations = DEFAULT_ITERATIONS;
     }
-    o->tcp = o->tcp || o->device || o->gid_index >= 0 || o->mtu;
+    if (raw.iova) {
+        o->iova = parse_iova(raw.iova);
+        o->has_iova = true;
+    }
+    o->tcp = o->tcp || o->device || o->gid_index >= 0 || o->mtu || raw.uc;
     check_options(o);
 
     g_free(raw.ops);
     g_free(raw.size);
     g_free(raw.seed);
     g_free(raw.iterations);
+    g_free(raw.iova);
 }

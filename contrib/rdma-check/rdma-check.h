@@ -18,8 +18,15 @@
 
 #define MAX_SGES        32
 #define MAX_DEPTH       1024
+#define MAX_INLINE      4096
 #define MAX_MEMORY      (1u << 30)
 #define EXIT_USAGE      2
+
+/* rdma-core 44 has no names for these, but can serve a flush all the same. */
+#define ACCESS_FLUSH    (1u << 8)
+#define WITH_FLUSH      (1u << 11)
+#define WR_FLUSH        14
+#define WC_FLUSH        8
 
 typedef enum Side {
     CLIENT,
@@ -34,15 +41,33 @@ typedef enum Op {
     OP_READ,
     OP_CMP_SWAP,
     OP_FETCH_ADD,
+    OP_SEND_INV,
+    OP_ATOMIC_WRITE,
+    OP_FLUSH,
     OP_COUNT,
 } Op;
 
 #define ALL_OPS     ((1u << OP_COUNT) - 1)
+#define DEFAULT_OPS ((1u << OP_SEND_INV) - 1)
+#define UC_OPS      ((1u << OP_READ) - 1)
 #define ATOMIC_OPS  (1u << OP_CMP_SWAP | 1u << OP_FETCH_ADD)
+/* ibv_post_send() has no room for their operands. */
+#define EXTENDED_OPS (1u << OP_ATOMIC_WRITE | 1u << OP_FLUSH)
+
+enum {
+    MODE_UC = 1 << 0,
+    MODE_LOSSY = 1 << 1,
+    MODE_WINDOWS_1 = 1 << 2,
+    MODE_WINDOWS_2 = 1 << 3,
+    MODE_ZERO_BASED = 1 << 4,
+    MODE_WINDOWS = MODE_WINDOWS_1 | MODE_WINDOWS_2,
+    ALL_MODES = (1 << 5) - 1,
+};
 
 typedef struct Plan {
     uint64_t seed;
     uint32_t ops;               /* a bit for each Op */
+    uint32_t modes;
     uint32_t min_size;
     uint32_t max_size;
     uint32_t depth;
@@ -64,6 +89,11 @@ typedef struct Options {
     int tos;
     int gid_index;              /* -1: match the TCP address */
     int mtu;                    /* 0: the smaller of the two ports' */
+    int max_inline;             /* 0: no inline data */
+    uint64_t iova;
+    gboolean has_iova;
+    gboolean extended;
+    gboolean resize_cq;
     gboolean tcp;
     gboolean poll;
     gboolean progress;
@@ -95,7 +125,8 @@ typedef struct OpInfo {
     enum ibv_wc_opcode completion;
     bool is_send;
     bool has_imm;
-    bool is_atomic;
+    bool is_word;               /* it moves eight aligned bytes */
+    bool is_atomic;             /* and fetches the old ones */
 } OpInfo;
 
 extern const OpInfo op_info[OP_COUNT];
@@ -121,6 +152,8 @@ typedef struct Transfer {
     uint64_t pattern;           /* seeds the payload; an atomic's old value */
     uint64_t compare_add;
     uint64_t swap;
+    uint32_t target;            /* the offset of the server's first byte */
+    Piece window;               /* what a window lays open for it */
     Layout layout[2];           /* by Side */
 } Transfer;
 
@@ -137,6 +170,12 @@ void transfer_prepare(const Transfer *t, Side side, uint8_t *memory,
 /* Reports the wrong bytes, if there are any, and then returns false. */
 bool transfer_verify(const Transfer *t, Side side, const uint8_t *memory,
                      uint64_t *scratch);
+/* Returns how many bytes at the start of the server's payload are right. */
+uint32_t transfer_arrived(const Transfer *t, const uint8_t *memory,
+                          uint64_t *scratch);
+/* Checks what a lost message, or an unused receive, left on the server. */
+bool transfer_verify_lost(const Transfer *t, const uint8_t *memory,
+                          uint64_t *scratch);
 G_GNUC_PRINTF(2, 3)
 void transfer_report(const Transfer *t, const char *format, ...);
 
@@ -148,7 +187,8 @@ typedef struct Hello {
     uint32_t rkey;
     uint64_t address;
     uint64_t seed;
-    uint32_t ops;
+    uint16_t modes;
+    uint16_t ops;
     uint32_t min_size;
     uint32_t max_size;
     uint32_t depth;
@@ -160,6 +200,9 @@ typedef struct Hello {
 typedef struct Turn {
     uint32_t failed;            /* the sender has found a fault */
     uint32_t count;             /* transfers in the next round; 0 ends */
+    /* Only with a mode does more follow. Only the server fills it in. */
+    uint32_t lost;              /* transfers of the last round */
+    uint32_t keys[MAX_DEPTH];   /* of the windows, one for each transfer */
 } Turn;
 
 typedef struct Endpoint Endpoint;
@@ -171,7 +214,19 @@ typedef struct Link {
     /* Call when @fd is readable. */
     bool (*peer_left)(Endpoint *ep);
     void (*close)(Endpoint *ep);
+    /* These serve UC, so only TCP has them. */
+    void (*send)(Endpoint *ep, const void *data, size_t size);
+    void (*receive)(Endpoint *ep, void *data, size_t size);
+    /* Resets the QP, which discards its receives, and connects it again. */
+    void (*restart)(Endpoint *ep);
 } Link;
+
+/* Completions that one look at the CQ has found. */
+typedef struct Batch {
+    struct ibv_wc wc[4];
+    int count;
+    int taken;
+} Batch;
 
 struct Endpoint {
     const Options *opts;
@@ -182,14 +237,22 @@ struct Endpoint {
     struct ibv_pd *pd;
     struct ibv_comp_channel *channel;
     struct ibv_cq *cq;
+    struct ibv_cq_ex *cq_ex;    /* the same, with --extended */
     struct ibv_qp *qp;
+    struct ibv_mw **windows;    /* one for each transfer in flight, or NULL */
     uint8_t *memory;
+    uint64_t address;           /* by which the device knows @memory */
     struct ibv_mr *memory_mr;
     struct {
         Turn in;
         Turn out;
     } turns;
     struct ibv_mr *turns_mr;
+    Batch batch;
+    uint64_t completions;
+    bool is_rxe;                /* its completions need allowances */
+    bool has_timestamps;
+    uint64_t last_timestamp[2]; /* of a request, and of a receive */
     bool armed;
     uint8_t read_depth;
     uint64_t peer_address;
@@ -198,19 +261,55 @@ struct Endpoint {
 
 #define TURN_SEND_ID    UINT64_MAX
 #define TURN_RECV_ID    (UINT64_MAX - 1)
+#define MARK_ID         (UINT64_MAX - 2)
+#define OLD_KEY_ID      (UINT64_MAX - 3)
+
+static inline bool has_mode(const Endpoint *ep, uint32_t modes)
+{
+    return ep->plan.modes & modes;
+}
+
+static inline bool has_op(const Endpoint *ep, Op op)
+{
+    return ep->plan.ops & 1u << op;
+}
 
 /* Makes all but the QP, and returns the attributes to make that with. */
-struct ibv_qp_init_attr endpoint_open(Endpoint *ep, struct ibv_context *ctx);
+struct ibv_qp_init_attr_ex endpoint_open(Endpoint *ep, struct ibv_context *ctx);
+/* Takes the result of creating the QP: @qp is NULL if errno has an error. */
+void endpoint_adopt_qp(Endpoint *ep, struct ibv_qp *qp,
+                       const struct ibv_qp_init_attr_ex *attr);
 void endpoint_close(Endpoint *ep);
+/* What the plan's operations need of a QP, a region or a window. */
+unsigned endpoint_remote_access(const Endpoint *ep);
 Hello endpoint_hello(const Endpoint *ep);
 /* On the server, this adopts the client's plan. */
 void endpoint_greet(Endpoint *ep, const Hello *hello);
-void endpoint_expect_turn(Endpoint *ep);
-void endpoint_send_turn(Endpoint *ep, bool failed, uint32_t count);
-/* Posts this side's work request for @t. */
-void endpoint_post(Endpoint *ep, const Transfer *t);
+
+/* post.c: work requests */
+
+/* The ibv_wr_*() operations that this end will use. */
+uint64_t post_extended_ops(const Endpoint *ep);
+void post_request(Endpoint *ep, struct ibv_send_wr *wr);
+/* @key is the server's, for the memory that @t names. */
+void post_transfer(Endpoint *ep, const Transfer *t, uint32_t key);
+void post_receive(Endpoint *ep, const Transfer *t);
+/* Writes the client's bytes at @from, outside any transfer. */
+void post_write(Endpoint *ep, uint64_t id, Piece from, uint64_t to,
+                uint32_t key);
+/* The address by which the client reaches the server's @offset during @t. */
+uint64_t remote_address(const Endpoint *ep, const Transfer *t, uint32_t offset);
+uint32_t turn_size(const Endpoint *ep);
+void post_turn(Endpoint *ep);
+void post_turn_receive(Endpoint *ep);
+
+/* cq.c: the completion queue */
+
+void cq_open(Endpoint *ep, const struct ibv_device_attr_ex *device);
+/* Returns false if there is no completion now. */
+bool cq_poll(Endpoint *ep, struct ibv_wc *wc);
 /* Fails on a timeout, and when the peer has left. */
-struct ibv_wc endpoint_next_completion(Endpoint *ep);
+struct ibv_wc cq_wait(Endpoint *ep);
 
 /* connect-cm.c, connect-tcp.c: each leaves @ep ready to send */
 

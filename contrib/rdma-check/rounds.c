@@ -9,30 +9,13 @@
  * run. Each turn carries its sender's verdict, so both ends exit alike.
  */
 
-#include "rdma-check.h"
+#include "run.h"
 
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 
 #define LINGER_SECONDS 5
-
-typedef struct Run {
-    Endpoint *ep;
-    Transfer *transfers;        /* the current round */
-    uint32_t count;
-    uint64_t *scratch;
-    bool turn_unacked;
-    bool failed;
-    bool peer_failed;
-    /* Of the rounds that this end has checked. */
-    uint64_t total_transfers;
-    uint64_t total_bytes;
-    /* In microseconds. */
-    int64_t started;
-    int64_t last_progress;
-    int64_t longest_wait;
-} Run;
 
 static int stop_requested;
 
@@ -44,9 +27,13 @@ static void request_stop(G_GNUC_UNUSED int number)
 static void print_totals(const Run *run, const char *label)
 {
     printf("%s: %" PRIu64 " transfers, %" PRIu64 " bytes, %.1f s, "
-           "longest wait %" PRId64 " ms\n", label, run->total_transfers,
+           "longest wait %" PRId64 " ms", label, run->total_transfers,
            run->total_bytes, (g_get_monotonic_time() - run->started) / 1e6,
            run->longest_wait / 1000);
+    if (has_mode(run->ep, MODE_LOSSY)) {
+        printf(", %" PRIu64 " lost", run->total_lost);
+    }
+    putchar('\n');
 }
 
 static void print_start(const Endpoint *ep)
@@ -59,119 +46,6 @@ static void print_start(const Endpoint *ep)
     printf("connected: device %s, QP %u, path MTU %u, seed %" PRIu64 "\n",
            ibv_get_device_name(ep->context->device), ep->qp->qp_num,
            128u << attr.path_mtu, ep->plan.seed);
-}
-
-static struct ibv_wc next_completion(Run *run)
-{
-    int64_t since = g_get_monotonic_time();
-    struct ibv_wc wc = endpoint_next_completion(run->ep);
-    int64_t waited = g_get_monotonic_time() - since;
-    uint64_t index = wc.wr_id - run->transfers[0].number;
-
-    run->longest_wait = MAX(run->longest_wait, waited);
-    if (wc.status == IBV_WC_SUCCESS) {
-        return wc;
-    }
-    if (index < run->count) {
-        transfer_report(&run->transfers[index], "error completion: %s",
-                        ibv_wc_status_str(wc.status));
-        exit(EXIT_FAILURE);
-    }
-    fail("message between rounds: error completion: %s",
-         ibv_wc_status_str(wc.status));
-}
-
-/*
- * The ACK for our last turn can be lost, so that turn may complete after the
- * answer to it has come. Waiting for it here would only cost a timeout.
- */
-static struct ibv_wc expect_completion(Run *run, uint64_t id)
-{
-    struct ibv_wc wc = next_completion(run);
-
-    if (wc.wr_id == TURN_SEND_ID && run->turn_unacked) {
-        run->turn_unacked = false;
-        if (id != TURN_SEND_ID) {
-            wc = next_completion(run);
-        }
-    }
-    if (wc.wr_id != id) {
-        fail("completion out of order: request %" PRId64 " came in place of %"
-             PRId64, (int64_t)wc.wr_id, (int64_t)id);
-    }
-    return wc;
-}
-
-static void finish_own_turn(Run *run)
-{
-    if (run->turn_unacked) {
-        expect_completion(run, TURN_SEND_ID);
-    }
-}
-
-static void send_turn(Run *run, uint32_t count)
-{
-    finish_own_turn(run);
-    endpoint_send_turn(run->ep, run->failed, count);
-    run->turn_unacked = true;
-}
-
-/* Returns the size of the next round. */
-static uint32_t receive_turn(Run *run)
-{
-    struct ibv_wc wc = expect_completion(run, TURN_RECV_ID);
-    uint32_t count = be32toh(run->ep->turns.in.count);
-
-    if (wc.byte_len != sizeof(Turn) || count > run->ep->plan.depth) {
-        fail("a message between rounds arrived damaged");
-    }
-    run->peer_failed = run->ep->turns.in.failed;
-    return count;
-}
-
-static bool has_completion(const Run *run, const Transfer *t)
-{
-    return run->ep->side == CLIENT || op_info[t->op].is_send ||
-           op_info[t->op].has_imm;
-}
-
-static void check_field(Run *run, const Transfer *t, const char *field,
-                        uint32_t actual, uint32_t expected)
-{
-    if (actual != expected) {
-        transfer_report(t, "the completion's %s is 0x%x, expected 0x%x", field,
-                        actual, expected);
-        run->failed = true;
-    }
-}
-
-static void check_completion(Run *run, const Transfer *t)
-{
-    struct ibv_wc wc = expect_completion(run, t->number);
-    const OpInfo *op = &op_info[t->op];
-
-    check_field(run, t, "QP number", wc.qp_num, run->ep->qp->qp_num);
-    if (run->ep->side == CLIENT) {
-        check_field(run, t, "opcode", wc.opcode, op->completion);
-        return;
-    }
-    check_field(run, t, "opcode", wc.opcode,
-                op->is_send ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM);
-    check_field(run, t, "length", wc.byte_len, t->length);
-    check_field(run, t, "immediate flag", !!(wc.wc_flags & IBV_WC_WITH_IMM),
-                op->has_imm);
-    if (op->has_imm) {
-        check_field(run, t, "immediate data", be32toh(wc.imm_data), t->imm);
-    }
-}
-
-static void check_memory(Run *run, const Transfer *t)
-{
-    if (!transfer_verify(t, run->ep->side, run->ep->memory, run->scratch)) {
-        run->failed = true;
-    }
-    run->total_transfers++;
-    run->total_bytes += t->length;
 }
 
 static void prepare_round(Run *run, uint32_t count)
@@ -194,9 +68,16 @@ static void prepare_round(Run *run, uint32_t count)
 
 static void post_round(Run *run)
 {
+    Endpoint *ep = run->ep;
+
     for (uint32_t i = 0; i < run->count; i++) {
-        if (has_completion(run, &run->transfers[i])) {
-            endpoint_post(run->ep, &run->transfers[i]);
+        const Transfer *t = &run->transfers[i];
+
+        if (ep->side == CLIENT) {
+            post_transfer(ep, t, has_mode(ep, MODE_WINDOWS) ? run->keys[i]
+                                                            : ep->peer_rkey);
+        } else if (has_completion(run, t)) {
+            post_receive(ep, t);
         }
     }
 }
@@ -205,11 +86,37 @@ static void post_round(Run *run)
 static void complete_round(Run *run)
 {
     for (uint32_t i = 0; i < run->count; i++) {
-        if (has_completion(run, &run->transfers[i])) {
-            check_completion(run, &run->transfers[i]);
-            check_memory(run, &run->transfers[i]);
+        const Transfer *t = &run->transfers[i];
+
+        if (!has_completion(run, t)) {
+            continue;
         }
+        if (run->ep->side == SERVER) {
+            struct ibv_wc wc = expect_completion(run, t->number);
+
+            check_receive(run, t, &wc);
+        } else {
+            check_request(run, t, op_info[t->op].completion);
+            if (t->op == OP_FLUSH) {
+                check_request(run, t, WC_FLUSH);
+            }
+        }
+        check_memory(run, t);
     }
+}
+
+static void add_to_totals(Run *run)
+{
+    for (uint32_t i = 0; i < run->count; i++) {
+        run->total_bytes += run->transfers[i].length;
+    }
+    run->total_transfers += run->count;
+}
+
+static bool wants_old_key_check(const Run *run)
+{
+    return has_mode(run->ep, MODE_WINDOWS) && run->total_transfers &&
+           !run->failed && !run->peer_failed;
 }
 
 static uint32_t choose_round_size(const Run *run)
@@ -240,9 +147,16 @@ static void run_client(Run *run)
         if (!count || run->peer_failed) {
             break;
         }
-        endpoint_expect_turn(ep);
+        if (has_mode(ep, MODE_WINDOWS)) {
+            windows_learn_keys(run);
+        }
+        post_turn_receive(ep);
         post_round(run);
         complete_round(run);
+        add_to_totals(run);
+    }
+    if (wants_old_key_check(run)) {
+        windows_use_old_key(run);
     }
 
     /* Stay, in case the server has to send its last turn again. */
@@ -253,22 +167,51 @@ static void run_client(Run *run)
     }
 }
 
+/* Returns the size of the next round. */
+static uint32_t check_round(Run *run)
+{
+    uint32_t count;
+
+    if (has_mode(run->ep, MODE_UC)) {
+        count = receive_turn(run);
+        unreliable_check_round(run);
+        return count;
+    }
+    complete_round(run);
+    count = receive_turn(run);
+    /* Only now are the transfers without a receive known to be over. */
+    for (uint32_t i = 0; i < run->count; i++) {
+        if (!has_completion(run, &run->transfers[i])) {
+            check_memory(run, &run->transfers[i]);
+        }
+    }
+    return count;
+}
+
 static void run_server(Run *run)
 {
     do {
-        uint32_t count;
+        uint32_t count = check_round(run);
 
-        complete_round(run);
-        count = receive_turn(run);
-        /* Only now are the transfers without a receive known to be over. */
-        for (uint32_t i = 0; i < run->count; i++) {
-            if (!has_completion(run, &run->transfers[i])) {
-                check_memory(run, &run->transfers[i]);
-            }
+        add_to_totals(run);
+        if (!count && run->total_lost &&
+            run->total_lost == run->total_transfers) {
+            fprintf(stderr, "rdma-check: every transfer was lost\n");
+            run->failed = true;
+        }
+        if (run->ep->windows && !run->failed) {
+            windows_invalidate(run);
         }
         prepare_round(run, run->failed ? 0 : count);
+        if (run->ep->windows) {
+            windows_bind(run);
+        }
+        if (!run->count && wants_old_key_check(run)) {
+            windows_await_old_key(run);
+            return;
+        }
         post_round(run);
-        endpoint_expect_turn(run->ep);
+        post_turn_receive(run->ep);
         send_turn(run, run->count);
     } while (run->count);
     finish_own_turn(run);

@@ -29,9 +29,16 @@ const OpInfo op_info[OP_COUNT] = {
     [OP_READ] = { "read", IBV_WR_RDMA_READ, IBV_WC_RDMA_READ,
                   .has_imm = false },
     [OP_CMP_SWAP] = { "cmp-swap", IBV_WR_ATOMIC_CMP_AND_SWP, IBV_WC_COMP_SWAP,
-                      .is_atomic = true },
+                      .is_word = true, .is_atomic = true },
     [OP_FETCH_ADD] = { "fetch-add", IBV_WR_ATOMIC_FETCH_AND_ADD,
-                       IBV_WC_FETCH_ADD, .is_atomic = true },
+                       IBV_WC_FETCH_ADD, .is_word = true, .is_atomic = true },
+    [OP_SEND_INV] = { "send-inv", IBV_WR_SEND_WITH_INV, IBV_WC_SEND,
+                      .is_send = true },
+    [OP_ATOMIC_WRITE] = { "atomic-write", IBV_WR_ATOMIC_WRITE,
+                          IBV_WC_ATOMIC_WRITE, .is_word = true },
+    /* A flush follows the write that gives it something to do. */
+    [OP_FLUSH] = { "flush", IBV_WR_RDMA_WRITE, IBV_WC_RDMA_WRITE,
+                   .has_imm = false },
 };
 
 /* SplitMix64. Unlike GRand, it costs nothing to seed for each transfer. */
@@ -63,6 +70,26 @@ uint64_t plan_memory(const Plan *plan)
     return slot_size(plan) * plan->depth;
 }
 
+static const char *mode_problem(uint32_t modes, uint32_t ops)
+{
+    if (modes > ALL_MODES || (modes & MODE_WINDOWS) == MODE_WINDOWS) {
+        return "this version of rdma-check does not know them";
+    }
+    if ((modes & MODE_UC) && (ops & ~UC_OPS)) {
+        return "--uc has only send, send-imm, write and write-imm";
+    }
+    if ((modes & MODE_LOSSY) && !(modes & MODE_UC)) {
+        return "--lossy needs --uc";
+    }
+    if ((modes & MODE_ZERO_BASED) && !(modes & MODE_WINDOWS_2)) {
+        return "--zero-based needs --windows 2";
+    }
+    if ((ops & 1u << OP_SEND_INV) && !(modes & MODE_WINDOWS_2)) {
+        return "send-inv needs --windows 2";
+    }
+    return NULL;
+}
+
 const char *plan_problem(const Plan *plan)
 {
     if (!plan->ops || plan->ops > ALL_OPS) {
@@ -80,7 +107,7 @@ const char *plan_problem(const Plan *plan)
     if (plan_memory(plan) > MAX_MEMORY) {
         return "--size times --depth, with guard bytes, must fit in 1 GiB";
     }
-    return NULL;
+    return mode_problem(plan->modes, plan->ops);
 }
 
 /* The operations take turns, so that even a short run has them all. */
@@ -122,7 +149,7 @@ static void choose_layout(Transfer *t, Side side, const Plan *plan,
                           uint64_t *state)
 {
     const OpInfo *op = &op_info[t->op];
-    bool scattered = !op->is_atomic && (side == CLIENT || op->is_send);
+    bool scattered = !op->is_word && (side == CLIENT || op->is_send);
     uint32_t count = scattered ? random_between(state, 1, plan->sges) : 1;
     Layout *layout = &t->layout[side];
     uint32_t left = t->length;
@@ -132,7 +159,7 @@ static void choose_layout(Transfer *t, Side side, const Plan *plan,
                     random_between(state, 0, MAX_SKEW - sizeof(uint64_t));
     layout->count = MIN(count, left);
     at = layout->start + GUARD_SIZE;
-    if (op->is_atomic) {
+    if (op->is_word) {
         at += -at % sizeof(uint64_t);
     }
     for (int i = 0; i < layout->count; i++) {
@@ -147,17 +174,37 @@ static void choose_layout(Transfer *t, Side side, const Plan *plan,
     layout->end = at;
 }
 
+static void choose_window(Transfer *t, uint64_t *state)
+{
+    const Layout *layout = &t->layout[SERVER];
+    /* Whole words keep atomics aligned. A window cannot be empty. */
+    uint32_t lead = random_between(state, !layout->count, 2) * sizeof(uint64_t);
+
+    t->target = layout->count ? layout->pieces[0].offset : layout->end;
+    t->window.offset = t->target - lead;
+    t->window.length = lead + (layout->count ? layout->pieces[0].length : 0);
+}
+
+static uint64_t random_state(uint64_t seed, uint64_t number)
+{
+    uint64_t state = next_random(&seed) ^ number;
+
+    return next_random(&state);
+}
+
 void transfer_derive(Transfer *t, const Plan *plan, uint64_t number)
 {
-    uint64_t state = plan->seed;
-
-    state = next_random(&state) ^ number;
-    state = next_random(&state);
+    uint64_t state = random_state(plan->seed, number);
+    /* After a loss, each message must fit the receive of an earlier one. */
+    bool alike = plan->modes & MODE_LOSSY;
+    uint64_t round = number / plan->depth;
+    uint64_t round_state = random_state(~plan->seed, round);
+    uint64_t *shape = alike ? &round_state : &state;
 
     t->number = number;
-    t->op = choose_op(plan, number, &state);
-    t->length = op_info[t->op].is_atomic ? sizeof(uint64_t)
-                                         : choose_length(plan, &state);
+    t->op = choose_op(plan, alike ? round : number, shape);
+    t->length = op_info[t->op].is_word ? sizeof(uint64_t)
+                                       : choose_length(plan, shape);
     t->imm = next_random(&state);
     t->pattern = next_random(&state);
     t->swap = next_random(&state);
@@ -170,6 +217,7 @@ void transfer_derive(Transfer *t, const Plan *plan, uint64_t number)
     }
     choose_layout(t, CLIENT, plan, &state);
     choose_layout(t, SERVER, plan, &state);
+    choose_window(t, &state);
 }
 
 static uint64_t atomic_result(const Transfer *t)
@@ -267,24 +315,75 @@ static bool verify_piece(const Transfer *t, const uint8_t *actual,
     return false;
 }
 
-bool transfer_verify(const Transfer *t, Side side, const uint8_t *memory,
-                     uint64_t *scratch)
+/* With no @content, it checks only the guards. */
+static bool verify(const Transfer *t, Side side, const uint8_t *memory,
+                   const uint8_t *content)
 {
     const Layout *layout = &t->layout[side];
-    const uint8_t *content = (const uint8_t *)scratch;
     uint32_t at = layout->start, position = 0;
 
-    make_content(t, side, true, scratch);
     for (int i = 0; i < layout->count; i++) {
         const Piece *piece = &layout->pieces[i];
 
         if (!verify_guard(t, side, memory + at, piece->offset - at, position) ||
-            !verify_piece(t, memory + piece->offset, content + position,
-                          piece->length, position)) {
+            (content && !verify_piece(t, memory + piece->offset,
+                                      content + position, piece->length,
+                                      position))) {
             return false;
         }
         position += piece->length;
         at = piece->offset + piece->length;
     }
     return verify_guard(t, side, memory + at, layout->end - at, position);
+}
+
+bool transfer_verify(const Transfer *t, Side side, const uint8_t *memory,
+                     uint64_t *scratch)
+{
+    make_content(t, side, true, scratch);
+    return verify(t, side, memory, (const uint8_t *)scratch);
+}
+
+uint32_t transfer_arrived(const Transfer *t, const uint8_t *memory,
+                          uint64_t *scratch)
+{
+    const Layout *layout = &t->layout[SERVER];
+    const uint8_t *content = (const uint8_t *)scratch;
+    uint32_t position = 0;
+
+    make_content(t, SERVER, true, scratch);
+    for (int i = 0; i < layout->count; i++) {
+        const Piece *piece = &layout->pieces[i];
+
+        for (uint32_t at = 0; at < piece->length; at++, position++) {
+            if (memory[piece->offset + at] != content[position]) {
+                return position;
+            }
+        }
+    }
+    return position;
+}
+
+/*
+ * A write may have placed its first packets, and nothing else. A receive's
+ * buffer is undefined until it completes.
+ */
+bool transfer_verify_lost(const Transfer *t, const uint8_t *memory,
+                          uint64_t *scratch)
+{
+    uint8_t *content = (uint8_t *)scratch;
+    uint32_t placed;
+
+    if (op_info[t->op].is_send) {
+        return verify(t, SERVER, memory, NULL);
+    }
+    placed = transfer_arrived(t, memory, scratch);
+    if (placed && (placed == t->length || placed % SMALLEST_MTU)) {
+        transfer_report(t, "it did not complete, but %u bytes arrived", placed);
+        return false;
+    }
+    for (uint32_t i = placed; i < t->length; i++) {
+        content[i] ^= UINT8_MAX;
+    }
+    return verify(t, SERVER, memory, content);
 }

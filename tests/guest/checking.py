@@ -7,44 +7,67 @@ import json
 import re
 import signal
 
-from pvrdma_lab import wait_until
+from helpers import ROOT
+from pvrdma_lab import host, wait_until
 
 LISTENING = '^listening'
 # rxe can complete an atomic whose reply was lost, with another rxe too.
 FROM_RXE_UNDER_LOSS = ('--ops', 'send,send-imm,write,write-imm,read')
+# Every extension that one RC connection can use at once: the client's choices,
+# and those that each end makes for itself.
+EVERY_TRANSFER = ('--windows', 2, '--zero-based', '--inline', 512, '--ops',
+                  'send,send-imm,send-inv,write,write-imm,read,cmp-swap,'
+                  'fetch-add,atomic-write')
+EVERY_INTERFACE = ('--extended', '--resize-cq', '--iova', '0x7700000000')
+# For roce_rules(). The refusal of a window's old key is sent only once.
+KEEP_REFUSAL = '@th,64,8 0x11 @th,160,8 0x62 accept'
+LOSS = 'numgen random mod 100 < 5 counter drop'
 
 
 @dataclasses.dataclass(frozen=True)
 class Totals:
     transfers: int
     bytes: int
+    lost: int
 
 
 def passed(result):
     """Return the totals of an rdma-check that passed."""
-    found = re.search(r'^passed: (\d+) transfers, (\d+) bytes', result.stdout,
-                      re.MULTILINE)
+    found = re.search(r'^passed: (\d+) transfers, (\d+) bytes.*?'
+                      r'(?:(\d+) lost)?$', result.stdout, re.MULTILINE)
     assert found and not result.status, result.output
-    return Totals(*map(int, found.groups()))
+    return Totals(*map(int, found.groups(0)))
 
 
-def check(path, *options, both=(), address=None, timeout=120):
+def build_rdma_check(name, sources, *flags):
+    """Make another rdma-check, where guests can see it."""
+    program = ROOT / 'build' / f'rdma-check-{name}'
+    glib = host.run(['pkg-config', '--cflags', '--libs', 'glib-2.0']).split()
+    host.run(['gcc', '-O1', '-D_GNU_SOURCE', f'-DPVRDMA_VERSION="{name}"',
+              '-o', program, *sorted(sources.glob('*.c')), *flags, *glib,
+              '-libverbs', '-lrdmacm'])
+    return program
+
+
+def check(path, *options, both=(), address=None, timeout=120,
+          program='rdma-check'):
     """Run rdma-check to success, with *both* as options of both ends."""
     server, client = path.run(
-        ['rdma-check', *both],
-        ['rdma-check', '--seed', 1, *both, *options,
-         address or path.server.ip], output=LISTENING, timeout=timeout)
+        [program, *both],
+        [program, '--seed', 1, *both, *options, address or path.server.ip],
+        output=LISTENING, timeout=timeout)
     assert passed(server) == passed(client)
     return passed(client)
 
 
 @contextlib.contextmanager
-def start_endless_check(path, *options, both=(), address=None):
+def start_endless_check(path, *options, both=(), address=None,
+                        program='rdma-check'):
     """Yield rdma-check's (server, client) once they have connected."""
-    with path.server.guest.serve(['rdma-check', *both],
+    with path.server.guest.serve([program, *both],
                                  output=LISTENING) as server, \
             path.client.guest.spawn(
-                ['rdma-check', '--iterations', 0, '--progress', *both,
+                [program, '--iterations', 0, '--progress', *both,
                  *options, address or path.server.ip]) as client:
         client.wait_for('^connected')
         yield server, client

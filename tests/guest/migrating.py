@@ -33,9 +33,10 @@ def wait_for_progress(guest, connections):
 
 
 @contextlib.contextmanager
-def load_both_ways(first, second, *options):
+def load_both_ways(first, second, *options, both=(), **keywords):
     """Each guest is requester on one connection and responder on another."""
     ends = End(first), End(second)
-    with checked_load(Path('wire', *ends), *options, both=PATIENT), \
-            checked_load(Path('wire', *ends[::-1]), *options, both=PATIENT):
+    keywords['both'] = (*PATIENT, *both)
+    with checked_load(Path('wire', *ends), *options, **keywords), \
+            checked_load(Path('wire', *ends[::-1]), *options, **keywords):
         yield

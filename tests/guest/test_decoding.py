@@ -32,6 +32,20 @@ def capture(bridge, path, file):
             tcpdump.terminate()
 
 
+def decode(file, *fields):
+    """Return a column for each field of RoCE's packets, and the complaints."""
+    table = host.run([
+        'tshark', '-r', file, '-o', 'ip.check_checksum:TRUE',
+        '-o', 'udp.check_checksum:TRUE',
+        '-o', 'udp.ignore_ipv6_zero_checksum:TRUE',
+        '-Y', 'udp.dstport == 4791', '-T', 'fields',
+        *(f'-e{field}' for field in fields),
+        '-e', '_ws.expert.message', '-e', '_ws.malformed'])
+    *columns, expert, malformed = zip(*(row.split('\t')
+                                        for row in table.splitlines()))
+    return *columns, {*expert, *malformed} - {''}
+
+
 @paths('wire')
 @pytest.mark.parametrize('version', [4, 6])
 def test_tshark_has_no_complaint(path, bridge, tmp_path, version):
@@ -46,17 +60,10 @@ def test_tshark_has_no_complaint(path, bridge, tmp_path, version):
             path.run_tool([program, '-F', '-s', 3001, '-n', 5],
                           gid_option='-x', link_local=link_local)
 
-    table = host.run([
-        'tshark', '-r', file, '-o', 'ip.check_checksum:TRUE',
-        '-o', 'udp.check_checksum:TRUE',
-        '-o', 'udp.ignore_ipv6_zero_checksum:TRUE',
-        '-Y', 'udp.dstport == 4791', '-T', 'fields',
-        '-e', 'ip.version', '-e', 'infiniband.bth.opcode',
-        '-e', '_ws.expert.message', '-e', '_ws.malformed'])
-    versions, opcodes, *complaints = zip(*(row.split('\t')
-                                           for row in table.splitlines()))
+    versions, opcodes, complaints = decode(file, 'ip.version',
+                                           'infiniband.bth.opcode')
     # The programs themselves ask for a hop limit of 1.
-    assert set().union(*complaints) <= {'', '"Time To Live" only 1'}
+    assert complaints <= {'"Time To Live" only 1'}
     assert set(versions) == {str(version)}
     assert set(map(int, opcodes)) >= (RC_SEND | RC_WRITE | RC_READ | RC_ACK
                                       | UD_SEND)

@@ -6,8 +6,9 @@ import contextlib
 import pytest
 
 import nvme
-from checking import FROM_RXE_UNDER_LOSS
-from helpers import MIB, full, wait_for_traffic
+from checking import (EVERY_INTERFACE, EVERY_TRANSFER, FROM_RXE_UNDER_LOSS,
+                      checked_load)
+from helpers import MIB, End, Path, full, wait_for_traffic
 from migrating import load_both_ways, migratable, wait_for_progress
 from pvrdma_lab import LabError
 
@@ -45,6 +46,36 @@ def test_from_fabric_to_wire_and_back(guests):
             guest.migrate(fabric=fabric)
             wait_for_traffic(guest, link)
             wait_for_progress(guest, 2)
+
+
+@pytest.mark.ours
+@pytest.mark.parametrize('peer', ['fabric0', full('wire0')])
+def test_extensions_in_mid_use(guests, peer):
+    peer, = guests.get(peer)
+    guest, = guests.boot(migratable(fabric=peer.spec.fabric))
+    # What is on its way to a guest that stops is lost, and UC never repeats.
+    with load_both_ways(guest, peer, *EVERY_TRANSFER, both=EVERY_INTERFACE), \
+            checked_load(Path('wire', End(guest), End(peer)), '--lossy',
+                         '--windows', 1, both=['--uc']):
+        wait_for_progress(guest, 2)
+        guest.migrate()
+        wait_for_progress(guest, 2)
+
+
+@pytest.mark.full
+@pytest.mark.ours
+def test_extensions_in_mid_use_with_rxe(guests):
+    rxe, = guests.get('rxe')
+    guest, = guests.boot(migratable())
+    # rxe repeats no READ of a zero-based window; see also FROM_RXE_UNDER_LOSS.
+    with load_both_ways(guest, rxe, '--windows', 2, '--inline', 512, '--ops',
+                        'send,send-inv,write,read', '--size', '1:64K',
+                        both=['--resize-cq', '--iova', 0]), \
+            checked_load(Path('wire', End(guest), End(rxe)), '--lossy',
+                         both=['--uc']):
+        wait_for_progress(guest, 2)
+        guest.migrate()
+        wait_for_progress(guest, 2)
 
 
 @pytest.mark.full

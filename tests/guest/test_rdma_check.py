@@ -6,11 +6,14 @@ import subprocess
 
 import pytest
 
-from checking import (FROM_RXE_UNDER_LOSS, LISTENING, check, roce_rules,
-                      start_endless_check)
-from helpers import BIN, counter_changes, full, paths
+from checking import (FROM_RXE_UNDER_LOSS, LISTENING, build_rdma_check, check,
+                      passed, roce_rules, start_endless_check)
+from helpers import BIN, ROOT, counter_changes, full, paths
+from pvrdma_lab import host
+from test_release import FORMAT_1
 
 
+@pytest.mark.both_ways
 def test_mixed_transfers(path):
     with path.carries(1_000_000):
         assert check(path, '-n', 200).transfers == 200
@@ -75,6 +78,21 @@ def test_atomics_are_not_repeated_after_a_lost_reply(path, bridge):
         assert counts()[0] >= 5
 
 
+def run_with_fault(path, fault, *options, both=()):
+    """Return the result of each end, both of which must fail."""
+    with path.server.guest.serve(['rdma-check', *both],
+                                 output=LISTENING) as server:
+        results = {
+            'client': path.client.guest.run(
+                ['rdma-check', '-S', 1, '-s', 3000, *both, *options,
+                 path.server.ip], check=False,
+                env={'LD_PRELOAD': f'{BIN}/faulty-verbs.so', 'FAULT': fault}),
+            'server': server.wait(check=False)}
+    for result in results.values():
+        assert result.status == 1 and 'passed' not in result.stdout, results
+    return results
+
+
 @paths('wire')
 @pytest.mark.parametrize('fault, operation, finder, message', [
     ('flip-bit', 'send', 'server', r'byte 2999 is 0x\w\w, expected'),
@@ -87,17 +105,26 @@ def test_atomics_are_not_repeated_after_a_lost_reply(path, bridge):
     ('key', 'write', 'client', 'error completion: remote access error'),
 ])
 def test_fault_is_noticed(path, fault, operation, finder, message):
-    with path.server.guest.serve(['rdma-check'], output=LISTENING) as server:
-        results = {
-            'client': path.client.guest.run(
-                ['rdma-check', '-S', 1, '-o', operation, '-s', 3000,
-                 path.server.ip], check=False,
-                env={'LD_PRELOAD': f'{BIN}/faulty-verbs.so', 'FAULT': fault}),
-            'server': server.wait(check=False)}
+    results = run_with_fault(path, fault, '-o', operation)
     assert re.search(rf'transfer 5 \({operation}, .*{message}',
                      results[finder].stderr), results
-    for result in results.values():
-        assert result.status == 1 and 'passed' not in result.stdout
+
+
+@pytest.mark.ours
+@paths('wire')
+@pytest.mark.parametrize('fault, options, finder, message', [
+    ('flip-bit', '--uc --lossy -o send', 'server', 'damaged, repeated or out'),
+    ('short', '--uc --lossy -o write', 'server', 'but 2999 bytes arrived'),
+    ('key', '--uc -o write', 'server', 'transfer 5 .* it was lost'),
+    ('next-key', '-w 1 -o write', 'client', 'old key was not refused'),
+    ('next-key', '-w 2 -o write --uc', 'server', 'old key was not refused'),
+    ('no-invalidate', '-w 2 -o send-inv', 'server', 'invalidate flag is 0x0'),
+])
+def test_fault_of_an_extension_is_noticed(path, fault, options, finder,
+                                          message):
+    results = run_with_fault(path, fault, '-n', 16, *options.split(),
+                             both=['--tcp'])
+    assert re.search(message, results[finder].stderr), results
 
 
 @paths('wire')
@@ -119,6 +146,26 @@ def test_client_may_start_first(path, both):
         assert 'passed: 7 transfers' in client.wait().stdout
 
 
+@pytest.mark.full
+@pytest.mark.ours
+@paths('wire')
+def test_first_release_as_the_peer(path, tmp_path):
+    host.run(['git', '-C', ROOT, 'archive', '-o', tmp_path / 'tar',
+              f'{FORMAT_1}:contrib/rdma-check'])
+    host.run(['tar', '-xf', 'tar'], cwd=tmp_path)
+    old = [build_rdma_check(FORMAT_1, tmp_path)]
+    new = ['rdma-check', '--extended', '--resize-cq', '--iova', 0, '-I', 64]
+    for server, client in (old, new), (new, [*old, '-S', 1]):
+        results = path.run(server, [*client, '-n', 100, path.server.ip],
+                           output=LISTENING)
+        assert [passed(result).transfers for result in results] == [100, 100]
+
+    with path.server.guest.serve(old, output=LISTENING) as server:
+        assert path.client.guest.run([*new, '-w', 1, path.server.ip],
+                                     check=False).status == 1
+        assert 'not this version' in server.wait(check=False).stderr
+
+
 @pytest.mark.parametrize('options, message', [
     ('--ops write,wrote', "unknown operation 'wrote'"),
     ('--size 4X', "'4X' is not a size"),
@@ -128,6 +175,14 @@ def test_client_may_start_first(path, both):
     ('--sges 33', '--sges must be from 1 to 32'),
     ('--iterations -1', 'not a whole number'),
     ('--mtu 1500', '--mtu must be 256'),
+    ('--windows 3', '--windows must be from 1 to 2'),
+    ('--windows 1 --zero-based', '--zero-based needs --windows 2'),
+    ('--ops send-inv', 'send-inv needs --windows 2'),
+    ('--uc --ops read', '--uc has only send'),
+    ('--lossy', '--lossy needs --uc'),
+    ('--inline 4097', '--inline must be from 0 to 4096'),
+    ('--iova 0x1008', 'not a multiple of 4096'),
+    ('--iova 0xfffffffffffff000', 'below 2^64'),
     ('one two', "unexpected argument 'two'"),
 ])
 def test_wrong_command_line(options, message):

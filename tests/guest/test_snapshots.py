@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from checking import LISTENING, passed
+from checking import EVERY_INTERFACE, EVERY_TRANSFER, LISTENING, passed
 from helpers import full
 from migrating import migratable, wait_for_progress
 from pvrdma_lab import wait_until
@@ -62,10 +62,11 @@ class SavedFile:
 
 
 @contextlib.contextmanager
-def silent_local_load(guest):
+def silent_local_load(guest, *options, both=()):
     """A snapshot cannot take back what was printed."""
-    with guest.serve(['rdma-check'], output=LISTENING) as server, \
-            guest.spawn(['rdma-check', '-n', 0, guest.ip]) as client:
+    with guest.serve(['rdma-check', *both], output=LISTENING) as server, \
+            guest.spawn(['rdma-check', '-n', 0, *both, *options,
+                         guest.ip]) as client:
         client.wait_for('^connected')
         wait_for_progress(guest, 2)
         yield
@@ -89,6 +90,20 @@ def test_connections_within_the_guest_go_on(boot, way):
             wait_for_progress(guest, 2)
             saved.load()
             assert positions() == before
+        guest.qmp('cont')
+
+
+@pytest.mark.full
+@pytest.mark.ours
+@pytest.mark.parametrize('way', [Snapshot, SavedFile])
+def test_extensions_within_the_guest_go_on(boot, way):
+    guest, = boot(migratable())
+    with silent_local_load(guest, *EVERY_TRANSFER, both=EVERY_INTERFACE), \
+            silent_local_load(guest, '--lossy', '--windows', 1, both=['--uc']):
+        saved = way(guest)
+        guest.qmp('cont')
+        wait_for_progress(guest, 2)
+        saved.load()
         guest.qmp('cont')
 
 

@@ -12,6 +12,7 @@
 
 /* rdma-check numbers its requests. */
 #define SPOILED_REQUEST 5
+#define OLD_KEY_REQUEST (UINT64_MAX - 3)
 
 static typeof(ibv_post_send) *real_post_send;
 
@@ -34,6 +35,8 @@ static void spoil(struct ibv_send_wr *wr, const char *fault)
         wr->wr.atomic.compare_add *= 2;
     } else if (!strcmp(fault, "key")) {
         wr->wr.rdma.rkey ^= 0x40000000;
+    } else if (!strcmp(fault, "no-invalidate")) {
+        wr->opcode = IBV_WR_SEND;
     } else {
         abort();
     }
@@ -44,7 +47,12 @@ static int faulty_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,
 {
     const char *fault = getenv("FAULT");
 
-    if (fault && wr->wr_id == SPOILED_REQUEST) {
+    if (fault && !strcmp(fault, "next-key")) {
+        /* This is the window's present key, so the old one seems to work. */
+        if (wr->wr_id == OLD_KEY_REQUEST) {
+            wr->wr.rdma.rkey = ibv_inc_rkey(wr->wr.rdma.rkey);
+        }
+    } else if (fault && wr->wr_id == SPOILED_REQUEST) {
         spoil(wr, fault);
     }
     return real_post_send(qp, wr, refused);

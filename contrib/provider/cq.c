@@ -133,7 +133,7 @@ void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
     Ring *ring = &((Cq *)ibv)->ring;
     uint32_t removed = 0;
 
-    pthread_spin_lock(&ring->lock);
+    ring_lock(ring);
     for (uint32_t n = ring_unread(ring); n--;) {
         const PvrdmaExtendedCqe *cqe = ring_slot(ring, ring->index + n);
 
@@ -145,5 +145,5 @@ void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
         }
     }
     ring_consume(ring, removed);
-    pthread_spin_unlock(&ring->lock);
+    ring_unlock(ring);
 }

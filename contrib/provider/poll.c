@@ -3,18 +3,19 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
-#include "provider.h"
+#include "doorbell.h"
 
 /* The doorbell lends the device this CPU, so it may bring a completion. */
 static inline uint32_t wait_briefly(Cq *cq)
 {
-    uint32_t unread = ring_unread(&cq->ring);
+    uint32_t unread;
 
+    end_burst(cq);
+    unread = ring_unread(&cq->ring);
     if (unread) {
         return unread;
     }
-    ring_doorbell(cq->ibv.context, PVRDMA_DOORBELL_CQ,
-                  PVRDMA_CQ_POLL | cq->handle);
+    announce_poll(cq);
     return ring_unread(&cq->ring);
 }
 
@@ -27,7 +28,7 @@ int provider_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
     if (most < 1) {
         return 0;
     }
-    pthread_spin_lock(&ring->lock);
+    ring_lock(ring);
     count = wait_briefly(cq);
     count = MIN(count, most);
     for (int n = 0; n < count; n++) {
@@ -49,7 +50,7 @@ int provider_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
     if (count) {
         ring_consume(ring, count);
     }
-    pthread_spin_unlock(&ring->lock);
+    ring_unlock(ring);
     return count;
 }
 
@@ -76,9 +77,9 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
     if (attr && attr->comp_mask) {
         return EINVAL;
     }
-    pthread_spin_lock(&cq->ring.lock);
+    ring_lock(&cq->ring);
     if (!wait_briefly(cq)) {
-        pthread_spin_unlock(&cq->ring.lock);
+        ring_unlock(&cq->ring);
         return ENOENT;
     }
     take(cq);
@@ -97,7 +98,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 static void end_poll(struct ibv_cq_ex *ex)
 {
-    pthread_spin_unlock(&((Cq *)ex)->ring.lock);
+    ring_unlock(&((Cq *)ex)->ring);
 }
 
 #define READER(type, name, value) \

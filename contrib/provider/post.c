@@ -70,7 +70,7 @@ int provider_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr,
     Qp *qp = (Qp *)ibv;
     int error = 0;
 
-    pthread_spin_lock(&qp->sq.lock);
+    ring_lock(&qp->sq);
     for (; wr; wr = wr->next) {
         error = add_send(qp, wr);
         if (error) {
@@ -104,7 +104,7 @@ static int add_receives(Ring *ring, uint32_t max_sge, struct ibv_recv_wr *wr,
 {
     int error = 0;
 
-    pthread_spin_lock(&ring->lock);
+    ring_lock(ring);
     for (; wr; wr = wr->next) {
         bool valid = (uint32_t)wr->num_sge <= max_sge;
         PvrdmaRecvWqe *wqe = valid ? ring_claim(ring) : NULL;
@@ -119,7 +119,7 @@ static int add_receives(Ring *ring, uint32_t max_sge, struct ibv_recv_wr *wr,
         copy_sges(wqe + 1, wr->sg_list, wr->num_sge);
     }
     ring_publish(ring);
-    pthread_spin_unlock(&ring->lock);
+    ring_unlock(ring);
     return set_errno(error);
 }
 
@@ -140,7 +140,7 @@ int provider_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
     }
     error = add_receives(&qp->rq, qp->cap.max_recv_sge, wr, bad);
     /* Either the device's flush finds the requests, or we find its flag. */
-    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    full_barrier();
     if (!receives_are_quiet(ibv->context) ||
         __atomic_load_n(&buffer_header(&qp->buffer)->flushing,
                         __ATOMIC_RELAXED)) {

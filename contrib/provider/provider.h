@@ -8,6 +8,7 @@
 #ifndef PROVIDER_PROVIDER_H
 #define PROVIDER_PROVIDER_H
 
+#include <pthread.h>
 #include <rdma/vmw_pvrdma-abi.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -45,6 +46,7 @@ typedef struct Cq {
     uint32_t handle;
     Buffer buffer;
     Extent *extent;
+    uint32_t quiet_polls;
     PvrdmaExtendedCqe current;  /* of ibv_start_poll() */
 } Cq;
 
@@ -52,6 +54,9 @@ typedef struct Context {
     uint8_t head[IBVERBS_CONTEXT_ROOM];
     struct ibv_context ibv;
     uint32_t *doorbells;
+    /* Of a burst: its posts, and whether the last one left only a note. */
+    uint32_t posts;
+    bool owes_doorbell;
 
     /* It guards the mailbox, from a command's start until its result. */
     pthread_mutex_t lock;
@@ -112,12 +117,14 @@ static inline Context *context_of(struct ibv_context *ibv)
     return (Context *)((char *)ibv - offsetof(Context, ibv));
 }
 
+/* doorbell.c: it comes after all earlier stores. */
+void doorbell_store(uint32_t *doorbell, uint32_t value);
+
 static inline void ring_doorbell(struct ibv_context *context, unsigned offset,
                                  uint32_t value)
 {
-    __atomic_store_n(&context_of(context)->doorbells[offset / sizeof(value)],
-                     value, __ATOMIC_RELEASE);
-    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    doorbell_store(&context_of(context)->doorbells[offset / sizeof(value)],
+                   value);
 }
 
 static inline PvrdmaName name_of(struct ibv_pd *pd, uint32_t lkey)

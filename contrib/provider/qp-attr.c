@@ -87,10 +87,10 @@ static int modify_other(Qp *qp, const struct ibv_qp_attr *given, int mask)
 
 static void restart(Ring *ring)
 {
-    pthread_spin_lock(&ring->lock);
+    ring_lock(ring);
     *ring->state = (PvrdmaRingState) { };
     ring->index = 0;
-    pthread_spin_unlock(&ring->lock);
+    ring_unlock(ring);
 }
 
 int provider_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)

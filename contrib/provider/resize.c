@@ -51,7 +51,7 @@ int resize_ring(struct ibv_context *context, uint32_t code, uint32_t handle,
 
     if (!error) {
         call.resize.piece = name_of(fresh->pd, fresh->piece.ibv.lkey);
-        pthread_spin_lock(&ring->lock);
+        ring_lock(ring);
         error = mailbox_call(context_of(context), &call);
         if (!error) {
             /* The device has put the entries at the start. */
@@ -61,7 +61,7 @@ int resize_ring(struct ibv_context *context, uint32_t code, uint32_t handle,
             spare = *extent;
             *extent = fresh;
         }
-        pthread_spin_unlock(&ring->lock);
+        ring_unlock(ring);
     }
     extent_free(spare);
     return error;

@@ -7,7 +7,6 @@
 #define PROVIDER_RING_H
 
 #include <errno.h>
-#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/mman.h>
@@ -23,7 +22,7 @@ typedef struct Buffer {
 
 /* Indices count modulo twice the depth. */
 typedef struct Ring {
-    pthread_spinlock_t lock;
+    bool locked;
     PvrdmaRingState *state;
     uint8_t *slots;
     uint32_t depth;
@@ -31,6 +30,39 @@ typedef struct Ring {
     /* The tail of a ring that we fill, or the head of one that we consume. */
     uint32_t index;
 } Ring;
+
+#define peek(p) __atomic_load_n(p, __ATOMIC_RELAXED)
+#define poke(p, value) __atomic_store_n(p, value, __ATOMIC_RELAXED)
+
+/*
+ * Compilers use a locked instruction for this.  With one emulated vCPU, that
+ * orders nothing against the device's threads.
+ */
+static inline void full_barrier(void)
+{
+#ifdef __x86_64__
+    __asm__ volatile("mfence" ::: "memory");
+#else
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+#endif
+}
+
+/* Not libc's: under emulation, the calls cost more than all the rest. */
+static inline void ring_lock(Ring *ring)
+{
+    while (__atomic_exchange_n(&ring->locked, true, __ATOMIC_ACQUIRE)) {
+        while (peek(&ring->locked)) {
+#ifdef __x86_64__
+            __builtin_ia32_pause();
+#endif
+        }
+    }
+}
+
+static inline void ring_unlock(Ring *ring)
+{
+    __atomic_store_n(&ring->locked, false, __ATOMIC_RELEASE);
+}
 
 static inline size_t whole_pages(size_t size)
 {
@@ -75,7 +107,6 @@ static inline PvrdmaQueueHeader *buffer_header(const Buffer *buffer)
 static inline size_t ring_init(Ring *ring, uint32_t depth, size_t header,
                                uint32_t sges)
 {
-    pthread_spin_init(&ring->lock, PTHREAD_PROCESS_PRIVATE);
     ring->depth = power_of_two(depth);
     ring->stride = power_of_two(header + sges * sizeof(PvrdmaSge));
     return whole_pages((size_t)ring->depth * ring->stride);

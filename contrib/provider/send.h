@@ -7,7 +7,7 @@
 #ifndef PROVIDER_SEND_H
 #define PROVIDER_SEND_H
 
-#include "provider.h"
+#include "doorbell.h"
 
 #define SEND_FLAGS (IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED)
 
@@ -131,10 +131,9 @@ static inline void send_finish(Qp *qp)
 {
     bool fresh = ring_publish(&qp->sq);
 
-    pthread_spin_unlock(&qp->sq.lock);
+    ring_unlock(&qp->sq);
     if (fresh) {
-        ring_doorbell(qp->verbs.ibv.context, PVRDMA_DOORBELL_QP,
-                      PVRDMA_QP_SEND | qp->handle);
+        announce_post(qp);
     }
 }
 

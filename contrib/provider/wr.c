@@ -10,7 +10,7 @@ static void wr_start(struct ibv_qp_ex *ex)
 {
     Qp *qp = (Qp *)ex;
 
-    pthread_spin_lock(&qp->sq.lock);
+    ring_lock(&qp->sq);
     qp->wqe = NULL;
     qp->error = 0;
 }
@@ -20,7 +20,7 @@ static void wr_abort(struct ibv_qp_ex *ex)
     Qp *qp = (Qp *)ex;
 
     qp->sq.index = qp->sq.state->tail;
-    pthread_spin_unlock(&qp->sq.lock);
+    ring_unlock(&qp->sq);
 }
 
 static int wr_complete(struct ibv_qp_ex *ex)

@@ -57,12 +57,15 @@ uint64_t pvrdma_runtime_read_register(PvrdmaRuntime *rt, uint64_t offset,
 unsigned pvrdma_runtime_write_register(PvrdmaRuntime *rt, uint64_t offset,
                                        uint64_t value, unsigned size)
 {
+    bool rung;
+
     if (!is_word(offset, size)) {
         return 0;
     }
     runtime_lock(rt);
     /* A command sees every doorbell that was rung before it. */
-    if (runtime_ioeventfds_drain(rt)) {
+    rung = runtime_ioeventfds_drain(rt);
+    if (runtime_collect(rt) || rung) {
         runtime_pass(rt, RUNTIME_VCPU_BUDGET);
     }
     pvrdma_register_write(&rt->dev, offset, value);
@@ -87,10 +90,11 @@ static unsigned poll_cq(PvrdmaRuntime *rt, uint32_t number)
     int64_t now = runtime_host_time(rt);
     bool work = runtime_has_work(rt) || runtime_is_due(rt);
 
+    rdma_store_relaxed(&context->posts, 0);
     if ((work || polls == SPIN_POLLS || runtime_lease_is_stale(rt, now)) &&
         runtime_try_lock(rt)) {
         runtime_lease_poll(rt, number, polls >= SPIN_POLLS, now);
-        if (work) {
+        if (runtime_collect(rt) || work) {
             rdma_store_relaxed(&context->empty_polls, 0);
             return pass_and_leave(rt);
         }
@@ -122,6 +126,9 @@ static unsigned prepare_to_sleep(PvrdmaRuntime *rt, const PvrdmaDoorbell *bell)
     } else if (!rdma_load_relaxed(&rt->lease.held) || !runtime_try_lock(rt)) {
         return 0;
     }
+    if (rt->burst.on && runtime_collect(rt)) {
+        runtime_pass(rt, RUNTIME_VCPU_BUDGET);
+    }
     held = rt->lease.held;
     runtime_lease_sleep(rt, bell->context);
     if (held) {
@@ -138,7 +145,13 @@ static unsigned post(PvrdmaRuntime *rt, const PvrdmaDoorbell *bell)
         return 0;
     }
     runtime_lease_post(rt, bell->context);
+    runtime_collect(rt);
     pvrdma_doorbell_ring(&rt->dev, bell);
+    if (bell->type == PVRDMA_DOORBELL_POST && bell->kind == RDMA_KIND_QP) {
+        runtime_burst_post(rt, bell->context,
+                           count_up(&rt->contexts[bell->context].posts));
+        runtime_spin_post(rt, bell->context);
+    }
     return pass_and_leave(rt);
 }
 

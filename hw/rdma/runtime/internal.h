@@ -22,7 +22,8 @@ typedef struct RuntimeContext {
     /* Since it last armed a CQ; the second only those in a row. */
     uint32_t polls;
     uint32_t empty_polls;
-    uint8_t apart[112];     /* so that no two share a cache line */
+    uint32_t posts;         /* since it last polled */
+    uint8_t apart[108];     /* so that no two share a cache line */
 } RuntimeContext;
 
 typedef struct RuntimeLease {
@@ -40,6 +41,28 @@ typedef struct RuntimeLease {
     int64_t pass_at;
     int64_t busy_since;
 } RuntimeLease;
+
+typedef struct RuntimeBurst {
+    bool on;
+    uint32_t posts;
+    int64_t posted_at;
+    int64_t looked_at;
+    int credit;
+    int64_t paused_until;
+} RuntimeBurst;
+
+typedef struct RuntimeSpin {
+    bool wanted;
+    bool on;                /* atomic */
+    uint32_t posts;
+    int64_t counting_since;
+    /* The latest turn, and the latest that had work. */
+    int64_t turn_at;
+    int64_t busy_at;
+    int64_t credit;
+    int64_t pause;
+    int64_t paused_until;
+} RuntimeSpin;
 
 typedef struct RuntimeRelief {
     bool started;
@@ -79,6 +102,8 @@ struct PvrdmaRuntime {
     int64_t timer_at;
     int irqfds[PVRDMA_VECTOR_COUNT];
     RuntimeLease lease;
+    RuntimeBurst burst;
+    RuntimeSpin spin;
 
     bool has_nic;
     PvrdmaNic nic;
@@ -116,7 +141,9 @@ static inline int64_t runtime_host_time(PvrdmaRuntime *rt)
 void runtime_lock(PvrdmaRuntime *rt);
 /* It also fails if another thread is waiting. */
 bool runtime_try_lock(PvrdmaRuntime *rt);
-/* Sets the timer, unlocks, and kicks the loop.  May return PVRDMA_DELIVER. */
+/* Sets the timer and raises interrupts.  Returns whether there is output. */
+bool runtime_publish(PvrdmaRuntime *rt);
+/* That, and then it unlocks and kicks the loop.  May return PVRDMA_DELIVER. */
 unsigned runtime_leave(PvrdmaRuntime *rt);
 /* The same, but it asks the owner to deliver. */
 void runtime_unlock(PvrdmaRuntime *rt);
@@ -132,6 +159,8 @@ bool runtime_is_due(PvrdmaRuntime *rt);
 /* Reads the descriptors. */
 void runtime_dispatch(PvrdmaRuntime *rt);
 void runtime_pass(PvrdmaRuntime *rt, int budget);
+/* If @found, the transport has work that no pass has seen. */
+void runtime_note_work(PvrdmaRuntime *rt, bool found);
 /* Leaves what remains, and what comes next, to the lease or to the loop. */
 void runtime_hand_over(PvrdmaRuntime *rt);
 
@@ -151,6 +180,21 @@ void runtime_lease_sleep(PvrdmaRuntime *rt, uint32_t context);
 void runtime_lease_expire(PvrdmaRuntime *rt);
 /* The loop has run a pass, perhaps on the CPU of a guest that would poll. */
 void runtime_lease_offer(PvrdmaRuntime *rt, int64_t now);
+
+/* burst.c */
+
+/* @posts is how many @context has made since it polled. */
+void runtime_burst_post(PvrdmaRuntime *rt, uint32_t context, uint32_t posts);
+void runtime_burst_end(PvrdmaRuntime *rt);
+/* Rings for the posts that had no doorbell.  Returns whether there were any. */
+bool runtime_collect(PvrdmaRuntime *rt);
+
+/* spin.c */
+
+void runtime_spin_post(PvrdmaRuntime *rt, uint32_t context);
+/* Spins for a slice of time, if wanted.  Returns whether it is to go on. */
+bool runtime_spin(PvrdmaRuntime *rt);
+void runtime_spin_end(PvrdmaRuntime *rt);
 
 /* ioeventfd.c: without the first, the others do nothing. */
 

@@ -50,10 +50,16 @@ static void renew(RuntimeLease *lease, int64_t now)
     }
 }
 
+/* The next polls may never reach us, or need not. */
+static bool is_withheld(const PvrdmaRuntime *rt)
+{
+    return rt->ioeventfds || rdma_load_relaxed(&rt->spin.on);
+}
+
 bool runtime_lease_is_stale(const PvrdmaRuntime *rt, int64_t now)
 {
-    return !rt->ioeventfds && (!rdma_load_relaxed(&rt->lease.held) ||
-                               needs_renewal(&rt->lease, now));
+    return !is_withheld(rt) && (!rdma_load_relaxed(&rt->lease.held) ||
+                                needs_renewal(&rt->lease, now));
 }
 
 void runtime_lease_poll(PvrdmaRuntime *rt, uint32_t context, bool spins,
@@ -61,8 +67,7 @@ void runtime_lease_poll(PvrdmaRuntime *rt, uint32_t context, bool spins,
 {
     RuntimeLease *lease = &rt->lease;
 
-    /* The next polls may never reach us. */
-    if (rt->ioeventfds) {
+    if (is_withheld(rt)) {
         return;
     }
     hold(rt);

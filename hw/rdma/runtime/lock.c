@@ -7,6 +7,8 @@
 
 #include "internal.h"
 
+#define SPINNER_TRIES 1000
+
 bool runtime_try_lock(PvrdmaRuntime *rt)
 {
     if (rdma_load_relaxed(&rt->waiters) || pthread_mutex_trylock(&rt->lock)) {
@@ -16,12 +18,25 @@ bool runtime_try_lock(PvrdmaRuntime *rt)
     return true;
 }
 
+/* A spinning loop gives way at once, which is not worth sleeping for. */
+static bool take_from_spinner(PvrdmaRuntime *rt)
+{
+    for (int i = 0; i < SPINNER_TRIES && rdma_load_relaxed(&rt->spin.on); i++) {
+        if (!pthread_mutex_trylock(&rt->lock)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* A mutex is not fair, so those who can give way look for waiters. */
 void runtime_lock(PvrdmaRuntime *rt)
 {
     if (!runtime_try_lock(rt)) {
         rdma_add(&rt->waiters, 1);
-        pthread_mutex_lock(&rt->lock);
+        if (!take_from_spinner(rt)) {
+            pthread_mutex_lock(&rt->lock);
+        }
         rdma_add(&rt->waiters, -1);
         rt->dev.rdma.now = rt->ops->guest_time(rt->owner);
     }
@@ -62,11 +77,8 @@ static bool has_output(PvrdmaRuntime *rt)
                           !rdma_load_acquire(&rt->netdev_full))));
 }
 
-static unsigned release(PvrdmaRuntime *rt, bool caller_delivers)
+bool runtime_publish(PvrdmaRuntime *rt)
 {
-    bool kick = rt->kicked && rt->running;
-    bool output, ask;
-
     if (rt->running) {
         publish_deadline(rt);
         publish_interrupts(rt);
@@ -75,8 +87,15 @@ static unsigned release(PvrdmaRuntime *rt, bool caller_delivers)
         rdma_store_relaxed(&rt->ioeventfds_stale,
                            rt->ioeventfd_generation != rt->dev.rdma.generation);
     }
-    output = !rt->halted && has_output(rt);
-    ask = output && !caller_delivers;
+    return !rt->halted && has_output(rt);
+}
+
+static unsigned release(PvrdmaRuntime *rt, bool caller_delivers)
+{
+    bool kick = rt->kicked && rt->running;
+    bool output = runtime_publish(rt);
+    bool ask = output && !caller_delivers;
+
     rt->kicked = false;
     if (kick || ask) {
         rdma_add(&rt->callers, 1);

@@ -60,6 +60,11 @@ unsigned pvrdma_runtime_run(PvrdmaRuntime *rt, PvrdmaWake why)
     } else if (why == PVRDMA_WAKE_TIMER) {
         rt->timer_at = RDMA_NEVER;
     }
+    if (runtime_spin(rt)) {
+        rt->kicked = true;
+        return runtime_leave(rt);
+    }
+    runtime_collect(rt);
     runtime_pass(rt, RUNTIME_LOOP_BUDGET);
 
     now = runtime_host_time(rt);

@@ -34,6 +34,9 @@ static void stop(PvrdmaRuntime *rt)
 {
     /* An arm that is still on its way belongs in the saved state. */
     runtime_ioeventfds_drain(rt);
+    /* No other host would be watching. */
+    runtime_burst_end(rt);
+    runtime_spin_end(rt);
     rdma_store_relaxed(&rt->running, false);
     rdma_store_relaxed(&rt->deadline, RDMA_NEVER);
     rt->backend->set_running(rt->backend, false);

@@ -1,5 +1,6 @@
 rdma_sources += files(
   'access.c',
+  'burst.c',
   'control.c',
   'inspect.c',
   'ioeventfd.c',
@@ -13,4 +14,5 @@ rdma_sources += files(
   'pass.c',
   'relief.c',
   'save.c',
+  'spin.c',
 )

@@ -49,11 +49,19 @@ void runtime_pass(PvrdmaRuntime *rt, int budget)
     rdma_store_relaxed(&rt->unfinished, more);
 }
 
+void runtime_note_work(PvrdmaRuntime *rt, bool found)
+{
+    if (found) {
+        rdma_store_relaxed(&rt->unfinished, true);
+    }
+}
+
 void runtime_hand_over(PvrdmaRuntime *rt)
 {
-    if (rt->lease.held || !rt->running) {
+    if (rt->lease.held || rt->spin.on || !rt->running) {
         return;
     }
+    runtime_burst_end(rt);
     if (!runtime_has_work(rt)) {
         rt->backend->want_wakeups(rt->backend, true);
     }

@@ -38,7 +38,8 @@ static PvrdmaDoorbellType type_of(const PvrdmaDevice *dev,
     if (mark == RDMA_MARK_FOREIGN) {
         return PVRDMA_DOORBELL_BAD;
     }
-    if (bell->kind == RDMA_KIND_CQ && !is_call(bell)) {
+    if (bell->kind == RDMA_KIND_CQ && !is_call(bell) &&
+        action != PVRDMA_CQ_COLLECT) {
         return action != PVRDMA_CQ_POLL ? PVRDMA_DOORBELL_ARM :
                mark == RDMA_MARK_QUIET ? PVRDMA_DOORBELL_POLL
                                        : PVRDMA_DOORBELL_POLL_ARMED;
@@ -65,7 +66,7 @@ PvrdmaDoorbell pvrdma_doorbell_decode(const PvrdmaDevice *dev, uint32_t offset,
         break;
     case PVRDMA_DOORBELL_CQ:
         bell.kind = RDMA_KIND_CQ;
-        allowed = CQ_ACTIONS;
+        allowed = action == PVRDMA_CQ_COLLECT ? action : CQ_ACTIONS;
         break;
     case PVRDMA_DOORBELL_SRQ:
         bell.kind = RDMA_KIND_SRQ;

@@ -22,24 +22,34 @@ uint32_t pvrdma_features_offered(const PvrdmaDevice *dev)
 }
 
 /* The process may have destroyed it, and its handle may be another's now. */
-static const RdmaCq *find_mailbox(const RdmaObject *obj)
+static const RdmaCq *find_mailbox(const RdmaDevice *dev, uint32_t handle)
 {
-    const RdmaContext *context = rdma_object_find(obj->dev, RDMA_KIND_CONTEXT,
-                                                  obj->context);
-    const RdmaCq *cq = context ? rdma_object_find(obj->dev, RDMA_KIND_CQ,
-                                                  context->mailbox) : NULL;
+    const RdmaContext *context = rdma_object_find(dev, RDMA_KIND_CONTEXT,
+                                                  handle);
+    const RdmaCq *cq = context && context->features ?
+        rdma_object_find(dev, RDMA_KIND_CQ, context->mailbox) : NULL;
 
-    return cq && cq->obj.context == obj->context ? cq : NULL;
+    return cq && cq->obj.context == handle ? cq : NULL;
+}
+
+bool pvrdma_mailbox_find(const RdmaDevice *dev, uint32_t context,
+                         uint64_t *addr)
+{
+    const RdmaCq *cq = find_mailbox(dev, context);
+
+    if (cq) {
+        *addr = pvrdma_ring_header(cq->queue);
+    }
+    return cq;
 }
 
 bool pvrdma_mailbox_read(const RdmaObject *obj, size_t offset, void *buf,
                          size_t len)
 {
-    const RdmaCq *cq = find_mailbox(obj);
+    uint64_t addr;
 
-    return cq && rdma_memory_read(&obj->dev->memory,
-                                  pvrdma_ring_header(cq->queue) + offset, buf,
-                                  len);
+    return pvrdma_mailbox_find(obj->dev, obj->context, &addr) &&
+           rdma_memory_read(&obj->dev->memory, addr + offset, buf, len);
 }
 
 static void set_word(RdmaDevice *dev, const RdmaQueue *ring, size_t member,
@@ -50,7 +60,7 @@ static void set_word(RdmaDevice *dev, const RdmaQueue *ring, size_t member,
 
 void pvrdma_explain_refusal(const RdmaObject *obj, int error)
 {
-    const RdmaCq *cq = find_mailbox(obj);
+    const RdmaCq *cq = find_mailbox(obj->dev, obj->context);
 
     /* A change to a QP can wait for a peer, so it does not hold the mailbox. */
     if (cq) {

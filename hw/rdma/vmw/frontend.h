@@ -54,6 +54,9 @@ int pvrdma_share(PvrdmaDevice *dev, uint64_t addr);
 /* extension.c */
 
 uint32_t pvrdma_features_offered(const PvrdmaDevice *dev);
+/* False if @context has no mailbox. */
+bool pvrdma_mailbox_find(const RdmaDevice *dev, uint32_t context,
+                         uint64_t *addr);
 /* Copies from the mailbox of @obj's context; false if that has none. */
 bool pvrdma_mailbox_read(const RdmaObject *obj, size_t offset, void *buf,
                          size_t len);

@@ -12,5 +12,6 @@ rdma_sources += files(
   'ring.c',
   'shared-region.c',
   'state.c',
+  'watch.c',
   'wqe.c',
 )

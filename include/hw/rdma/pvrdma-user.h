@@ -22,6 +22,7 @@ enum {
 #define PVRDMA_DOORBELL_HANDLE 0xffffffU
 #define PVRDMA_QP_SEND (1U << 30)
 #define PVRDMA_QP_RECV (1U << 31)
+#define PVRDMA_CQ_COLLECT (1U << 28)    /* an extension: see PvrdmaWatchWords */
 #define PVRDMA_CQ_ARM_SOLICITED (1U << 29)
 #define PVRDMA_CQ_ARM (1U << 30)
 #define PVRDMA_CQ_POLL (1U << 31)
@@ -239,18 +240,38 @@ typedef struct PvrdmaNext {
     uint32_t reserved;
 } PvrdmaNext;
 
+typedef enum PvrdmaWatchMode {
+    PVRDMA_WATCH_NONE,
+    /* A note will do, if the context collects it before it polls. */
+    PVRDMA_WATCH_BURSTS,
+    PVRDMA_WATCH_ALL,
+} PvrdmaWatchMode;
+
+/* Which doorbells the context may leave out.  Only the device writes it. */
+typedef struct PvrdmaWatchWords {
+    uint32_t polls;
+    uint32_t posts;             /* a PvrdmaWatchMode */
+    uint32_t reserved[14];
+} PvrdmaWatchWords;
+
+#define PVRDMA_NOTES 16
+
 /* The first page of the CQ that the context's opening call named. */
 typedef struct PvrdmaMailbox {
     PvrdmaQueueHeader header;
     PvrdmaCall call;
     PvrdmaNext next;
     uint32_t pieces[PVRDMA_MAX_PIECES];     /* their lkeys */
+    /* Each of the last two has a cache line to itself. */
+    uint32_t reserved[10];
+    PvrdmaWatchWords watch;
+    uint32_t notes[PVRDMA_NOTES];           /* 0, or a send's doorbell */
 } PvrdmaMailbox;
 
 _Static_assert(sizeof(PvrdmaSendWqe) == 80, "layout");
 _Static_assert(sizeof(PvrdmaQueueHeader) == 128, "layout");
 _Static_assert(sizeof(PvrdmaExtendedCqe) == 64, "layout");
 _Static_assert(sizeof(PvrdmaCall) == 64, "layout");
-_Static_assert(sizeof(PvrdmaMailbox) == 2264, "layout");
+_Static_assert(sizeof(PvrdmaMailbox) == 2432, "layout");
 
 #endif

@@ -35,6 +35,17 @@ typedef enum PvrdmaPhase {
     PVRDMA_PHASE_ACTIVE,
 } PvrdmaPhase;
 
+/* The posts of any more contexts than this need their doorbells. */
+#define PVRDMA_MAX_WATCHED 16
+
+typedef struct PvrdmaWatch {
+    uint32_t contexts[PVRDMA_MAX_WATCHED];
+    unsigned count;
+    /* Of all contexts, as of that rdma.generation. */
+    bool polls;
+    uint32_t generation;
+} PvrdmaWatch;
+
 typedef struct PvrdmaDevice {
     RdmaDevice rdma;
     uint32_t max_ah;
@@ -58,6 +69,7 @@ typedef struct PvrdmaDevice {
     PvrdmaEventRing notify;
     int64_t backlog_retry_at;
     int64_t backlog_interval;
+    PvrdmaWatch watch;
 
     /* It wraps; a change tells the owner that a poll will find something. */
     uint32_t completions;
@@ -115,6 +127,19 @@ unsigned pvrdma_doorbell_list_late(const PvrdmaDevice *dev,
                                    PvrdmaDoorbell *bells, unsigned max);
 /* Acts as if the guest had rung for every queue. */
 void pvrdma_doorbell_rescan(PvrdmaDevice *dev);
+
+/*
+ * These tell extended contexts to leave out doorbells, until the watch ends.
+ * The owner must then run the device without them, and end the watch before it
+ * saves the state.
+ */
+bool pvrdma_watch_is_possible(PvrdmaDevice *dev, uint32_t context);
+void pvrdma_watch_posts(PvrdmaDevice *dev, uint32_t context,
+                        PvrdmaWatchMode mode);
+void pvrdma_watch_polls(PvrdmaDevice *dev);
+/* Both ring for the posts that had no doorbell, and say if there were any. */
+bool pvrdma_watch_collect(PvrdmaDevice *dev);
+bool pvrdma_watch_end(PvrdmaDevice *dev);
 
 /* As RdmaTransportOps.run and .deadline, for the whole device. */
 bool pvrdma_device_run(PvrdmaDevice *dev, int budget);

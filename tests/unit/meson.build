@@ -84,10 +84,11 @@ foreach name : ibdev_tests
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
 
-test('test-runtime',
-     executable('test-runtime', 'test-runtime.c', 'runtime-fixture.c',
-                dependencies: harness_dep),
-     protocol: 'tap', suite: 'unit', timeout: 120)
+foreach name : ['test-runtime', 'test-watch']
+  test(name, executable(name, name + '.c', 'runtime-fixture.c',
+                        dependencies: harness_dep),
+       protocol: 'tap', suite: 'unit', timeout: 120)
+endforeach
 
 # ThreadSanitizer goes with no other, so this has its own copy of everything.
 if meson.get_compiler('c').get_id() == 'clang'

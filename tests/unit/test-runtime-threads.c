@@ -10,6 +10,7 @@
 #define CONNECTIONS 12
 #define MESSAGES 40
 #define RESETS 30
+#define NOTES 2000
 #define SIZE (40 * RDMA_KIB)
 
 static TestOwner *owner;
@@ -174,6 +175,50 @@ static void test_traffic(const void *with)
     end();
 }
 
+/* It rings only when it must, so a note that is missed leaves it waiting. */
+static void post_watched(TestQp *qp)
+{
+    int64_t limit = g_get_monotonic_time() + INT64_C(60) * G_USEC_PER_SEC;
+    PvrdmaCqe cqe;
+
+    for (uint64_t id = 0, notes = 0; notes < NOTES; id++) {
+        test_prepare(qp, &(TestWr) { id, RDMA_OP_WRITE, .length = 8 });
+        notes += test_submit_watched(qp);
+        do {
+            g_assert_cmpint(g_get_monotonic_time(), <, limit);
+            g_thread_yield();
+        } while (!test_ring_take(&qp->send_cq->ring, &cqe));
+        g_assert_cmpuint(cqe.wr_id, ==, id);
+    }
+}
+
+/* The watch ends and begins all the time, as on a host with too few cores. */
+static void *interrupt_spinning(void *unused)
+{
+    while (!rdma_load_relaxed(&ending)) {
+        runtime_lock(owner->rt);
+        runtime_spin_end(owner->rt);
+        runtime_hand_over(owner->rt);
+        owner->rt->spin.wanted = owner->rt->kicked = true;
+        runtime_unlock(owner->rt);
+        g_usleep(100);
+    }
+    return NULL;
+}
+
+static void test_notes(void)
+{
+    TestContext *context;
+    TestQp *qp;
+
+    begin(NULL);
+    context = test_extended_new(&owner->host, TEST_ALL_FEATURES);
+    qp = test_loopback_new(context, TEST_OPTIONS(.timeout = 17));
+    start(interrupt_spinning, NULL);
+    post_watched(qp);
+    end();
+}
+
 /* Every kind of doorbell, for objects that may or may not exist just now. */
 static void *ring_blindly(void *seed)
 {
@@ -233,5 +278,6 @@ int main(int argc, char **argv)
         g_test_add_data_func(traffic, GINT_TO_POINTER(with), test_traffic);
         g_test_add_data_func(teardown, GINT_TO_POINTER(with), test_teardown);
     }
+    g_test_add_func("/notes", test_notes);
     return g_test_run();
 }

@@ -175,6 +175,19 @@ static void test_only_programs_yield(void)
     g_assert_cmpuint(o->yields, ==, 1);
 }
 
+static void test_vain_yields_get_rare(void)
+{
+    g_autoptr(TestOwner) o = test_owner_new(false);
+    TestQp *qp = loopback(o, false);
+
+    poll_times(qp, 16 * 8 + 64);
+    g_assert_cmpuint(o->yields, ==, 16 + 1);
+    /* Another thread has run. */
+    o->now += 10 * RDMA_US;
+    poll_times(qp, 8);
+    g_assert_cmpuint(o->yields, ==, 16 + 2);
+}
+
 static void test_traps_are_counted(const void *ioeventfds)
 {
     g_autoptr(TestOwner) o = test_owner_new(ioeventfds);
@@ -389,6 +402,7 @@ int main(int argc, char **argv)
     ADD(arm_ends_lease_unless_another_spins);
     ADD(loop_rests_beside_a_spinner);
     ADD(only_programs_yield);
+    g_test_add_func("/runtime/vain-yields", test_vain_yields_get_rare);
     g_test_add_data_func("/runtime/traps/direct", NULL, test_traps_are_counted);
     g_test_add_data_func("/runtime/traps/ioeventfds", "",
                          test_traps_are_counted);

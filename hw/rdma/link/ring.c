@@ -12,9 +12,6 @@
 
 #include "ring.h"
 
-/* Enough for a small message. */
-#define PREFETCHED (4 * LINK_SLOT_ALIGN)
-
 /* A roomy ring takes the longest slot, even if that has to wrap. */
 G_STATIC_ASSERT(LINK_RING_SIZE / 4 >=
                 2 * (LINK_SLOT_MAX_LEN + sizeof(LinkSlot) + LINK_SLOT_ALIGN));
@@ -170,7 +167,8 @@ void link_ring_commit(LinkRing *ring, const LinkSlot *slot)
     memcpy(slot_at(ring, ring->index + ring->gap), slot, sizeof(*slot));
     link_ring_consume(ring, slot);
     /* The reader's CPU has these lines, and publishing would wait for them. */
-    for (uint32_t ahead = 0; ahead < PREFETCHED; ahead += LINK_SLOT_ALIGN) {
+    for (uint32_t ahead = 0; ahead < LINK_PREFETCHED;
+         ahead += LINK_SLOT_ALIGN) {
         __builtin_prefetch(slot_at(ring, ring->index + ahead), 1);
     }
 }

@@ -91,12 +91,23 @@ static inline bool link_ring_is_ahead(const LinkRing *ring)
     return ring->index - ring->published >= ring->size / 8;
 }
 
+/* Enough for a small message and an ACK. */
+#define LINK_PREFETCHED (5U * LINK_SLOT_ALIGN)
+
 /* Any thread may call the rest. */
 
 static inline bool link_ring_has_data(const LinkRing *reader)
 {
-    return rdma_load_relaxed(&reader->header->head) !=
-           rdma_load_relaxed(&reader->published);
+    const uint8_t *slots = (uint8_t *)reader->header + LINK_RING_HEADER_SIZE;
+    uint32_t index = rdma_load_relaxed(&reader->published);
+    uint32_t filled = rdma_load_relaxed(&reader->header->head) - index;
+
+    /* The lines come from the writer's CPU together, and while we lock. */
+    for (uint32_t ahead = 0; ahead < MIN(filled, LINK_PREFETCHED);
+         ahead += LINK_SLOT_ALIGN) {
+        __builtin_prefetch(slots + ((index + ahead) & (reader->size - 1)));
+    }
+    return filled;
 }
 
 /* A blocked writer waits for a quarter of the ring, to resume in bulk. */

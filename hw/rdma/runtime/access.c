@@ -9,6 +9,10 @@
 /* A program that polls this often without arming a CQ spins. */
 #define SPIN_POLLS 16
 #define POLLS_PER_YIELD 8
+/* A yield this short found no other thread.  After a series, they get rare. */
+#define VAIN_YIELD_NS (5 * RDMA_US)
+#define VAIN_YIELDS 16
+#define POLLS_PER_VAIN_YIELD 64
 /* For this long after a peer wrote its memory, a guest may be watching it. */
 #define WATCH_NS (100 * RDMA_MS)
 
@@ -82,6 +86,35 @@ static uint32_t count_up(uint32_t *count)
     return next;
 }
 
+static void judge_yield(RuntimeContext *context, int64_t now)
+{
+    int64_t yielded_at = rdma_load_relaxed(&context->yielded_at);
+
+    if (!yielded_at) {
+        return;
+    }
+    rdma_store_relaxed(&context->yielded_at, 0);
+    if (now - yielded_at < VAIN_YIELD_NS) {
+        count_up(&context->vain_yields);
+    } else {
+        rdma_store_relaxed(&context->vain_yields, 0);
+    }
+}
+
+/* What it waits for may have to come from a thread with no CPU. */
+static unsigned found_nothing(RuntimeContext *context, int64_t now)
+{
+    bool vain = rdma_load_relaxed(&context->vain_yields) >= VAIN_YIELDS;
+
+    if (count_up(&context->empty_polls) < (vain ? POLLS_PER_VAIN_YIELD
+                                                : POLLS_PER_YIELD)) {
+        return 0;
+    }
+    rdma_store_relaxed(&context->empty_polls, 0);
+    rdma_store_relaxed(&context->yielded_at, now);
+    return PVRDMA_YIELD;
+}
+
 /* It never waits for the lock, and leaves it alone if there is no work. */
 static unsigned poll_cq(PvrdmaRuntime *rt, uint32_t number)
 {
@@ -91,6 +124,7 @@ static unsigned poll_cq(PvrdmaRuntime *rt, uint32_t number)
     bool work = runtime_has_work(rt) || runtime_is_due(rt);
 
     rdma_store_relaxed(&context->posts, 0);
+    judge_yield(context, now);
     if ((work || polls == SPIN_POLLS || runtime_lease_is_stale(rt, now)) &&
         runtime_try_lock(rt)) {
         runtime_lease_poll(rt, number, polls >= SPIN_POLLS, now);
@@ -100,16 +134,8 @@ static unsigned poll_cq(PvrdmaRuntime *rt, uint32_t number)
         }
         runtime_unlock(rt);
     }
-    /*
-     * What it waits for may have to come from a thread with no CPU.  But the
-     * kernel polls with a spinlock held and interrupts off.
-     */
-    if (number != RDMA_KERNEL_CONTEXT &&
-        count_up(&context->empty_polls) >= POLLS_PER_YIELD) {
-        rdma_store_relaxed(&context->empty_polls, 0);
-        return PVRDMA_YIELD;
-    }
-    return 0;
+    /* The kernel polls with a spinlock held and interrupts off. */
+    return number == RDMA_KERNEL_CONTEXT ? 0 : found_nothing(context, now);
 }
 
 /* The guest arms a CQ, or takes a last look at one before it sleeps. */

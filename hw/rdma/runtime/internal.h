@@ -23,7 +23,9 @@ typedef struct RuntimeContext {
     uint32_t polls;
     uint32_t empty_polls;
     uint32_t posts;         /* since it last polled */
-    uint8_t apart[108];     /* so that no two share a cache line */
+    uint32_t vain_yields;   /* in a row */
+    int64_t yielded_at;     /* or 0, once it has polled again */
+    uint8_t apart[96];      /* so that no two share a cache line */
 } RuntimeContext;
 
 typedef struct RuntimeLease {

@@ -283,6 +283,8 @@ typedef struct TestWr {
 /* Fills the next slot, which a test may change before it submits it. */
 PvrdmaSendWqe *test_prepare(TestQp *qp, const TestWr *wr);
 void test_submit(TestQp *qp);
+/* Leaves a note if the device watches, or else rings.  Returns which. */
+bool test_submit_watched(TestQp *qp);
 /* These return the slot, which a test may spoil before the device runs. */
 PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr);
 #define TEST_POST(qp, op, ...) \

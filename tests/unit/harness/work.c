@@ -79,6 +79,23 @@ void test_submit(TestQp *qp)
     test_doorbell(qp->context, PVRDMA_DOORBELL_QP, PVRDMA_QP_SEND | qp->handle);
 }
 
+bool test_submit_watched(TestQp *qp)
+{
+    PvrdmaMailbox *mailbox = qp->context->mailbox;
+    uint32_t bell = PVRDMA_QP_SEND | qp->handle, seen;
+
+    test_ring_publish(&qp->sq);
+    rdma_fence();
+    seen = __sync_val_compare_and_swap(&mailbox->notes[bell % PVRDMA_NOTES], 0,
+                                       bell);
+    rdma_fence();
+    if ((!seen || seen == bell) && rdma_load_relaxed(&mailbox->watch.posts)) {
+        return true;
+    }
+    test_doorbell(qp->context, PVRDMA_DOORBELL_QP, bell);
+    return false;
+}
+
 PvrdmaSendWqe *test_post(TestQp *qp, const TestWr *wr)
 {
     PvrdmaSendWqe *wqe = test_prepare(qp, wr);

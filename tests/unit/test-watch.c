@@ -36,18 +36,19 @@ static uint32_t take_completions(TestQp *qp)
     return count;
 }
 
+/* A WRITE to ourselves would end the lease. */
 static void post_times(TestOwner *o, TestQp *qp, uint32_t count, int64_t gap)
 {
     for (uint32_t i = 0; i < count; i++) {
         o->now += gap;
-        TEST_POST(qp, RDMA_OP_WRITE, .length = 8);
+        TEST_POST(qp, RDMA_OP_READ, .length = 8);
     }
     g_assert_cmpuint(take_completions(qp), ==, count);
 }
 
 static void post_note(TestQp *qp)
 {
-    test_prepare(qp, &(TestWr) { .opcode = RDMA_OP_WRITE, .length = 8 });
+    test_prepare(qp, &(TestWr) { .opcode = RDMA_OP_READ, .length = 8 });
     g_assert_true(test_submit_watched(qp));
 }
 
@@ -207,7 +208,7 @@ static void test_notes_name_only_own_qps(void)
     TestQp *qp = bursting(o);
     uint32_t *notes = qp->context->mailbox->notes;
 
-    test_prepare(foreign, &(TestWr) { .opcode = RDMA_OP_WRITE, .length = 8 });
+    test_prepare(foreign, &(TestWr) { .opcode = RDMA_OP_READ, .length = 8 });
     test_ring_publish(&foreign->sq);
     notes[0] = PVRDMA_QP_SEND | foreign->handle;
     notes[PVRDMA_NOTES - 1] = UINT32_MAX;

@@ -1,8 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""FLUSH, which needs a newer libibverbs than Debian 12's.
-
-rxe is never the responder: it miscounts a FLUSH's ICRC, and drops a right one.
-"""
+"""FLUSH, which needs a newer libibverbs than Debian 12's."""
 
 import dataclasses
 
@@ -36,7 +33,7 @@ def check_flush(path, program):
               both=['--tcp'], program=program)
 
 
-@paths('fabric', 'wire', 'loopback', 'from-rxe')
+@paths('fabric', 'wire', 'loopback', 'to-rxe', 'from-rxe')
 def test_flush(path, program):
     check_flush(path, program)
 

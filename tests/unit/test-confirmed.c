@@ -92,6 +92,27 @@ static void test_duplicate_is_not_executed(void)
     g_assert_cmphex(test_mr_word(p->b->mr, 0), ==, 0);
 }
 
+static void test_flush_is_repeated_for_rxe(void)
+{
+    g_autoptr(TestPair) p = PAIR();
+    g_autofree TestFrame *right = NULL;
+    g_autofree TestFrame *for_rxe = NULL;
+
+    post(p, FLUSH, 1);
+    g_assert_cmpuint(test_lose(p->a->host, TEST_ALL), ==, 1);
+    test_settle_for(p->net, 100 * RDMA_MS);
+    test_expect(p->a->send_cq, 1, RDMA_WC_SUCCESS);
+
+    post(p, FLUSH, 2);
+    test_run(p->a->host);
+    right = test_frame_pop(p->a->host);
+    for_rxe = test_frame_pop(p->a->host);
+    g_assert_cmpmem(right->data, right->len - ROCE_ICRC_SIZE, for_rxe->data,
+                    for_rxe->len - ROCE_ICRC_SIZE);
+    g_assert_cmpint(memcmp(right->data, for_rxe->data, right->len), !=, 0);
+    g_assert_true(roce_icrc_valid(for_rxe->data));
+}
+
 /* Linux rxe does not find a flush again, and would let us ask in vain. */
 static void test_later_answer_confirms(void)
 {
@@ -263,5 +284,6 @@ int main(int argc, char **argv)
     g_test_add_func("/confirmed/depth", test_requester_keeps_its_depth);
     g_test_add_func("/confirmed/many-flushes", test_many_flushes);
     g_test_add_func("/confirmed/last-answers", test_last_answers);
+    g_test_add_func("/confirmed/for-rxe", test_flush_is_repeated_for_rxe);
     return g_test_run();
 }

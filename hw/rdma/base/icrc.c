@@ -9,6 +9,8 @@
 
 /* It stands for InfiniBand's local route header. */
 #define MASKED_LRH_SIZE 8
+/* In place of the zero ICRC, until the link stores the real one. */
+#define FOR_RXE 1
 
 static size_t icrc_offset(const uint8_t *frame)
 {
@@ -47,31 +49,48 @@ static uint32_t compute(const uint8_t *frame)
     return rdma_le32(crc);
 }
 
-void roce_icrc_store(uint8_t *frame)
+static size_t bth_offset(const uint8_t *frame)
 {
-    uint32_t icrc = compute(frame);
+    return ROCE_ETH_SIZE + roce_ip_size(roce_frame_is_ipv4(frame)) +
+           ROCE_UDP_SIZE;
+}
 
-    memcpy(frame + icrc_offset(frame), &icrc, sizeof(icrc));
+static bool is_flush(const uint8_t *frame)
+{
+    return frame[bth_offset(frame)] == ROCE_FLUSH;
 }
 
 /* Linux rxe takes a FLUSH's headers for payload too, and sums them twice. */
-static bool is_flush_of_rxe(const uint8_t *frame, uint32_t icrc)
+static uint32_t as_rxe_has_it(const uint8_t *frame, uint32_t icrc)
 {
-    size_t bth = ROCE_ETH_SIZE + roce_ip_size(roce_frame_is_ipv4(frame)) +
-                 ROCE_UDP_SIZE;
-    size_t end = icrc_offset(frame);
+    size_t bth = bth_offset(frame);
 
-    if (frame[bth] != ROCE_FLUSH) {
-        return false;
+    return rdma_le32(crc32_gzip_refl(rdma_le32(icrc), frame + bth,
+                                     icrc_offset(frame) - bth));
+}
+
+void roce_flush_mark_for_rxe(uint8_t *payload)
+{
+    *payload = FOR_RXE;
+}
+
+void roce_icrc_store(uint8_t *frame)
+{
+    uint8_t *field = frame + icrc_offset(frame);
+    uint32_t icrc = compute(frame);
+
+    if (is_flush(frame) && !memcmp(field, (uint8_t[]) { FOR_RXE, 0, 0, 0 },
+                                   sizeof(icrc))) {
+        icrc = as_rxe_has_it(frame, icrc);
     }
-    icrc = rdma_le32(crc32_gzip_refl(rdma_le32(icrc), frame + bth, end - bth));
-    return !memcmp(frame + end, &icrc, sizeof(icrc));
+    memcpy(field, &icrc, sizeof(icrc));
 }
 
 bool roce_icrc_valid(const uint8_t *frame)
 {
-    uint32_t icrc = compute(frame);
+    uint32_t icrc = compute(frame), theirs;
 
-    return !memcmp(frame + icrc_offset(frame), &icrc, sizeof(icrc)) ||
-           is_flush_of_rxe(frame, icrc);
+    memcpy(&theirs, frame + icrc_offset(frame), sizeof(theirs));
+    return theirs == icrc ||
+           (is_flush(frame) && theirs == as_rxe_has_it(frame, icrc));
 }

@@ -89,6 +89,7 @@ typedef struct RoceRequester {
     bool quiet;
     bool probe_due;
     bool probed;
+    bool flush_was_lost;
     /* We went back to unacked_psn, and need not do so for the same gap. */
     bool went_back;
     uint32_t charged;       /* our share of the peer's in_flight */

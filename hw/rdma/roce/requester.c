@@ -168,6 +168,23 @@ static uint32_t describe_data(Turn *t, const RoceWork *work, uint32_t index)
     return packets;
 }
 
+/*
+ * Linux rxe drops a FLUSH whose ICRC is right.  So once one has had to be sent
+ * again, each is followed by a copy for rxe, which other peers drop in turn.
+ */
+static void repeat_flush_for_rxe(Turn *t)
+{
+    RoceRequester *r = &t->q->req;
+    uint8_t *payload;
+
+    r->flush_was_lost |= roce_psn_diff(t->tx.pkt.psn, r->fresh_psn) < 0;
+    payload = r->flush_was_lost ? roce_tx_reserve(&t->tx) : NULL;
+    if (payload) {
+        roce_flush_mark_for_rxe(payload);
+        t->budget -= roce_tx_commit(&t->tx);
+    }
+}
+
 /* Sends a frame of work @n from @psn on.  Returns how many PSNs it took. */
 static uint32_t send_frame(Turn *t, uint32_t n, uint32_t psn)
 {
@@ -197,6 +214,9 @@ static uint32_t send_frame(Turn *t, uint32_t n, uint32_t psn)
         return 0;
     }
     t->budget -= roce_tx_commit(&t->tx);
+    if (work->opcode == RDMA_OP_FLUSH && q->req.lossy) {
+        repeat_flush_for_rxe(t);
+    }
     return packets;
 }
 

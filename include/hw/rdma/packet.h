@@ -210,6 +210,8 @@ void roce_packet_slice(RocePacket *pkt, uint32_t first, uint32_t count);
  * roce_decode() accepted.
  */
 void roce_icrc_store(uint8_t *frame);
+/* Has that give an encoded FLUSH the wrong ICRC that Linux rxe insists on. */
+void roce_flush_mark_for_rxe(uint8_t *payload);
 bool roce_icrc_valid(const uint8_t *frame);
 
 #endif

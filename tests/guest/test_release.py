@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Guests that the first release's own QEMU ran, and saved."""
 
-import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -16,15 +16,8 @@ pytestmark = pytest.mark.full
 
 @pytest.fixture(scope='module')
 def released_qemu():
-    tree = host.cache_dir() / 'releases' / FORMAT_1
-    qemu = tree / 'build/qemu-system-x86_64'
-    if not qemu.exists():
-        tree.mkdir(parents=True, exist_ok=True)
-        archive = subprocess.run(['git', '-C', ROOT, 'archive', FORMAT_1],
-                                 stdout=subprocess.PIPE, check=True).stdout
-        subprocess.run(['tar', '-x', '-C', tree], input=archive, check=True)
-        subprocess.run([tree / 'scripts/build', '--qemu-only'], check=True)
-    return qemu
+    script = ROOT / 'scripts/lib/released-qemu'
+    return Path(host.run([script, FORMAT_1]).strip())
 
 
 @pytest.mark.parametrize('peer, link', [('rxe', 'netdev'),

@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Eight guests on one fabric, each reading from all the others at once."""
 
-import contextlib
 import itertools
 import pathlib
 import time
 
-from pvrdma_lab import Cluster, Guest, GuestSpec, LabError, wait_until
+from guests import GuestRig
+from measure import GBPS, MEBIBYTES, Measure, Sample, extract
+from perftest import MTU
+from pvrdma_lab import Guest, GuestSpec, LabError, wait_until
 from pvrdma_lab.host import Word
-from results import GBPS, MEBIBYTES, Measure, extract
 
 GUESTS = 8
 _FIRST_PORT = 18600
@@ -21,17 +22,14 @@ def _command(guest: Guest, reader: Guest) -> list[Word]:
             '-n', 1_000_000]
 
 
-class AllToAll(contextlib.ExitStack):
+class AllToAll(GuestRig):
     """The transfers run for as long as this is open."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        super().__init__()
-        self._guests = cluster.boot(
-            *[GuestSpec(fabric=True, mtu=9000)] * GUESTS)
-        for guest in self._guests:
-            self.callback(cluster.remove, guest)
+    name = 'eight'
+    table = 'Eight guests'
 
-    def measures(self, seconds: float) -> list[Measure]:
+    def open(self) -> None:
+        self._guests = self.boot(*[GuestSpec(fabric=True, mtu=MTU)] * GUESTS)
         # Transfers would slow the set-up of others, so all servers go first.
         pairs = list(itertools.permutations(self._guests, 2))
         self._processes = [
@@ -43,10 +41,12 @@ class AllToAll(contextlib.ExitStack):
         wait_until(lambda: self._check() and all(
             guest.counters()['fabric-peers'] == GUESTS - 1
             for guest in self._guests), 'all pairs to meet', 300)
-        return [Measure('eight guests', 'all reads together', GBPS,
-                        lambda: self._rate(3 * seconds)),
-                Measure('eight guests', 'rings of one device', MEBIBYTES,
-                        self._ring_memory)]
+
+    def measures(self, seconds: float) -> list[Measure]:
+        return [Measure(self, 'eight guests', 'all reads together', GBPS,
+                        lambda: Sample(self._rate(3 * seconds))),
+                Measure(self, 'eight guests', 'rings of one device', MEBIBYTES,
+                        lambda: Sample(self._ring_memory()))]
 
     def _check(self) -> bool:
         """A timeout error would have ended a program."""

@@ -1,122 +1,136 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Measure perftest in guests on each link, beside Linux rxe and the host.
+"""Measure the device beside its first release, the host, TCP and Linux rxe.
 
 Machines differ and are noisy: only ratios within one run count.
 """
 
 import argparse
-import contextlib
+import json
 import os
 import pathlib
 import re
 import sys
+from collections.abc import Sequence
 from typing import Any
 
-import all_to_all
-import engine
 import guest_pairs
-import host_peers
-from pvrdma_lab import Bridge, Cluster, LabError, host
-from results import Measure, Results, extract
+import plot
+import report
+import schedule
+from all_to_all import AllToAll
+from applications import VHOST
+from engine import Engine
+from guests import Bed
+from host_peers import Host
+from measure import ROOT, Rig, extract
+from mpi import Mpi
+from pvrdma_lab import LabError, host
+from results import Results
+from storage import Nvme
+from targets import FLOORS, TARGETS
 
-ROOT = pathlib.Path(__file__).resolve().parents[2]
-SUBJECTS = ('host', 'engine', *guest_pairs.SUBJECTS, 'eight')
+QUICK_SUBJECTS = ('host', 'engine', 'fabric', 'tap', 'socket', 'rxe')
 QUICK_MEASURES = '^write 1 MiB$|^send latency|^bandwidth|^latency'
+MACHINE = '{cores} cores of {cpu}, guests on {accelerator}'
+CONDITIONS = (MACHINE + ' with Linux {guest_kernel}, {qemu}, vhost-net '
+              '{vhost}. Repeats: {repeats}, of {seconds:g} s.')
 
 
-def parse() -> argparse.Namespace:
+def parse(subjects: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog='scripts/bench', description=__doc__)
     add = parser.add_argument
-    add('--quick', action='store_true',
+    extent = parser.add_mutually_exclusive_group()
+    extent.add_argument(
+        '--quick', action='store_true',
         help='one short sample of one bandwidth and one latency')
-    add('--only', action='append', choices=SUBJECTS,
-        help='measure only this subject; may repeat')
+    extent.add_argument(
+        '--targets', action='store_true',
+        help='only the ratios that have a target: 3 repeats of 0.5 s')
+    add('--only', action='append', choices=subjects, metavar='SUBJECT',
+        help=f'measure only this subject; may repeat: {", ".join(subjects)}')
     add('-k', metavar='REGEX', type=lambda text: re.compile(text),
-        help='only the measures whose name matches')
+        help='only the measures whose NAME or "SUBJECT, NAME" matches, and '
+        'the other sides of their ratios')
+    add('--list', action='store_true',
+        help='print what would take turns, and measure nothing')
     add('--repeats', type=int, metavar='N', help='samples of each (default 5)')
-    add('--seconds', type=float, default=1, metavar='S',
+    add('--seconds', type=float, metavar='S',
         help='the length of a sample (default 1)')
     add('--property', action='append', default=[], metavar='NAME=VALUE',
-        help='for -device pvrdma; iothread=io0 makes that thread too')
+        help="for -device pvrdma, but not the release's; iothread=io0 makes "
+        'that thread too')
     add('--output', type=pathlib.Path, default=ROOT / 'build/bench',
-        metavar='DIR', help='for bench.json and bench.svg (build/bench)')
+        metavar='DIR', help='for bench.json, .md and .svg (build/bench)')
     args = parser.parse_args()
     if args.repeats is None:
-        args.repeats = 1 if args.quick else 5
+        args.repeats = 1 if args.quick else 3 if args.targets else 5
+    if args.seconds is None:
+        args.seconds = 0.5 if args.targets else 1
     if args.repeats < 1 or args.seconds <= 0:
         parser.error('--repeats and --seconds must be above 0')
-    args.only = args.only or [subject for subject in SUBJECTS
-                              if not (args.quick and subject == 'eight')]
+    args.only = args.only or (QUICK_SUBJECTS if args.quick else subjects)
     args.k = args.k or re.compile(QUICK_MEASURES if args.quick else '')
     args.property = dict(text.partition('=')[::2] for text in args.property)
     return args
 
 
-def take_samples(results: Results, measures: list[Measure],
-                 args: argparse.Namespace) -> None:
-    """Go round the measures, so that a noisy moment hits each only once."""
-    chosen = [each for each in measures if args.k.search(each.name)]
-    for _ in range(args.repeats):
-        for each in list(chosen):
-            title = f'{each.subject}, {each.name}'
-            try:
-                value = each.sample()
-            except LabError as error:
-                results.failures.append(f'FAILED {title}: {error}')
-                chosen.remove(each)
-                continue
-            results.add(each, value)
-            print(f'{title}: {value:.4g} {each.unit}', file=sys.stderr)
+def all_rigs(bed: Bed) -> list[Rig]:
+    return [Host(bed), Engine(), *guest_pairs.rigs(bed), Nvme(bed), Mpi(bed),
+            AllToAll(bed)]
 
 
-def measure(cluster: Cluster, bridge: Bridge, subject: str, results: Results,
-            args: argparse.Namespace) -> None:
-    try:
-        with contextlib.ExitStack() as stack:
-            if subject == 'host':
-                measures = host_peers.measures(bridge, args.seconds)
-            elif subject == 'engine':
-                measures = engine.measures(args.seconds)
-            elif subject == 'eight':
-                measures = stack.enter_context(
-                    all_to_all.AllToAll(cluster)).measures(args.seconds)
-            else:
-                measures = stack.enter_context(contextlib.closing(
-                    guest_pairs.Pair(cluster, bridge, subject, args.property)
-                )).measures(args.seconds)
-            take_samples(results, measures, args)
-    except LabError as error:
-        results.failures.append(f'FAILED {subject}: {error}')
-
-
-def conditions(cluster: Cluster, args: argparse.Namespace) -> dict[str, Any]:
+def conditions(bed: Bed, args: argparse.Namespace) -> dict[str, Any]:
     cpuinfo = pathlib.Path('/proc/cpuinfo').read_text()
+    site = bed.cluster.site
     return {'cpu': extract(r'model name\s*: (.*)', cpuinfo),
             'cores': len(os.sched_getaffinity(0)),
             'load_at_start': os.getloadavg()[0],
-            'accelerator': cluster.site.accelerator,
-            'qemu': host.run([cluster.site.qemu, '--version']).splitlines()[0],
-            'guest_kernel': cluster.site.image.modules.name,
+            'accelerator': site.accelerator,
+            'qemu': host.run([site.qemu, '--version']).splitlines()[0],
+            'guest_kernel': site.image.modules.name,
+            'vhost': 'on' if VHOST else 'off',
             'properties': args.property, 'repeats': args.repeats,
             'seconds': args.seconds}
 
 
+def publish(results: Results, noted: dict[str, Any],
+            folder: pathlib.Path) -> None:
+    title = CONDITIONS.format(**noted)
+    print(f'\n{report.text(results, title)}')
+    (folder / 'bench.json').write_text(json.dumps(
+        {'conditions': noted, **results.as_json()}, indent=1) + '\n')
+    if results.series:
+        (folder / 'bench.md').write_text(report.markdown(results, title))
+        plot.write(results, folder / 'bench.svg', MACHINE.format(**noted))
+        print(f'\nWrote bench.json, bench.md and bench.svg in {folder}')
+
+
 def main() -> int:
-    args = parse()
+    bed = Bed()
+    rigs = all_rigs(bed)
+    args = parse([rig.name for rig in rigs])
+    bed.properties = args.property
+    steps = schedule.plan(
+        [each for rig in rigs if rig.name in args.only
+         for each in rig.measures(args.seconds)],
+        TARGETS if args.targets else TARGETS + FLOORS, args.k, args.targets)
+    if not steps:
+        raise LabError('no measure matches; see --list')
+    if args.list:
+        for step in steps:
+            print(' | '.join(', '.join(each.key) for each in step.measures))
+        return 0
+
     results = Results()
     args.output.mkdir(parents=True, exist_ok=True)
-    bridge = Bridge()
-    with Cluster(bridge) as cluster:
-        noted = conditions(cluster, args)
-        for subject in dict.fromkeys(args.only):
-            measure(cluster, bridge, subject, results, args)
-    title = '{cores} cores of {cpu}, guests on {accelerator}'.format(**noted)
-    print(f'\n{title}\n\n{results.text()}')
-    results.write_json(args.output / 'bench.json', noted)
-    if results.series:
-        results.write_plot(args.output / 'bench.svg', title)
-        print(f'\nWrote bench.json and bench.svg in {args.output}')
-    return 1 if results.failures or not results.series else 0
+    with bed:
+        bed.start()
+        noted = conditions(bed, args)
+        try:
+            schedule.Run(results, args.repeats).perform(steps)
+        finally:
+            publish(results, noted, args.output)
+    return 1 if results.failures else 0
 
 
 if __name__ == '__main__':

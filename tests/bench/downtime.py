@@ -9,8 +9,8 @@ import re
 import statistics
 import sys
 
+from measure import BIN
 from pvrdma_lab import Cluster, Guest, GuestSpec, LabError
-from results import BIN
 
 SPEC = GuestSpec(memory=384, programs=[BIN / 'many-qps'], qemu_args=[
     '-global', 'migration.x-max-bandwidth=8G', '-msg', 'timestamp=on',

@@ -3,25 +3,31 @@
 
 import functools
 
+from measure import BIN, GBPS, MEBIBYTES, MICROSECONDS, Measure, Rig, Sample
 from pvrdma_lab import host
-from results import BIN, GBPS, MEBIBYTES, MICROSECONDS, Measure
+
+# Each takes an amount in MiB, or else the seconds of a sample.
+_TESTS = (
+    ('write 1 MiB', GBPS, 'bandwidth', None),
+    ('a 64 B write, one QP', MICROSECONDS, 'one-qp', None),
+    ('a 64 B write, 16,000 idle QPs', MICROSECONDS, 'idle-qps', None),
+    ('a 64 B write, 1,000 busy QPs', MICROSECONDS, 'busy-qps', None),
+    ('a single write, one QP', MICROSECONDS, 'single-one-qp', None),
+    ('a single write, 1,000 busy QPs', MICROSECONDS, 'single-busy-qps', None),
+    ('registering 100 MiB', MICROSECONDS, 'register', 100),
+    ('registering 1 GiB', MICROSECONDS, 'register', 1024),
+    ('host memory for 1 GiB', MEBIBYTES, 'register-memory', 1024))
 
 
-def _sample(what: str, amount: float) -> float:
-    return float(host.run([BIN / 'engine-bench', what, str(amount)]))
+def _sample(what: str, amount: float) -> Sample:
+    return Sample(float(host.run([BIN / 'engine-bench', what, str(amount)])))
 
 
-def measures(seconds: float) -> list[Measure]:
-    return [Measure('engine', name, unit,
-                    functools.partial(_sample, what, amount))
-            for name, unit, what, amount in (
-        ('write 1 MiB', GBPS, 'bandwidth', seconds),
-        ('a 64 B write, one QP', MICROSECONDS, 'one-qp', seconds),
-        ('a 64 B write, 16,000 idle QPs', MICROSECONDS, 'idle-qps', seconds),
-        ('a 64 B write, 1,000 busy QPs', MICROSECONDS, 'busy-qps', seconds),
-        ('a single write, one QP', MICROSECONDS, 'single-one-qp', seconds),
-        ('a single write, 1,000 busy QPs', MICROSECONDS, 'single-busy-qps',
-         seconds),
-        ('registering 100 MiB', MICROSECONDS, 'register', 100),
-        ('registering 1 GiB', MICROSECONDS, 'register', 1024),
-        ('host memory for 1 GiB', MEBIBYTES, 'register-memory', 1024))]
+class Engine(Rig):
+    name = 'engine'
+    table = 'The engine by itself'
+
+    def measures(self, seconds: float) -> list[Measure]:
+        return [Measure(self, self.name, name, unit,
+                        functools.partial(_sample, what, amount or seconds))
+                for name, unit, what, amount in _TESTS]

@@ -1,136 +1,154 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Unmodified perftest between two guests, on each kind of link."""
+"""Perftest's guests: on each link, with each provider, and on the release."""
 
+import contextlib
 import dataclasses
 import functools
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
-from pvrdma_lab import Bridge, Cluster, Guest, GuestSpec, LabError, wait_until
+import perftest
+from guests import Bed, GuestRig
+from measure import (BIN, CPU, MIB, MICROSECONDS, RELEASE, Measure, Rig,
+                     Sample, extract)
+from perftest import Perftest, Test
+from pvrdma_lab import Guest, GuestSpec, LabError, wait_until
 from pvrdma_lab.host import Word
 from pvrdma_lab.rdma import join_fabric
-from results import BIN, GBPS, MICROSECONDS, RATE, Measure, extract
+from traffic import Traffic
 
-MIB = 1 << 20
-LINK_COUNTERS = {'fabric': 'fabric', 'tap': 'netdev', 'socket': 'socket'}
-SUBJECTS = (*LINK_COUNTERS, 'rxe')
+IDLE_QPS = 16000
 
-_PORT = 18515
-_MTU = 9000
-_MOST_ITERATIONS = 5_000_000
-# The column of each average in perftest's result row, and its scale.
-_COLUMN = {GBPS: (3, MIB * 8 / 1e9), RATE: (4, 1000), MICROSECONDS: (5, 1)}
-_P99_COLUMN = 7
+# Each link's table, and its name in the counters.
+_LINKS = {'fabric': ('Fabric', 'fabric'), 'tap': ('Tap', 'netdev'),
+          'socket': ('Raw socket', 'socket'), 'rxe': ('Linux rxe', 'eth0')}
+_MAIN_TESTS = (perftest.WRITE, perftest.SEND_LATENCY, perftest.SMALL_WRITES)
+_ALL_TESTS = (perftest.WRITE, perftest.READ, perftest.SEND,
+              perftest.SEND_LATENCY, perftest.WRITE_LATENCY,
+              perftest.READ_LATENCY, perftest.SMALL_WRITES, perftest.LISTS)
 _LOSS_RULES = '''table bridge bench {
     chain forward {
         type filter hook forward priority 0;
-        udp dport 4791 numgen random mod 100 == 0 drop
+        udp dport 4791 numgen random mod 100 == 0 counter drop
     }
 }'''
 
 
-@dataclasses.dataclass(frozen=True)
-class Test:
-    measure: str
-    unit: str
-    program: str
-    size: int
-    options: tuple[str, ...] = ()
-    lossy: bool = False
-    qps: int = 1
-    batch: int = 1
-    only: str | None = None
+class Pair(GuestRig):
+    """Two guests on one link. *variant* is 'stock', the release, or none."""
 
-    def seconds_each(self, sample: float) -> float:
-        """How long one iteration took."""
-        if self.unit == GBPS:
-            return self.size * 8 / (sample * 1e9)
-        return 1 / (sample * 1e3) if self.unit == RATE else 2 * sample / 1e6
+    def __init__(self, bed: Bed, link: str, tests: Sequence[Test],
+                 variant: str = '', name: str = '') -> None:
+        super().__init__(bed)
+        self.name = '-'.join(filter(None, (name or link, variant)))
+        self.table, self._counter = _LINKS[link]
+        self._link = link
+        self._tests = tests
+        self._variant = variant
 
-
-_BULK = ('--noPeak',)
-TESTS = [
-    *(Test(f'{verb} 1 MiB', GBPS, f'ib_{verb}_bw', MIB, _BULK)
-      for verb in ('write', 'read', 'send')),
-    *(Test(f'{verb} latency 64 B', MICROSECONDS, f'ib_{verb}_lat', 64)
-      for verb in ('send', 'write', 'read')),
-    Test('writes of 64 B', RATE, 'ib_write_bw', 64, _BULK),
-    Test('writes of 64 B, lists of 16', RATE, 'ib_write_bw', 64,
-         (*_BULK, '-l', '16'), batch=16),
-    Test('write 1 MiB, 1% loss', GBPS, 'ib_write_bw', MIB, _BULK, lossy=True,
-         only='tap'),
-    Test('writes of 64 B, 1,000 QPs', RATE, 'ib_write_bw', 64,
-         (*_BULK, '-q', '1000', '-t', '8'), qps=1000, only='fabric'),
-]
-
-
-class Pair:
-    """Two guests on one kind of link."""
-
-    def __init__(self, cluster: Cluster, bridge: Bridge, subject: str,
-                 properties: dict[str, str]) -> None:
-        self._cluster = cluster
-        self._bridge = bridge
-        self._subject = subject
-        self._iterations: dict[Test, int] = {}
-        spec = GuestSpec('rxe' if subject == 'rxe' else 'pvrdma', mtu=_MTU,
-                         memory=1536, fabric=subject == 'fabric',
-                         properties=properties,
-                         qemu_args=['-object', 'iothread,id=io0'] * (
-                             'iothread' in properties))
-        if subject == 'socket':
-            self._server, self._client = self._boot_on_two_bridges(spec)
-        else:
-            self._server, self._client = cluster.boot(spec, spec)
-        if subject == 'fabric':
+    def open(self) -> None:
+        spec = dataclasses.replace(
+            self._spec(), kind='rxe' if self._link == 'rxe' else 'pvrdma',
+            fabric=self._link == 'fabric')
+        self._server, self._client = self._boot_ends(spec)
+        if spec.fabric:
             join_fabric(self._server, self._client)
-
-    def close(self) -> None:
-        self._cluster.remove(self._server)
-        self._cluster.remove(self._client)
+        self._perftest = Perftest(self._server, self._client, self._counter)
 
     def measures(self, seconds: float) -> list[Measure]:
-        measures = [
-            Measure(self._subject, test.measure, test.unit,
-                    functools.partial(self._sample, test, seconds))
-            for test in TESTS if test.only in (None, self._subject)]
-        if self._subject == 'fabric':
-            measures += [
-                Measure('fabric', f'beside bulk: {name}', MICROSECONDS,
-                        functools.partial(self._beside_bulk, sample))
-                for name, sample in (
-                    ('send latency, p99', self._latency_p99),
-                    ('slowest QMP answer', self._slowest_qmp))]
-            measures += [
-                Measure('fabric', f'registering {name}', MICROSECONDS,
-                        functools.partial(self._registration, mebibytes))
-                for name, mebibytes in (('100 MiB', 100), ('1 GiB', 1024))]
-        return measures
+        return [Measure(self, self.name, test.name, test.unit,
+                        functools.partial(self._sample, test, seconds),
+                        functools.partial(self._warm_up, test, seconds))
+                for test in self._tests]
 
-    def _registration(self, mebibytes: int) -> float:
-        return float(self._client.run([BIN / 'register-bench', mebibytes],
-                                      timeout=120).stdout)
+    def _spec(self) -> GuestSpec:
+        if self._variant == RELEASE:
+            return self.bed.released_spec()
+        return self.bed.spec(stock=self._variant == 'stock')
 
-    def _beside_bulk(self, sample: Callable[[], float]) -> float:
+    def _boot_ends(self, spec: GuestSpec) -> list[Guest]:
+        if self._link != 'socket':
+            return self.boot(spec, spec)
+        # As on two hosts, with a cable between the bridges' uplinks.
+        bridges = self.bed.new_bridge(), self.bed.new_bridge()
+        uplinks = [f'{bridge}-up' for bridge in bridges]
+        self.bed.bridge.run(['ip', 'link', 'add', uplinks[0], 'type', 'veth',
+                             'peer', uplinks[1]])
+        for uplink, bridge in zip(uplinks, bridges):
+            self.bed.attach(uplink, bridge)
+        guests = self.boot(*(
+            dataclasses.replace(spec, properties={**spec.properties,
+                                                  'netdev': uplink})
+            for uplink in uplinks))
+        for guest, bridge in zip(guests, bridges):
+            self.bed.attach(str(guest.tap), bridge)
+        return guests
+
+    def _warm_up(self, test: Test, seconds: float) -> None:
+        with self._losses(test):
+            self._perftest.warm_up(test, seconds)
+
+    def _sample(self, test: Test, seconds: float) -> Sample:
+        with self._losses(test):
+            sample = self._perftest.sample(test, seconds)
+            if test.lossy and not int(extract(
+                    r'counter packets (\d+)',
+                    self.bed.bridge.run('nft list table bridge bench'))):
+                raise LabError('the bridge lost nothing')
+        return sample
+
+    @contextlib.contextmanager
+    def _losses(self, test: Test) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if test.lossy:
+                self.bed.bridge.run(['nft', '-f', '-'], stdin=_LOSS_RULES)
+                stack.callback(self.bed.bridge.run,
+                               'nft delete table bridge bench')
+            yield
+
+
+class FabricPair(Pair):
+    """It also has the measures that no other link would change."""
+
+    def __init__(self, bed: Bed) -> None:
+        super().__init__(bed, 'fabric', (*_ALL_TESTS, perftest.MANY_QPS))
+
+    def measures(self, seconds: float) -> list[Measure]:
+        samplers: dict[str, Callable[[], Sample]] = {
+            'beside bulk: send latency, p99':
+                lambda: self._beside_bulk(self._perftest.latency_p99),
+            'beside bulk: slowest QMP answer':
+                lambda: self._beside_bulk(self._slowest_qmp),
+            'registering 100 MiB': lambda: self._registration(100),
+            'registering 1 GiB': lambda: self._registration(1024)}
+        return [*super().measures(seconds),
+                *(Measure(self, self.name, name, MICROSECONDS, sample)
+                  for name, sample in samplers.items())]
+
+    def _registration(self, mebibytes: int) -> Sample:
+        return Sample(float(self._client.run(
+            [BIN / 'register-bench', mebibytes], timeout=120).stdout))
+
+    def _beside_bulk(self, sample: Callable[[], float]) -> Sample:
         """The bulk waits for events, to leave each vCPU to the sample."""
+        port = perftest.PORT + 1
+
         def command(guest: Guest) -> list[Word]:
-            return ['ib_read_bw', '-F', '-e', '--noPeak', '-p', _PORT + 1,
+            return ['ib_read_bw', '-F', '-e', '--noPeak', '-p', port,
                     '-x', guest.gid_index(), '-s', 8 * MIB, '-t', 4,
                     '-n', 100_000]
 
-        goal = self._link_bytes() + 64 * MIB
-        with self._server.serve(command(self._server), port=_PORT + 1), \
+        traffic = Traffic([self._server], self._counter)
+        with self._server.serve(command(self._server), port=port), \
                 self._client.spawn([*command(self._client),
                                     self._server.ip]) as bulk:
-            wait_until(lambda: self._link_bytes() > goal, 'the bulk transfer')
+            wait_until(lambda: traffic.sent > 64 * MIB, 'the bulk transfer')
             value = sample()
             if not bulk.running:
                 raise LabError(f'the bulk transfer ended:\n{bulk.output}')
-        return value
-
-    def _latency_p99(self) -> float:
-        test = Test('', MICROSECONDS, 'ib_send_lat', 64)
-        return float(self._perftest(test, 3000)[_P99_COLUMN])
+        return Sample(value)
 
     def _slowest_qmp(self) -> float:
         def answer_time() -> float:
@@ -140,70 +158,83 @@ class Pair:
 
         return max(answer_time() for _ in range(200))
 
-    def _boot_on_two_bridges(self, spec: GuestSpec) -> list[Guest]:
-        """As on two hosts, with a cable between the bridges' uplinks."""
-        self._bridge.run(['ip', '-batch', '-'], stdin=(
-            'link add br1 up type bridge mcast_snooping 0\n'
-            'link add up0 type veth peer up1\n'
-            f'link set up0 mtu {_MTU} master {self._bridge.name} up\n'
-            f'link set up1 mtu {_MTU} master br1 up\n'))
-        guests = self._cluster.boot(*(
-            dataclasses.replace(spec, properties={**spec.properties,
-                                                  'netdev': uplink})
-            for uplink in ('up0', 'up1')))
-        self._bridge.run(f'ip link set {guests[1].tap} master br1')
-        return guests
 
-    def _sample(self, test: Test, seconds: float) -> float:
-        if test.lossy:
-            self._bridge.run(['nft', '-f', '-'], stdin=_LOSS_RULES)
-        try:
-            if test not in self._iterations:
-                self._iterations[test] = self._calibrate(test, seconds)
-            return self._run(test, self._iterations[test])
-        finally:
-            if test.lossy:
-                self._bridge.run('nft delete table bridge bench')
+class IdlePair(Pair):
+    """On the fabric, with many connected QPs in the client that do nothing."""
 
-    def _calibrate(self, test: Test, seconds: float) -> int:
-        """Warm up, and find the number of iterations that fills the time."""
-        if test.qps > 1:
-            # Connecting takes far longer than the transfers.
-            return max(int(200_000 * seconds / test.qps), 8)
-        count = 5 if test.size == MIB else 300
-        while True:
-            each = test.seconds_each(self._run(test, count))
-            wanted = min(max(int(seconds / each), 5), _MOST_ITERATIONS)
-            if wanted <= 8 * count:
-                return wanted
-            count = wanted // 4
+    def __init__(self, bed: Bed, variant: str = '') -> None:
+        super().__init__(bed, 'fabric', [dataclasses.replace(
+            perftest.SMALL_WRITES,
+            name=f'writes of 64 B, {IDLE_QPS:,} idle QPs')], variant, 'idle')
+        self.table = 'Idle QPs'
 
-    def _link_bytes(self) -> int:
-        counters = self._client.counters()
-        return sum(counters[f'{way}-{LINK_COUNTERS[self._subject]}-bytes']
-                   for way in ('tx', 'rx'))
+    def open(self) -> None:
+        super().open()
+        self._holder = self._client.spawn([BIN / 'rc-steps', IDLE_QPS])
+        own_address = self._holder.wait_for(r'\A(.*)\n', 120)[1]
+        self._holder.write(f'connect {own_address}\n')
+        self._holder.wait_for('^ok$', 120)
 
-    def _perftest(self, test: Test, iterations: int) -> list[str]:
-        """Return the fields of the result's row."""
-        iterations += -iterations % test.batch
+    def measures(self, seconds: float) -> list[Measure]:
+        return [*super().measures(seconds), Measure(
+            self, self.name, f'CPU at rest, {IDLE_QPS:,} idle QPs', CPU,
+            lambda: self._cpu_at_rest(2 * seconds))]
 
-        def command(guest: Guest) -> list[Word]:
-            return [test.program, '-F', '-x', guest.gid_index(),
-                    '-s', test.size, '-n', iterations, *test.options]
+    def _sample(self, test: Test, seconds: float) -> Sample:
+        return self._while_held(super()._sample(test, seconds))
 
-        counted = self._subject in LINK_COUNTERS
-        before = self._link_bytes() if counted else 0
-        with self._server.serve(command(self._server), port=_PORT) as server:
-            text = self._client.run([*command(self._client), self._server.ip],
-                                    timeout=120).stdout
-            server.wait()
-        if counted and self._link_bytes() - before < test.size * iterations:
-            raise LabError(f'the data did not go by {self._subject}')
-        return extract(rf'^ *({test.size} +\d+ .*)', text).split()
+    def _while_held(self, sample: Sample) -> Sample:
+        if not self._holder.running:
+            raise LabError(f'the idle QPs are gone:\n{self._holder.stderr}')
+        return sample
 
-    def _run(self, test: Test, iterations: int) -> float:
-        row = self._perftest(test, iterations)
-        column, scale = _COLUMN[test.unit]
-        if not float(row[column]):
-            raise LabError(f'{test.program} measured zero: {row}')
-        return float(row[column]) * scale
+    def _cpu_at_rest(self, seconds: float) -> Sample:
+        """Of the whole QEMU. Its clock ticks would be too coarse."""
+        def nanoseconds() -> dict[Path, int]:
+            return {file: int(file.read_text().split()[0]) for file in Path(
+                f'/proc/{self._client.pid}/task').glob('*/schedstat')}
+
+        started, before = time.monotonic(), nanoseconds()
+        time.sleep(seconds)
+        used = sum(total - before.get(thread, 0)
+                   for thread, total in nanoseconds().items())
+        return self._while_held(
+            Sample(used / 1e6 / (time.monotonic() - started)))
+
+
+class Iothread(Pair):
+    """One guest is both ends, so that two cores leave its iothread one.
+
+    The servers of these tests sleep, and leave the one vCPU to the client.
+    """
+
+    def __init__(self, bed: Bed) -> None:
+        super().__init__(bed, 'tap',
+                         (perftest.SMALL_WRITES, perftest.READ_LATENCY),
+                         name='iothread')
+        self.table, self._counter = 'One guest with an iothread', 'loopback'
+
+    def _spec(self) -> GuestSpec:
+        return self.bed.spec(iothread=True)
+
+    def _boot_ends(self, spec: GuestSpec) -> list[Guest]:
+        *others, own = sorted(os.sched_getaffinity(0))
+        if not others:
+            raise LabError('there is no core for the iothread')
+        guest, = self.boot(spec)
+        for cpu in guest.qmp('query-cpus-fast'):
+            os.sched_setaffinity(cpu['thread-id'], others)
+        for iothread in guest.qmp('query-iothreads'):
+            os.sched_setaffinity(iothread['thread-id'], [own])
+        return [guest, guest]
+
+
+def rigs(bed: Bed) -> list[Rig]:
+    wire = {'tap': (perftest.SMALL_MTU, perftest.LOSSY)}
+    return [FabricPair(bed),
+            *(Pair(bed, link, (*_ALL_TESTS, *wire.get(link, ())))
+              for link in ('tap', 'socket', 'rxe')),
+            *(Pair(bed, link, (*_MAIN_TESTS, *wire.get(link, ())), variant)
+              for link in ('fabric', 'tap', 'socket')
+              for variant in ('stock', RELEASE)),
+            Iothread(bed), IdlePair(bed), IdlePair(bed, RELEASE)]

@@ -5,13 +5,13 @@ import contextlib
 import ctypes
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from guests import Bed
+from measure import GBPS, MIB, MICROSECONDS, Measure, Rig, Sample, extract
 from pvrdma_lab import Bridge, Command, wait_until
 from pvrdma_lab.host import Word
-from results import GBPS, MICROSECONDS, Measure, extract
 
-MIB = 1 << 20
 _PORT = 19765
 
 
@@ -58,20 +58,33 @@ def _memcpy(seconds: float) -> float:
     return copies * MIB * 8 / elapsed / 1e9
 
 
-def measures(bridge: Bridge, seconds: float) -> list[Measure]:
-    bulk, latency = 'bandwidth 1 MiB', 'latency 64 B'
-    return [
-        Measure('host TCP', bulk, GBPS, lambda: _qperf(
-            bridge, seconds, 'tcp_bw', MIB, 'bw') * 8 / 1e9),
-        Measure('host TCP', latency, MICROSECONDS, lambda: _qperf(
-            bridge, seconds, 'tcp_lat', 64, 'latency') / 1e3),
-        Measure('host UDP', 'bandwidth 4 KiB', GBPS, lambda: _qperf(
-            bridge, seconds, 'udp_bw', 4096, 'recv_bw') * 8 / 1e9),
-        Measure('host UDP', latency, MICROSECONDS, lambda: _qperf(
-            bridge, seconds, 'udp_lat', 64, 'latency') / 1e3),
-        Measure('host UCX', bulk, GBPS, lambda: _ucx(
-            bridge, 'tag_bw', MIB, int(5000 * seconds))[1] * MIB * 8 / 1e9),
-        Measure('host UCX', latency, MICROSECONDS, lambda: _ucx(
-            bridge, 'tag_lat', 64, int(500_000 * seconds))[0]),
-        Measure('host memcpy', bulk, GBPS, lambda: _memcpy(seconds / 4)),
-    ]
+class Host(Rig):
+    name = 'host'
+    table = 'The host by itself'
+
+    def __init__(self, bed: Bed) -> None:
+        super().__init__()
+        self._bed = bed
+
+    def measures(self, seconds: float) -> list[Measure]:
+        def measure(peer: str, name: str, unit: str,
+                    value: Callable[[Bridge], float]) -> Measure:
+            return Measure(self, f'host {peer}', name, unit,
+                           lambda: Sample(value(self._bed.bridge)))
+
+        bulk, latency = 'bandwidth 1 MiB', 'latency 64 B'
+        return [
+            measure('TCP', bulk, GBPS, lambda bridge: _qperf(
+                bridge, seconds, 'tcp_bw', MIB, 'bw') * 8 / 1e9),
+            measure('TCP', latency, MICROSECONDS, lambda bridge: _qperf(
+                bridge, seconds, 'tcp_lat', 64, 'latency') / 1e3),
+            measure('UDP', 'bandwidth 4 KiB', GBPS, lambda bridge: _qperf(
+                bridge, seconds, 'udp_bw', 4096, 'recv_bw') * 8 / 1e9),
+            measure('UDP', latency, MICROSECONDS, lambda bridge: _qperf(
+                bridge, seconds, 'udp_lat', 64, 'latency') / 1e3),
+            measure('UCX', bulk, GBPS, lambda bridge: MIB * 8 / 1e9 * _ucx(
+                bridge, 'tag_bw', MIB, int(10_000 * seconds))[1]),
+            measure('UCX', latency, MICROSECONDS, lambda bridge: _ucx(
+                bridge, 'tag_lat', 64, int(500_000 * seconds))[0]),
+            measure('memcpy', bulk, GBPS, lambda _: _memcpy(seconds / 4)),
+        ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from measure import RELEASE, ROOT, Rig
 from perftest import MTU
-from pvrdma_lab import Bridge, Cluster, Guest, GuestSpec, host
+from pvrdma_lab import Bridge, Cluster, Guest, GuestSpec, LabError, host
 
 _MEMORY = 1536
 
@@ -58,4 +58,9 @@ class GuestRig(Rig):
         guests = self.bed.cluster.boot(*specs)
         for guest in guests:
             self.callback(self.bed.cluster.remove, guest)
+        # Ours declines in silence where it does not fit.
+        first = guests[0]
+        wanted = 'stock' if first.spec.stock else 'ours'
+        if first.spec.kind == 'pvrdma' and first.provider_in_use() != wanted:
+            raise LabError(f'the provider in {first.name} is not {wanted}')
         return guests

@@ -36,7 +36,7 @@ HEADERS = {
             'roce-link stream trace util',
     'core': 'core memory multicast work',
     'roce': 'roce',
-    'link': 'link',
+    'link': 'bundle link',
     'hostport': 'host-port mux',
     'ibdev': 'ibdev',
     'vmw': 'pvrdma pvrdma-abi pvrdma-user',

@@ -25,6 +25,7 @@ fuzzers = {
   'packets': {},
   'rings': {},
   'state': {},
+  'bundles': {'with': guided_dep, 'sources': files('../unit/link-fixture.c')},
   'fabric': {'with': guided_dep,
              'sources': files('../unit/link-fixture.c', 'fake-rings.c',
                               'fake-sockets.c'),

@@ -214,7 +214,7 @@ static bool node_step(Node *node)
         const uint8_t *frame = rdma_link_netdev_peek(link, &len);
 
         broadcast(node, frame, len);
-        rdma_link_netdev_pop(link);
+        rdma_link_netdev_pop(link, 1);
         busy = true;
     }
     return busy;
@@ -383,7 +383,7 @@ FabricProbe node_take_probe(Node *node)
     memcpy(&probe, frame, sizeof(probe));
     g_assert_cmphex(rdma_get_be16(probe.ethertype), ==, FABRIC_ETHERTYPE);
     g_assert_cmphex(rdma_get_be32(probe.magic), ==, FABRIC_MAGIC);
-    rdma_link_netdev_pop(node->link);
+    rdma_link_netdev_pop(node->link, 1);
     return probe;
 }
 

@@ -3,6 +3,7 @@
 # Each test is NAME.c, linked with the device and with the files listed.
 
 unit_tests = {
+  'test-link-bundle': ['link-fixture.c'],
   'test-link-debug': ['link-fixture.c'],
   'test-link-fabric': ['link-fixture.c'],
   'test-link-route': ['link-fixture.c'],
@@ -24,6 +25,7 @@ endforeach
 # These drive whole devices through the harness.
 device_tests = [
   'test-acks',
+  'test-bundling',
   'test-calls',
   'test-codec',
   'test-commands',
@@ -84,10 +86,11 @@ foreach name : ibdev_tests
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
 
-test('test-runtime',
-     executable('test-runtime', 'test-runtime.c', 'runtime-fixture.c',
-                dependencies: harness_dep),
-     protocol: 'tap', suite: 'unit', timeout: 120)
+foreach name : ['test-runtime', 'test-runtime-netdev']
+  test(name, executable(name, name + '.c', 'runtime-fixture.c',
+                        dependencies: harness_dep),
+       protocol: 'tap', suite: 'unit', timeout: 120)
+endforeach
 
 # ThreadSanitizer goes with no other, so this has its own copy of everything.
 if meson.get_compiler('c').get_id() == 'clang'

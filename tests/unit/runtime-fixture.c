@@ -54,6 +54,17 @@ static ssize_t send_frame(void *o, const uint8_t *frame, size_t len)
     return OWNER(o)->netdev_full ? 0 : (ssize_t)len;
 }
 
+static ssize_t send_bundle(void *o, const RdmaBundle *bundle)
+{
+    OWNER(o)->frames += bundle->frames;
+    return !OWNER(o)->netdev_full;
+}
+
+static void watch_netdev(void *o, bool watch)
+{
+    OWNER(o)->netdev_unwatched = !watch;
+}
+
 static void recall(void *o)
 {
     pvrdma_runtime_sent(OWNER(o)->rt, RDMA_DROP_LINK_DOWN);
@@ -85,6 +96,7 @@ static void del_ioeventfd(void *o, uint64_t offset, uint32_t value, void *added)
 static const PvrdmaOwnerOps owner_ops = {
     read_clock, read_clock, set_timer, kick, has_output, run_thread, interrupt,
     give_to_nic, send_frame, recall, add_ioeventfd, del_ioeventfd,
+    send_bundle, watch_netdev,
 };
 
 static void finish(TestOwner *o, unsigned next)

@@ -24,6 +24,7 @@ typedef struct TestOwner {
     unsigned interrupts[PVRDMA_VECTOR_COUNT];
     unsigned frames;
     bool netdev_full;
+    bool netdev_unwatched;
     bool unplug_on_interrupt;
 
     /* What a hypervisor would hold: descriptors by offset and value. */

@@ -188,7 +188,7 @@ static void test_netdev_room_wakes_the_sender(Node *a, Node *b)
     node_fill_lane(a, packet_between(a, b, 4096));
     while (!a->backend->has_work(a->backend)) {
         g_assert_true(rdma_link_netdev_pending(a->link));
-        rdma_link_netdev_pop(a->link);
+        rdma_link_netdev_pop(a->link, 1);
     }
     g_assert_true(node_is_woken(a, 0));
 }

@@ -43,7 +43,8 @@ static void make_veth(void)
 static Node *add_node(Net *net, uint8_t host, const char *interface, int fd)
 {
     return net_add_with(net, host, &(RdmaLinkConfig) { .interface = interface,
-                                                       .socket_fd = fd });
+                                                       .socket_fd = fd,
+                                                       .socket_bundles = 1 });
 }
 
 static void delete_veth(void *opaque)
@@ -110,6 +111,64 @@ static void test_frames_arrive_once(Node *a, Node *b)
     assert_counter(a, RDMA_TX_SOCKET_PACKETS, 2000);
     assert_counter(b, RDMA_RX_SOCKET_BYTES, a->counters[RDMA_TX_SOCKET_BYTES]);
     g_assert_false(rdma_link_netdev_pending(a->link));
+}
+
+static void send_bundles(Node *a, Node *b)
+{
+    for (unsigned form = 0; form < 8; form++) {
+        RocePacket pkt = packet_between(a, b, form & 4 ? 4096 : 256);
+        unsigned before = b->psns->len;
+
+        pkt.bundles = true;
+        pkt.vlan = form & 1 ? 7 : 0;
+        if (form & 2) {
+            rdma_put_be16(pkt.dgid.raw, 0xfe80);
+            rdma_put_be16(pkt.sgid.raw, 0xfe80);
+        }
+        for (int i = 0; i < 10; i++) {
+            pkt.payload_len /= i == 9 ? 2 : 1;
+            g_assert_true(node_queue(a, pkt));
+        }
+        await_frames(b, before + 10);
+        g_assert_cmpuint(b->last_vlan, ==, pkt.vlan);
+    }
+    assert_received(b, 80);
+    assert_counter(a, RDMA_TX_BUNDLES, 8);
+    assert_counter(b, RDMA_RX_SOCKET_BYTES, a->counters[RDMA_TX_SOCKET_BYTES]);
+}
+
+static void test_bundles_arrive_whole(Node *a, Node *b)
+{
+    send_bundles(a, b);
+    assert_counter(b, RDMA_RX_BUNDLES, 8);
+}
+
+/* Each frame's ICRC then vouches for the headers that Linux gave it. */
+static void test_kernel_cuts_bundles(Node *a, Node *b)
+{
+    shell("ip link set left gso_max_segs 1");
+    send_bundles(a, b);
+    assert_counter(b, RDMA_RX_BUNDLES, 0);
+}
+
+static void test_bundle_overrun_is_counted(Node *a, Node *b)
+{
+    RocePacket pkt = packet_between(a, b, 4096);
+    const uint64_t *lost = &b->counters[RDMA_DROP_QUEUE_FULL];
+
+    pkt.bundles = true;
+    b->frozen = true;
+    for (int i = 1; i <= 3000; i++) {
+        g_assert_true(node_queue(a, pkt));
+        if (i % 15 == 0) {
+            net_settle(a->net);
+        }
+    }
+    b->frozen = false;
+    net_settle(a->net);
+    g_assert_cmpuint(*lost, >, 0);
+    g_assert_cmpuint(*lost + b->psns->len, ==, 3000);
+    assert_reaches(a, b);
 }
 
 static void test_netdev_copy_is_ignored(Node *a, Node *b)
@@ -324,6 +383,9 @@ int main(int argc, char **argv)
     enter_own_network();
     g_test_init(&argc, &argv, NULL);
     add_cable_test("once", test_frames_arrive_once);
+    add_cable_test("bundles/whole", test_bundles_arrive_whole);
+    add_cable_test("bundles/cut", test_kernel_cuts_bundles);
+    add_cable_test("bundles/overrun", test_bundle_overrun_is_counted);
     add_cable_test("netdev-copy", test_netdev_copy_is_ignored);
     add_cable_test("multicast", test_multicast);
     add_cable_test("shared", test_devices_share_an_interface);

@@ -8,6 +8,8 @@
 #define IPV4_VERSION_AND_SIZE 0x45      /* RoCE v2 allows no options */
 #define IPV4_DONT_FRAGMENT 0x4000
 #define IPV4_FRAGMENT_MASK 0x3fff
+/* Some adapters count in 15 bits, so no bundle goes past that. */
+#define IPV4_ID_MASK 0x7fff
 #define MIN_SEGMENT 256
 
 #define BTH_SOLICITED 0x80
@@ -68,6 +70,7 @@ static void encode_ipv4(const RocePacket *pkt, uint8_t *ip, size_t udp_len)
     ip[0] = IPV4_VERSION_AND_SIZE;
     ip[IPV4_TOS] = pkt->traffic_class;
     rdma_put_be16(ip + IPV4_LENGTH, ROCE_IPV4_SIZE + udp_len);
+    rdma_put_be16(ip + IPV4_ID, pkt->bundles ? pkt->psn & IPV4_ID_MASK : 0);
     rdma_put_be16(ip + IPV4_FRAGMENT, IPV4_DONT_FRAGMENT);
     ip[IPV4_TTL] = pkt->hop_limit;
     ip[IPV4_PROTOCOL] = IPPROTO_UDP;

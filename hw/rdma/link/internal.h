@@ -35,6 +35,9 @@ enum {
     LINK_ROUTE_VLAN_SHIFT = 16,
 };
 
+/* LinkSlot.segment on the wire, which has no runs: see RocePacket.bundles. */
+#define LINK_SLOT_BUNDLES 2
+
 #define LINK_BIT(n) (UINT64_C(1) << (n))
 
 typedef struct Fabric Fabric;
@@ -50,8 +53,6 @@ typedef struct LinkWireOps {
     /* Sends from link->wire_queue, unless the netdev takes its own frames. */
     void (*transmit)(RdmaLink *link);
     void (*receive)(RdmaLink *link, int *budget);
-    /* A probe or a RoCE frame for us has come by the netdev. */
-    void (*netdev_input)(RdmaLink *link, const RoceFrame *frame);
     void (*addresses_changed)(RdmaLink *link);
     void (*close)(RdmaLink *link);
     /* These take no lock.  Whether frames wait for receive(); or the netdev. */
@@ -76,6 +77,7 @@ struct RdmaLink {
     LinkFaults *faults;
     LinkCapture *capture;
     bool faulty;
+    bool bundles;           /* the wire can send them */
 
     /* These are also read without the lock. */
     bool running;
@@ -158,6 +160,11 @@ bool link_fail(GError **error, const char *format, ...) G_GNUC_PRINTF(2, 3);
 void link_announce_init(RdmaLink *link);
 void link_announce(RdmaLink *link);
 
+/* bundle.c */
+
+/* Whether the oldest frames of the wire's @queue make a bundle. */
+bool link_bundle_gather(const LinkRing *queue, RdmaBundle *bundle);
+
 /* lane.c */
 
 void link_lanes_init(RdmaLink *link);
@@ -209,8 +216,6 @@ void link_deliver(RdmaLink *link, const RoceFrame *frame);
 
 /* wire.c */
 
-/* Takes a probe or a RoCE frame for us, and counts that under @packets. */
-void link_wire_accept(RdmaLink *link, RdmaCounter packets, const RoceFrame *in);
 /* Takes a frame from the raw socket, less the tag of @vlan. */
 void link_socket_input(RdmaLink *link, const uint8_t *data, size_t len,
                        uint16_t vlan);
@@ -222,7 +227,7 @@ extern const LinkWireOps link_netdev_ops;
 /* socket.c */
 
 /* Makes a raw socket the wire. */
-bool link_socket_open(RdmaLink *link, const char *interface, int fd,
+bool link_socket_open(RdmaLink *link, const RdmaLinkConfig *config,
                       GError **error);
 
 /* snooping.c */

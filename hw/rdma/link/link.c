@@ -94,7 +94,7 @@ static bool link_open(RdmaLink *link, const RdmaLinkConfig *config,
     link->snooping = link_snooping_new(link);
 
     if ((config->interface || config->socket_fd >= 0) &&
-        !link_socket_open(link, config->interface, config->socket_fd, error)) {
+        !link_socket_open(link, config, error)) {
         return false;
     }
     return link_discovery_open(link, error) &&

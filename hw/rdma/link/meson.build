@@ -1,5 +1,6 @@
 rdma_sources += files(
   'announce.c',
+  'bundle.c',
   'capture.c',
   'discovery.c',
   'errors.c',
@@ -14,6 +15,7 @@ rdma_sources += files(
   'send.c',
   'snooping.c',
   'socket-filter.c',
+  'socket-io.c',
   'socket.c',
   'wire.c',
 )

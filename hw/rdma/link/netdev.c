@@ -14,11 +14,6 @@ static void netdev_receive(RdmaLink *link, int *budget)
 {
 }
 
-static void netdev_input(RdmaLink *link, const RoceFrame *frame)
-{
-    link_wire_accept(link, RDMA_RX_NETDEV_PACKETS, frame);
-}
-
 static bool netdev_has_data(const RdmaLink *link)
 {
     return false;
@@ -33,7 +28,6 @@ const LinkWireOps link_netdev_ops = {
     .tx_packets = RDMA_TX_NETDEV_PACKETS,
     .transmit = netdev_ignore,
     .receive = netdev_receive,
-    .netdev_input = netdev_input,
     .addresses_changed = netdev_ignore,
     .close = netdev_ignore,
     .has_data = netdev_has_data,
@@ -61,17 +55,32 @@ const uint8_t *rdma_link_netdev_peek(RdmaLink *link, size_t *len)
     return rdma_link_netdev_pending(link) ? peek(&link->wire_queue, len) : NULL;
 }
 
-void rdma_link_netdev_pop(RdmaLink *link)
+void rdma_link_netdev_pop(RdmaLink *link, unsigned frames)
 {
-    link_ring_skip(&link->wire_queue);
+    while (frames--) {
+        link_ring_skip(&link->wire_queue);
+    }
     if (link_ring_release(&link->wire_queue)) {
         rdma_poller_kick(&link->poller);
     }
 }
 
-void rdma_link_netdev_lost(RdmaLink *link, RdmaCounter reason)
+bool rdma_link_netdev_peek_bundle(RdmaLink *link, RdmaBundle *bundle)
 {
-    link_drop(link, reason, 1);
+    return rdma_link_netdev_pending(link) &&
+           link_bundle_gather(&link->wire_queue, bundle);
+}
+
+void rdma_link_netdev_lost(RdmaLink *link, RdmaCounter reason, unsigned frames)
+{
+    link_drop(link, reason, frames);
+}
+
+void rdma_link_netdev_set_bundles(RdmaLink *link, bool bundles)
+{
+    if (!link->socket) {
+        link->bundles = bundles;
+    }
 }
 
 bool rdma_link_nic_pending(RdmaLink *link)

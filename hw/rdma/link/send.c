@@ -85,6 +85,8 @@ void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
     }
     route->lossy = route->lane != LINK_LANE_LOOPBACK &&
                    route->lane < LINK_LANE_FABRIC;
+    route->bundles = link->bundles && route->lane == LINK_LANE_WIRE &&
+                     !(route->flags & LINK_ROUTE_MULTICAST);
     route->max_run = route->lossy ? 0 : ROCE_MAX_RUN;
 }
 
@@ -215,7 +217,7 @@ void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
     }
     send_reserved(link, route, (LinkSlot) {
         .len = len,
-        .segment = pkt->segment,
+        .segment = pkt->bundles ? LINK_SLOT_BUNDLES : pkt->segment,
         .packets = pkt->segment ? roce_packet_count(pkt) : 1,
     });
 }

@@ -113,15 +113,19 @@ static bool is_reflected(const RdmaPort *port, const uint8_t *frame)
                         : rdma_mac_equal(&source, &port->mac);
 }
 
-void link_wire_accept(RdmaLink *link, RdmaCounter packets, const RoceFrame *in)
+static void accept_probe(RdmaLink *link, const RoceFrame *in)
+{
+    if (link->fabric && !link_check_open(link)) {
+        fabric_answer_probe(link->fabric, in);
+    }
+}
+
+static void accept_roce(RdmaLink *link, RdmaCounter packets,
+                        const RoceFrame *in)
 {
     RdmaCounter closed = link_check_open(link);
 
-    if (G_UNLIKELY(is_probe(in->data, in->len))) {
-        if (link->fabric && !closed) {
-            fabric_answer_probe(link->fabric, in);
-        }
-    } else if (closed) {
+    if (closed) {
         link_drop(link, closed, 1);
     } else if (is_reflected(link->client.port, in->data)) {
         link_drop(link, RDMA_DROP_REFLECTED, 1);
@@ -138,22 +142,36 @@ bool rdma_link_netdev_input(RdmaLink *link, const uint8_t *frame, size_t len)
 {
     RDMA_UNINITIALIZED uint8_t room[ROCE_MAX_FRAME];
     RoceFrame in = { .data = frame, .len = len, .has_icrc = true };
-    RdmaCounter why;
-    bool probe;
+    RdmaCounter not_roce;
 
     if (!remove_tags(&in, room)) {
         link_drop(link, RDMA_DROP_BAD_LENGTH, 1);
         return false;
     }
-    probe = is_probe(in.data, in.len);
-    why = probe ? RDMA_ACCEPT : check_headers(link->client.port, &in);
-    if (why) {
-        link_drop(link, why, 1);
+    not_roce = check_headers(link->client.port, &in);
+    if (not_roce && !is_probe(in.data, in.len)) {
+        link_drop(link, not_roce, 1);
         return true;
     }
-    link->wire->netdev_input(link, &in);
+    if (link->socket) {
+        /* The bridge hands the tap a copy of each frame that it gets. */
+        link->client.counters[RDMA_NETDEV_COPIES]++;
+    } else if (not_roce) {
+        accept_probe(link, &in);
+    } else {
+        accept_roce(link, RDMA_RX_NETDEV_PACKETS, &in);
+    }
     /* Whoever a probe is for, the guest has no business with its nonce. */
-    return !probe && may_be_for_rxe(&link->client, &in);
+    return !not_roce && may_be_for_rxe(&link->client, &in);
+}
+
+void rdma_link_netdev_bundle_input(RdmaLink *link, bool valid)
+{
+    if (!valid) {
+        link_drop(link, RDMA_DROP_BAD_LENGTH, 1);
+    } else if (!link->socket) {
+        link->client.counters[RDMA_RX_BUNDLES]++;
+    }
 }
 
 void link_socket_input(RdmaLink *link, const uint8_t *data, size_t len,
@@ -163,8 +181,12 @@ void link_socket_input(RdmaLink *link, const uint8_t *data, size_t len,
     RoceFrame in = { .data = data, .len = len, .has_icrc = true, .vlan = vlan };
 
     /* What fails here is counted when the netdev has its copy. */
-    if (remove_tags(&in, room) &&
-        (!check_headers(link->client.port, &in) || is_probe(in.data, in.len))) {
-        link_wire_accept(link, RDMA_RX_SOCKET_PACKETS, &in);
+    if (!remove_tags(&in, room)) {
+        return;
+    }
+    if (!check_headers(link->client.port, &in)) {
+        accept_roce(link, RDMA_RX_SOCKET_PACKETS, &in);
+    } else if (is_probe(in.data, in.len)) {
+        accept_probe(link, &in);
     }
 }

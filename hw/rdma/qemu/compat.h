@@ -36,6 +36,16 @@ typedef CharBackend PvrdmaCharFrontend;
 #define memory_region_enable_lockless_io(region)
 #endif
 
+#if PVRDMA_QEMU_AT_LEAST(10, 2)
+#define pvrdma_set_offload(nc, sum, tso, uso) \
+    qemu_set_offload(nc, &(NetOffloads) { .csum = sum, .tso4 = tso, \
+                                          .tso6 = tso, .uso4 = uso, \
+                                          .uso6 = uso })
+#else
+#define pvrdma_set_offload(nc, sum, tso, uso) \
+    qemu_set_offload(nc, sum, tso, tso, 0, 0, uso, uso)
+#endif
+
 #include "system/kvm.h"
 #if PVRDMA_QEMU_AT_LEAST(11, 1)
 #include "system/accel-irq.h"

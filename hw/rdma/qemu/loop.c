@@ -62,11 +62,14 @@ const PvrdmaOwnerOps pvrdma_owner_ops = {
     .recall = pvrdma_nic_recall,
     .add_ioeventfd = pvrdma_add_ioeventfd,
     .del_ioeventfd = pvrdma_del_ioeventfd,
+    .send_bundle = pvrdma_nic_send_bundle,
+    .watch_netdev = pvrdma_tap_watch,
 };
 
 static void deliver(void *opaque)
 {
     BQL_LOCK_GUARD();
+    pvrdma_nic_check_filters(opaque);
     pvrdma_runtime_deliver(((PvrdmaState *)opaque)->rt);
 }
 
@@ -82,6 +85,12 @@ void pvrdma_finish_access(PvrdmaState *s, unsigned next)
 {
     if (next & PVRDMA_DELIVER) {
         deliver(s);
+    }
+    if (pvrdma_runtime_fetches(s->rt) && pvrdma_tap_fetch(s)) {
+        if (pvrdma_runtime_fetched(s->rt) & PVRDMA_DELIVER) {
+            deliver(s);
+        }
+        return;
     }
     if ((next & PVRDMA_YIELD) && !bql_locked()) {
         g_thread_yield();

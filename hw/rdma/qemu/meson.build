@@ -7,5 +7,6 @@ rdma_glue_sources += files(
   'monitor.c',
   'nic.c',
   'pci.c',
+  'tap.c',
   'trace.c',
 )

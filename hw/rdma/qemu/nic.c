@@ -24,27 +24,44 @@ static PvrdmaState *state_of(NetClientState *nc)
     return container_of(nc->info, PvrdmaState, nic.info);
 }
 
-void pvrdma_nic_follow(PvrdmaState *s)
+static void describe(PvrdmaState *s, PvrdmaNic *now)
 {
     NetClientState *nc = s->nic.client;
-    const VMXNET3State *nic = nc ? qemu_get_nic_opaque(nc) : NULL;
+    const VMXNET3State *nic = qemu_get_nic_opaque(nc);
+
+    /* Padding too, so that two can be compared. */
+    memset(now, 0, sizeof(*now));
+    now->link_up = !nc->link_down;
+    now->splits_frames = nc->peer &&
+                         (nc->peer->info->type == NET_CLIENT_DRIVER_STREAM ||
+                          nc->peer->info->type == NET_CLIENT_DRIVER_SOCKET);
+    now->takes_bundles = pvrdma_tap_takes_bundles(s);
+    now->can_fetch = pvrdma_tap(s);
+    now->enabled = nic->device_active;
+    now->mtu = nic->mtu;
+    now->has_rx_mode = nic->rx_mode;
+    now->promiscuous = nic->rx_mode & VMXNET3_RXM_PROMISC;
+    memcpy(&now->mac, &nic->conf.macaddr, sizeof(now->mac));
+    memcpy(now->vlans, nic->vlan_table, sizeof(now->vlans));
+}
+
+void pvrdma_nic_follow(PvrdmaState *s)
+{
     PvrdmaNic now;
 
-    if (nic) {
-        now = (PvrdmaNic) {
-            .link_up = !nc->link_down,
-            .splits_frames = nc->peer &&
-                (nc->peer->info->type == NET_CLIENT_DRIVER_STREAM ||
-                 nc->peer->info->type == NET_CLIENT_DRIVER_SOCKET),
-            .enabled = nic->device_active,
-            .mtu = nic->mtu,
-            .has_rx_mode = nic->rx_mode,
-            .promiscuous = nic->rx_mode & VMXNET3_RXM_PROMISC,
-        };
-        memcpy(&now.mac, &nic->conf.macaddr, sizeof(now.mac));
-        memcpy(now.vlans, nic->vlan_table, sizeof(now.vlans));
+    s->nic.takes_bundles = pvrdma_tap_takes_bundles(s);
+    if (s->nic.client) {
+        describe(s, &now);
+        pvrdma_tap_offer(s, s->nic.takes_bundles);
     }
-    pvrdma_runtime_set_nic(s->rt, nic ? &now : NULL);
+    pvrdma_runtime_set_nic(s->rt, s->nic.client ? &now : NULL);
+}
+
+void pvrdma_nic_check_filters(PvrdmaState *s)
+{
+    if (s->nic.takes_bundles != pvrdma_tap_takes_bundles(s)) {
+        pvrdma_nic_follow(s);
+    }
 }
 
 /* Where the NIC's configuration space has a number made of mac=; or 0. */
@@ -93,19 +110,24 @@ static void on_register_write(void *opaque, hwaddr addr, uint64_t value,
     VMXNET3State *nic = opaque;
     const MemoryRegionOps *ops = nic->bar1.ops;
     PvrdmaState *s = container_of(ops, PvrdmaState, nic.ops);
-    MACAddr mac = nic->conf.macaddr;
-    bool was_active = nic->device_active;
+    PvrdmaNic before, after;
 
+    describe(s, &before);
     s->nic.own_ops->write(opaque, addr, value, size);
     /* The guest chooses where the NIC writes, and so may have unplugged us. */
     if (nic->bar1.ops != ops) {
         return;
     }
     /* Activation goes back to mac=, though Linux has just set its address. */
-    if (!was_active && nic->device_active) {
-        nic->conf.macaddr = mac;
+    if (!before.enabled && nic->device_active) {
+        memcpy(&nic->conf.macaddr, &before.mac, sizeof(before.mac));
     }
-    pvrdma_nic_follow(s);
+    describe(s, &after);
+    /* With its features, the NIC has replaced the tap's offloads. */
+    if (memcmp(&before, &after, sizeof(before)) ||
+        (addr == VMXNET3_REG_CMD && value == VMXNET3_CMD_UPDATE_FEATURE)) {
+        pvrdma_nic_follow(s);
+    }
 }
 
 static size_t vnet_header(const NetClientState *nic)
@@ -113,11 +135,39 @@ static size_t vnet_header(const NetClientState *nic)
     return MIN(qemu_get_vnet_hdr_len(nic->peer), MAX_VNET_HEADER);
 }
 
+/* The NIC cannot take one whole.  Like the NIC, we write to the buffer. */
+static void receive_bundle(PvrdmaState *s, const RdmaVnetHeader *vnet,
+                           uint8_t *data, size_t size)
+{
+    RDMA_UNINITIALIZED RdmaSegments segments;
+    const uint8_t *frame;
+    size_t len;
+
+    pvrdma_runtime_open_bundle(s->rt, &segments, vnet, data, size);
+    while (s->nic.client &&
+           (frame = pvrdma_runtime_from_bundle(s->rt, &segments, &len))) {
+        size_t padded = sizeof(*vnet) + MAX(len, ETH_ZLEN);
+        g_autofree uint8_t *packet = g_malloc0(padded);
+
+        memcpy(packet + sizeof(*vnet), frame, len);
+        s->nic.own_info->receive(s->nic.client, packet, padded);
+    }
+}
+
 static ssize_t on_receive(NetClientState *nc, const uint8_t *buf, size_t size)
 {
     PvrdmaState *s = state_of(nc);
     size_t skip = vnet_header(nc);
+    RdmaVnetHeader vnet;
 
+    if (skip == sizeof(vnet) && size > skip) {
+        memcpy(&vnet, buf, sizeof(vnet));
+        pvrdma_nic_check_filters(s);
+        if (rdma_vnet_is_bundle(&vnet)) {
+            receive_bundle(s, &vnet, (uint8_t *)buf + skip, size - skip);
+            return size;
+        }
+    }
     return size < skip ||
            pvrdma_runtime_from_netdev(s->rt, buf + skip, size - skip) ?
            s->nic.own_info->receive(nc, buf, size) : size;
@@ -156,6 +206,16 @@ static void on_sent(NetClientState *nc, ssize_t len)
     pvrdma_runtime_sent(state_of(nc)->rt, len > 0 ? RDMA_ACCEPT : why);
 }
 
+static ssize_t send_iov(PvrdmaState *s, const struct iovec *iov, int count)
+{
+    ssize_t sent;
+
+    s->nic.sending = true;
+    sent = qemu_sendv_packet_async(s->nic.client, iov, count, on_sent);
+    s->nic.sending = false;
+    return sent;
+}
+
 ssize_t pvrdma_nic_send(void *owner, const uint8_t *frame, size_t len)
 {
     static const uint8_t zeros[MAX_VNET_HEADER];
@@ -165,13 +225,14 @@ ssize_t pvrdma_nic_send(void *owner, const uint8_t *frame, size_t len)
         { (void *)frame, len },
     };
     int skip = !iov[0].iov_len;
-    ssize_t sent;
 
-    s->nic.sending = true;
-    sent = qemu_sendv_packet_async(s->nic.client, iov + skip,
-                                   ARRAY_SIZE(iov) - skip, on_sent);
-    s->nic.sending = false;
-    return sent;
+    return send_iov(s, iov + skip, ARRAY_SIZE(iov) - skip);
+}
+
+ssize_t pvrdma_nic_send_bundle(void *owner, const RdmaBundle *bundle)
+{
+    return send_iov(owner, bundle->iov,
+                    RDMA_BUNDLE_FIRST_PAYLOAD + bundle->frames);
 }
 
 void pvrdma_nic_recall(void *owner)
@@ -271,6 +332,8 @@ void pvrdma_nic_detach(PvrdmaState *s)
 
     if (nc) {
         qemu_purge_queued_packets(nc);
+        pvrdma_tap_offer(s, false);
+        pvrdma_tap_watch(s, true);
         /* A filter leaves its list when it is finalised. */
         object_unparent(s->nic.watcher);
         nic = qemu_get_nic_opaque(nc);

@@ -232,6 +232,7 @@ static const Property pvrdma_properties[] = {
     DEFINE_PROP_STRING("netdev", PvrdmaState, netdev),
     DEFINE_PROP_STRING("fabric", PvrdmaState, settings.fabric),
     DEFINE_PROP_STRING("socket-fd", PvrdmaState, socket_fd),
+    DEFINE_PROP_BOOL("uso", PvrdmaState, settings.uso, true),
     DEFINE_PROP_STRING("ibdev", PvrdmaState, settings.ibdev),
     DEFINE_PROP_UINT8("ibport", PvrdmaState, settings.ibport, 1),
     DEFINE_PROP_CHR("mad-chardev", PvrdmaState, mux),

@@ -54,6 +54,10 @@ struct PvrdmaState {
         MemoryRegionOps ops;
         Object *watcher;
         bool sending;
+        bool takes_bundles;     /* as the runtime knows it */
+        bool offered;           /* the tap was told to hand them over */
+        int fetch_fd;           /* atomic: the tap's, while vCPUs read it */
+        uint8_t fetched[NET_BUFSIZE];
     } nic;
 };
 
@@ -104,6 +108,19 @@ void pvrdma_nic_follow(PvrdmaState *s);
 void pvrdma_nic_restore_mac(PvrdmaState *s, const RdmaMac *saved);
 void pvrdma_nic_give(void *owner, const uint8_t *frame, size_t len);
 ssize_t pvrdma_nic_send(void *owner, const uint8_t *frame, size_t len);
+ssize_t pvrdma_nic_send_bundle(void *owner, const RdmaBundle *bundle);
 void pvrdma_nic_recall(void *owner);
+/* Nothing tells when the netdev gets or loses a filter. */
+void pvrdma_nic_check_filters(PvrdmaState *s);
+
+/* tap.c */
+/* The NIC's netdev, if that is a tap. */
+NetClientState *pvrdma_tap(PvrdmaState *s);
+bool pvrdma_tap_takes_bundles(PvrdmaState *s);
+/* Sets the NIC's offloads on the tap again, with bundles or without. */
+void pvrdma_tap_offer(PvrdmaState *s, bool bundles);
+void pvrdma_tap_watch(void *owner, bool watch);
+/* Reads some frames, with the BQL or without.  Returns whether any came. */
+bool pvrdma_tap_fetch(PvrdmaState *s);
 
 #endif

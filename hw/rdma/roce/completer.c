@@ -148,6 +148,7 @@ static void go_back(RoceQp *q, const char *reason)
 static void recover_loss(RoceQp *q, const char *reason)
 {
     q->req.quiet = false;
+    roce_bundling_lost(q, &q->req.trial, q->req.unacked_psn);
     roce_peer_congested(q->peer);
     go_back(q, reason);
 }
@@ -366,6 +367,7 @@ static void time_out(RoceQp *q)
         return;
     }
     stop_timers(r);
+    roce_bundling_lost(q, &r->trial, r->unacked_psn);
     roce_peer_congested(q->peer);
     r->quiet = true;
     r->question_due = q->unverified;
@@ -383,6 +385,10 @@ static void probe(RoceQp *q)
     r->probe_at = RDMA_NEVER;
     if (r->next_psn == r->unacked_psn && !q->unverified) {
         return;     /* it is about to be sent anyway */
+    }
+    /* The probe would mend this loss before it shows. */
+    if (r->unacked_psn == r->trial.psn) {
+        roce_bundling_lost(q, &r->trial, r->unacked_psn);
     }
     roce_count(q, RDMA_ACK_PROBES);
     r->probe_interval = MIN(2 * r->probe_interval, MAX_PROBE_INTERVAL);

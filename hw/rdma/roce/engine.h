@@ -47,8 +47,16 @@ typedef struct RocePeer {
     uint32_t window;
     uint32_t acked;         /* since the window last grew */
     int64_t round_trip;
+    int64_t singles_until;  /* no bundles before this */
     RoceGate gate;
 } RocePeer;
+
+/* Whether bundles arrive; see bundling.c. */
+typedef struct RoceTrial {
+    uint32_t psn;
+    uint32_t packets;       /* in a row from @psn on; 0 between trials */
+    uint8_t failures;       /* in a row */
+} RoceTrial;
 
 /* A send request in progress.  Its scatter list stays in the guest's ring. */
 typedef struct RoceWork {
@@ -92,6 +100,7 @@ typedef struct RoceRequester {
     /* We went back to unacked_psn, and need not do so for the same gap. */
     bool went_back;
     uint32_t charged;       /* our share of the peer's in_flight */
+    RoceTrial trial;
 
     int64_t timeout_at;
     int64_t probe_at;
@@ -138,6 +147,7 @@ typedef struct RoceResponder {
     uint32_t ack_psn;
     /* That is unknown or too long ago, so a duplicate gets its own PSN. */
     bool ack_psn_lost;
+    RoceTrial trial;
     unsigned ack_lane;      /* by which the last response left */
     /* The requester has been told to send expected_psn again. */
     bool gap_reported;
@@ -178,6 +188,7 @@ struct RoceEngine {
     GHashTable *qps;        /* by number */
     GHashTable *peers;      /* by RocePeer.key */
     GQueue ready;
+    int rebate;             /* on the cost of the current turn */
     GQueue open_gates;
     RoceGate lanes[ROCE_MAX_LANES];
     /* ACKs that nobody asked for, and those that wait for an answer. */
@@ -299,6 +310,7 @@ typedef struct RoceTx {
     RoceRoute route;
     RocePacket pkt;
     size_t len;
+    size_t bundled_len;     /* of the last frame, if that allowed a bundle */
 } RoceTx;
 
 /* By RdmaOpcode: RC's opcode for a request of one packet. */
@@ -318,6 +330,13 @@ void roce_tx_describe(RoceTx *tx, const RdmaSendWr *wr, bool first, bool last);
 uint8_t *roce_tx_reserve(RoceTx *tx);
 /* Returns the frame's cost. */
 int roce_tx_commit(RoceTx *tx);
+
+/* bundling.c */
+bool roce_bundling_allows(const RoceTx *tx);
+/* The frame of @tx, which allows a bundle, is leaving. */
+void roce_bundling_sent(RoceTx *tx);
+/* The peer has all that came before @psn, but not that packet. */
+void roce_bundling_lost(RoceQp *q, RoceTrial *trial, uint32_t psn);
 
 /* requester.c */
 int roce_requester_run(RoceQp *q, int budget);

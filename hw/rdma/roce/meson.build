@@ -1,5 +1,6 @@
 rdma_sources += files(
   'ack.c',
+  'bundling.c',
   'completer.c',
   'datagram-receive.c',
   'datagram-send.c',

@@ -218,6 +218,7 @@ static RdmaCounter repeat_fetch(RoceQp *q, const RocePacket *pkt)
         return RDMA_DROP_STALE;
     }
     reply.duplicate = true;
+    roce_bundling_lost(q, &q->resp.trial, pkt->psn);
     return roce_reply_repeat(q, &reply) ? RDMA_ACCEPT : RDMA_DROP_STALE;
 }
 

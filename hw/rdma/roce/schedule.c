@@ -102,7 +102,9 @@ void roce_schedule_run(RoceEngine *e, int budget)
         task = first_task(&e->ready);
         if (task) {
             roce_task_cancel(task);
+            e->rebate = 0;
             spent = task->run(task->owner, TURN_BUDGET);
+            spent -= e->rebate;
         }
         budget -= MAX(spent, 1);
     }

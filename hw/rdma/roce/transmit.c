@@ -38,6 +38,7 @@ void roce_tx_begin(RoceTx *tx, RoceTask *task, const RdmaAv *av,
     RoceLink *link = task->owner->engine->link;
 
     tx->task = task;
+    tx->bundled_len = 0;
     tx->pkt = (RocePacket) {
         .dmac = rdma_gid_is_multicast(&av->dgid) ? rdma_multicast_mac(&av->dgid)
                                                  : av->dmac,
@@ -93,6 +94,7 @@ uint8_t *roce_tx_reserve(RoceTx *tx)
         roce_gate_wait(&e->lanes[tx->route.lane], tx->task);
         return NULL;
     }
+    tx->pkt.bundles = tx->route.bundles && roce_bundling_allows(tx);
     payload = roce_encode(&tx->pkt, frame);
     tx->pkt.payload = payload;
     return payload;
@@ -105,6 +107,10 @@ int roce_tx_commit(RoceTx *tx)
 
     rdma_trace_packet(true, pkt->opcode, pkt->dest_qpn, pkt->psn,
                       pkt->payload_len);
+    if (pkt->bundles) {
+        roce_bundling_sent(tx);
+    }
+    tx->bundled_len = pkt->bundles ? tx->len : 0;
     link->commit(link, &tx->route, pkt, tx->len);
     return roce_frame_cost(tx->len);
 }

@@ -9,8 +9,6 @@
 /* A program that polls this often without arming a CQ spins. */
 #define SPIN_POLLS 16
 #define POLLS_PER_YIELD 8
-/* For this long after a peer wrote its memory, a guest may be watching it. */
-#define WATCH_NS (100 * RDMA_MS)
 
 static bool is_word(uint64_t offset, unsigned size)
 {
@@ -21,12 +19,6 @@ static bool is_word(uint64_t offset, unsigned size)
     return size == sizeof(uint32_t);
 }
 
-static bool may_watch_memory(const RdmaDevice *rdma)
-{
-    return rdma->last_remote_write &&
-           rdma->now - rdma->last_remote_write < WATCH_NS;
-}
-
 static unsigned pass_and_leave(PvrdmaRuntime *rt)
 {
     uint32_t completions = rt->dev.completions;
@@ -34,7 +26,8 @@ static unsigned pass_and_leave(PvrdmaRuntime *rt)
     runtime_pass(rt, RUNTIME_VCPU_BUDGET);
     rt->rung = true;
     /* The guest has what it polled for, and may now spin on memory. */
-    if (rt->dev.completions != completions && may_watch_memory(&rt->dev.rdma)) {
+    if (rt->dev.completions != completions &&
+        runtime_may_watch_memory(&rt->dev.rdma)) {
         runtime_lease_end(rt);
     }
     runtime_hand_over(rt);

@@ -15,6 +15,8 @@
 /* Budgets of one pass; see RdmaTransportOps.run. */
 #define RUNTIME_VCPU_BUDGET 32
 #define RUNTIME_LOOP_BUDGET 64
+/* For this long after a peer wrote its memory, a guest may be watching it. */
+#define RUNTIME_WATCH_NS (100 * RDMA_MS)
 
 /* A doorbell page's counts.  They are atomic. */
 typedef struct RuntimeContext {
@@ -50,6 +52,13 @@ typedef struct RuntimeRelief {
     int beats_left;
 } RuntimeRelief;
 
+/* The flags are also read without the lock. */
+typedef struct RuntimeFetch {
+    bool wanted;
+    bool on;                /* the owner knows; the output lock too */
+    int64_t frame_at;       /* when the netdev last had one for us */
+} RuntimeFetch;
+
 struct PvrdmaRuntime {
     const PvrdmaOwnerOps *ops;
     void *owner;
@@ -69,7 +78,8 @@ struct PvrdmaRuntime {
     pthread_mutex_t output_lock;
     bool delivering;
     RuntimeRelief relief;
-    bool netdev_full;       /* atomic: it has queued a frame of ours */
+    bool netdev_full;       /* atomic: it has queued frames of ours */
+    unsigned netdev_frames; /* how many */
 
     /* The device's lock, for all that follows. */
     pthread_mutex_t lock;
@@ -82,6 +92,8 @@ struct PvrdmaRuntime {
 
     bool has_nic;
     PvrdmaNic nic;
+    RuntimeFetch fetch;
+    unsigned unanswered_frames;     /* of bundles, since the last pass */
     bool forced_down;
     bool host_port_changed;
 
@@ -109,6 +121,12 @@ struct PvrdmaRuntime {
 static inline int64_t runtime_host_time(PvrdmaRuntime *rt)
 {
     return rt->ops->host_time(rt->owner);
+}
+
+static inline bool runtime_may_watch_memory(const RdmaDevice *rdma)
+{
+    return rdma->last_remote_write &&
+           rdma->now - rdma->last_remote_write < RUNTIME_WATCH_NS;
 }
 
 /* lock.c */
@@ -161,12 +179,28 @@ bool runtime_ioeventfds_drain(PvrdmaRuntime *rt);
 /* Follows the guest's objects.  It needs the output lock, and only that. */
 void runtime_ioeventfds_update(PvrdmaRuntime *rt);
 
+/* fetch.c */
+
+void runtime_fetch_decide(PvrdmaRuntime *rt);
+/* Tells the owner.  It needs the output lock, and only that. */
+void runtime_fetch_update(PvrdmaRuntime *rt);
+
+static inline bool runtime_fetch_is_stale(const PvrdmaRuntime *rt)
+{
+    return rdma_load_relaxed(&rt->fetch.wanted) != rt->fetch.on;
+}
+
 /* relief.c */
 
 /* The loop is busy with a list.  It delivers, so it must have no lock. */
 void runtime_relief_start(PvrdmaRuntime *rt);
 /* The output lock only. */
 void runtime_relief_stop(PvrdmaRuntime *rt);
+
+/* output.c */
+
+/* Only the netdev's, since the NIC may be busy receiving.  It needs no lock. */
+void runtime_deliver_frames(PvrdmaRuntime *rt);
 
 /* nic.c */
 

@@ -57,6 +57,7 @@ static bool has_output(PvrdmaRuntime *rt)
 {
     return rdma_load_relaxed(&rt->interrupts) ||
            rdma_load_relaxed(&rt->ioeventfds_stale) ||
+           runtime_fetch_is_stale(rt) ||
            (rt->link && (rdma_link_nic_pending(rt->link) ||
                          (rdma_link_netdev_pending(rt->link) &&
                           !rdma_load_acquire(&rt->netdev_full))));
@@ -75,6 +76,7 @@ static unsigned release(PvrdmaRuntime *rt, bool caller_delivers)
         rdma_store_relaxed(&rt->ioeventfds_stale,
                            rt->ioeventfd_generation != rt->dev.rdma.generation);
     }
+    runtime_fetch_decide(rt);
     output = !rt->halted && has_output(rt);
     ask = output && !caller_delivers;
     rt->kicked = false;

@@ -1,6 +1,7 @@
 rdma_sources += files(
   'access.c',
   'control.c',
+  'fetch.c',
   'inspect.c',
   'ioeventfd.c',
   'lease.c',

@@ -5,6 +5,9 @@
  */
 #include "internal.h"
 
+/* Of bundles.  A part of a window, so that the sender need not run dry. */
+#define FRAMES_PER_ANSWER 48
+
 void runtime_follow_port(PvrdmaRuntime *rt)
 {
     RdmaDevice *rdma = &rt->dev.rdma;
@@ -28,6 +31,7 @@ void runtime_follow_port(PvrdmaRuntime *rt)
     rdma_device_set_ethernet(rdma, &mac, mtu, up);
     rdma_device_set_disabled(rdma, disabled);
     if (rt->link) {
+        rdma_link_netdev_set_bundles(rt->link, nic->takes_bundles);
         rdma_link_port_changed(rt->link);
     } else if (rt->running) {
         ibdev_follow_nic(rt->ibdev);
@@ -64,6 +68,20 @@ void pvrdma_runtime_set_nic(PvrdmaRuntime *rt, const PvrdmaNic *nic)
     runtime_follow_and_unlock(rt);
 }
 
+/* One pass answers the whole batch that the netdev is reading. */
+static void end_input(PvrdmaRuntime *rt)
+{
+    rt->fetch.frame_at = rt->dev.rdma.now;
+    if (rt->fetch.on) {
+        /* The vCPU that fetches runs it, or else whoever ends the lease. */
+        rdma_store_relaxed(&rt->unfinished, true);
+        runtime_hand_over(rt);
+    } else {
+        rt->kicked = true;
+    }
+    runtime_unlock(rt);
+}
+
 bool pvrdma_runtime_from_netdev(PvrdmaRuntime *rt, const uint8_t *frame,
                                 size_t len)
 {
@@ -77,11 +95,57 @@ bool pvrdma_runtime_from_netdev(PvrdmaRuntime *rt, const uint8_t *frame,
     if (rt->link && rdma_link_claims(frame, len)) {
         runtime_lock(rt);
         for_nic = rdma_link_netdev_input(rt->link, frame, len);
-        /* One pass answers the whole batch that the netdev is reading. */
-        rt->kicked = true;
-        runtime_unlock(rt);
+        end_input(rt);
     }
     return for_nic;
+}
+
+void pvrdma_runtime_open_bundle(PvrdmaRuntime *rt, RdmaSegments *segments,
+                                const RdmaVnetHeader *vnet, uint8_t *data,
+                                size_t len)
+{
+    if (!rdma_segments_open(segments, vnet, data, len) && rt->link) {
+        runtime_lock(rt);
+        rdma_link_netdev_bundle_input(rt->link, false);
+        runtime_unlock(rt);
+    }
+}
+
+const uint8_t *pvrdma_runtime_from_bundle(PvrdmaRuntime *rt,
+                                          RdmaSegments *segments, size_t *len)
+{
+    uint8_t *frame;
+    bool claimed = false, answer;
+
+    while ((frame = rdma_segments_next(segments, len)) &&
+           rt->link && rdma_link_claims(frame, *len)) {
+        if (!claimed) {
+            runtime_lock(rt);
+            claimed = true;
+        }
+        rt->unanswered_frames++;
+        if (!segments->left) {
+            rdma_link_netdev_bundle_input(rt->link, true);
+        }
+        if (rdma_link_netdev_input(rt->link, frame, *len)) {
+            break;
+        }
+    }
+    answer = claimed && rt->unanswered_frames >= FRAMES_PER_ANSWER &&
+             !rt->fetch.on;
+    if (answer) {
+        runtime_pass(rt, RUNTIME_LOOP_BUDGET);
+    }
+    if (claimed) {
+        end_input(rt);
+    }
+    if (answer) {
+        runtime_deliver_frames(rt);
+    }
+    if (frame) {
+        rdma_segments_put_checksum(segments, frame, *len);
+    }
+    return frame;
 }
 
 bool pvrdma_runtime_from_nic(PvrdmaRuntime *rt, const uint8_t *frame,

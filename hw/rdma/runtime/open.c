@@ -11,7 +11,7 @@
 
 void pvrdma_settings_default(PvrdmaSettings *settings)
 {
-    *settings = (PvrdmaSettings) { .socket_fd = -1, .ibport = 1 };
+    *settings = (PvrdmaSettings) { .socket_fd = -1, .uso = true, .ibport = 1 };
     pvrdma_config_default(&settings->device);
 }
 
@@ -46,6 +46,7 @@ static bool open_roce(PvrdmaRuntime *rt, PvrdmaSettings *s, GError **error)
         .fabric_dir = s->fabric,
         .interface = s->interface,
         .socket_fd = s->socket_fd,
+        .socket_bundles = s->uso,
         .pcap_path = s->pcap,
     };
 

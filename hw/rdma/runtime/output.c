@@ -31,32 +31,64 @@ static void ask_nic(PvrdmaRuntime *rt)
     }
 }
 
-static void count_lost_frame(PvrdmaRuntime *rt, RdmaCounter reason)
+static void count_lost_frames(PvrdmaRuntime *rt, RdmaCounter reason)
 {
     runtime_lock(rt);
-    rdma_link_netdev_lost(rt->link, reason);
+    rdma_link_netdev_lost(rt->link, reason, rt->netdev_frames);
     runtime_unlock(rt);
+}
+
+static ssize_t send_oldest(PvrdmaRuntime *rt, const uint8_t *frame, size_t len)
+{
+    RDMA_UNINITIALIZED RdmaBundle bundle;
+
+    if (rt->nic.takes_bundles &&
+        rdma_link_netdev_peek_bundle(rt->link, &bundle)) {
+        rt->netdev_frames = bundle.frames;
+        return rt->ops->send_bundle(rt->owner, &bundle);
+    }
+    rt->netdev_frames = 1;
+    return rt->has_nic ? rt->ops->send(rt->owner, frame, len) : -1;
 }
 
 static void send_frames(PvrdmaRuntime *rt)
 {
     const uint8_t *frame;
+    unsigned bundles = 0;
     size_t len;
 
     while (!rt->netdev_full &&
            (frame = rdma_link_netdev_peek(rt->link, &len))) {
-        ssize_t sent = rt->has_nic ? rt->ops->send(rt->owner, frame, len) : -1;
+        ssize_t sent = send_oldest(rt, frame, len);
 
-        rdma_link_netdev_pop(rt->link);
+        rdma_link_netdev_pop(rt->link, rt->netdev_frames);
         rdma_store_release(&rt->netdev_full, !sent);
         if (sent < 0) {
-            count_lost_frame(rt, RDMA_DROP_LINK_DOWN);
+            count_lost_frames(rt, RDMA_DROP_LINK_DOWN);
+        } else if (rt->netdev_frames > 1) {
+            bundles++;
         }
+    }
+    if (bundles) {
+        runtime_lock(rt);
+        rt->dev.rdma.counters[RDMA_TX_BUNDLES] += bundles;
+        runtime_unlock(rt);
     }
     /* A sender may have been waiting for the room. */
     if (rt->backend->has_work(rt->backend)) {
         rt->ops->kick(rt->owner);
     }
+}
+
+void runtime_deliver_frames(PvrdmaRuntime *rt)
+{
+    pthread_mutex_lock(&rt->output_lock);
+    if (!rt->halted && !rt->delivering) {
+        rt->delivering = true;
+        send_frames(rt);
+        rt->delivering = false;
+    }
+    pthread_mutex_unlock(&rt->output_lock);
 }
 
 void pvrdma_runtime_deliver(PvrdmaRuntime *rt)
@@ -73,6 +105,7 @@ void pvrdma_runtime_deliver(PvrdmaRuntime *rt)
         if (rt->link) {
             ask_nic(rt);
             send_frames(rt);
+            runtime_fetch_update(rt);
         }
         rt->delivering = false;
     }
@@ -84,7 +117,7 @@ void pvrdma_runtime_sent(PvrdmaRuntime *rt, RdmaCounter reason)
     pthread_mutex_lock(&rt->output_lock);
     rdma_store_release(&rt->netdev_full, false);
     if (reason != RDMA_ACCEPT) {
-        count_lost_frame(rt, reason);
+        count_lost_frames(rt, reason);
     }
     if (!rt->halted) {
         rt->ops->has_output(rt->owner);

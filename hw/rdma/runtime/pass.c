@@ -40,6 +40,7 @@ void runtime_pass(PvrdmaRuntime *rt, int budget)
 {
     bool more = false;
 
+    rt->unanswered_frames = 0;
     for (int round = 0; rt->running && round < ROUNDS; round++) {
         more = pvrdma_device_run(&rt->dev, budget);
         if (more || !rt->backend->has_work(rt->backend)) {

@@ -10,6 +10,7 @@
 #define HW_RDMA_LINK_H
 
 #include "hw/rdma/backend.h"
+#include "hw/rdma/bundle.h"
 #include "hw/rdma/roce-link.h"
 
 /* How much of a frame from the NIC the link needs to see. */
@@ -24,6 +25,7 @@ typedef struct RdmaLinkConfig {
     /* With neither of these two, the wire is the netdev. */
     const char *interface;      /* a host interface, or NULL */
     int socket_fd;              /* an AF_PACKET socket to take over, or -1 */
+    bool socket_bundles;        /* send them, if the kernel can */
     const char *pcap_path;      /* or NULL */
 } RdmaLinkConfig;
 
@@ -62,6 +64,10 @@ bool rdma_link_claims(const uint8_t *frame, size_t len);
  * to the NIC.  Run the transport afterwards.
  */
 bool rdma_link_netdev_input(RdmaLink *link, const uint8_t *frame, size_t len);
+/* Counts a bundle from the netdev, whose frames come by themselves. */
+void rdma_link_netdev_bundle_input(RdmaLink *link, bool valid);
+/* Whether the netdev can send bundles.  At first it cannot. */
+void rdma_link_netdev_set_bundles(RdmaLink *link, bool bundles);
 
 /*
  * Whether a frame is an IGMP or MLD query, which is for the link and the NIC
@@ -77,9 +83,11 @@ void rdma_link_group_query(RdmaLink *link, const uint8_t *frame, size_t len);
  * sender was waiting for the room.
  */
 const uint8_t *rdma_link_netdev_peek(RdmaLink *link, size_t *len);
-void rdma_link_netdev_pop(RdmaLink *link);
-/* The netdev refused a frame that it was given, or threw it away. */
-void rdma_link_netdev_lost(RdmaLink *link, RdmaCounter reason);
+void rdma_link_netdev_pop(RdmaLink *link, unsigned frames);
+/* Whether the oldest frames make a bundle.  They are still to be removed. */
+bool rdma_link_netdev_peek_bundle(RdmaLink *link, RdmaBundle *bundle);
+/* The netdev refused frames that it was given, or threw them away. */
+void rdma_link_netdev_lost(RdmaLink *link, RdmaCounter reason, unsigned frames);
 /* Whether a frame waits.  Any thread may ask, without the lock. */
 bool rdma_link_netdev_pending(RdmaLink *link);
 

@@ -136,6 +136,8 @@ typedef struct RocePacket {
     uint8_t traffic_class;
     uint8_t hop_limit;
     uint16_t src_port;
+    /* Sending only: it may go in a bundle, so its IPv4 id follows its PSN. */
+    bool bundles;
 
     /* BTH */
     uint8_t opcode;

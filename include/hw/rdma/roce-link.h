@@ -19,6 +19,8 @@ typedef struct RoceRoute {
     uint32_t max_run;
     /* Frames can vanish, so the sender must bound what is in flight. */
     bool lossy;
+    /* It makes bundles of the packets that allow it. */
+    bool bundles;
     /* The source address cannot send, so every frame is a counted drop. */
     bool refused;
     /* For the link's own use. */

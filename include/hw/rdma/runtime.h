@@ -28,6 +28,7 @@ typedef struct PvrdmaSettings {
     /* For the RoCE engine. */
     char *fabric;
     int socket_fd;          /* the runtime takes it, even on failure; or -1 */
+    bool uso;               /* bundles, where the wire can carry them */
     char *pcap;
     RdmaFaults faults;
 
@@ -77,6 +78,13 @@ typedef struct PvrdmaOwnerOps {
                            int fd);
     void (*del_ioeventfd)(void *owner, uint64_t offset, uint32_t value,
                           void *added);
+
+    /* These come from pvrdma_runtime_deliver() too, if PvrdmaNic allows. */
+
+    /* As send(). */
+    ssize_t (*send_bundle)(void *owner, const RdmaBundle *bundle);
+    /* Whether the loop is to read the netdev; see pvrdma_runtime_fetches(). */
+    void (*watch_netdev)(void *owner, bool watch);
 } PvrdmaOwnerOps;
 
 /* open.c */
@@ -155,6 +163,9 @@ typedef struct PvrdmaNic {
     bool link_up;
     /* Its netdev may have sent a part of the frame that it has queued. */
     bool splits_frames;
+    /* What else that netdev allows: send_bundle(), and watch_netdev(). */
+    bool takes_bundles;
+    bool can_fetch;
     /* The guest's driver has enabled it.  Only then do the rest count. */
     bool enabled;
     uint32_t mtu;
@@ -168,6 +179,13 @@ void pvrdma_runtime_set_nic(PvrdmaRuntime *rt, const PvrdmaNic *nic);
 /* A frame from the netdev.  Returns whether to pass it on to the NIC. */
 bool pvrdma_runtime_from_netdev(PvrdmaRuntime *rt, const uint8_t *frame,
                                 size_t len);
+/* A bundle from the netdev; see rdma_segments_open(). */
+void pvrdma_runtime_open_bundle(PvrdmaRuntime *rt, RdmaSegments *segments,
+                                const RdmaVnetHeader *vnet, uint8_t *data,
+                                size_t len);
+/* Takes in its frames, and returns each one for the NIC; at last, NULL. */
+const uint8_t *pvrdma_runtime_from_bundle(PvrdmaRuntime *rt,
+                                          RdmaSegments *segments, size_t *len);
 /*
  * A copy of up to RDMA_LINK_HEED_BYTES of a frame that the guest sends by its
  * NIC.  Returns whether to pass it on to the netdev.
@@ -178,6 +196,13 @@ bool pvrdma_runtime_from_nic(PvrdmaRuntime *rt, const uint8_t *frame,
 void pvrdma_runtime_deliver(PvrdmaRuntime *rt);
 /* The netdev has sent the frame that it queued, or dropped it for @reason. */
 void pvrdma_runtime_sent(PvrdmaRuntime *rt, RdmaCounter reason);
+
+/* fetch.c */
+
+/* While this holds, read the netdev after each access to a doorbell. */
+bool pvrdma_runtime_fetches(PvrdmaRuntime *rt);
+/* Call this if any frame came of that. */
+unsigned pvrdma_runtime_fetched(PvrdmaRuntime *rt);
 
 /* control.c */
 

@@ -115,7 +115,7 @@ TestFrame *test_vm_take(TestVm *vm)
     frame->has_icrc = true;
     frame->len = len;
     memcpy(frame->data, data, len);
-    rdma_link_netdev_pop(vm->link);
+    rdma_link_netdev_pop(vm->link, 1);
 
     if (roce_decode(frame->data, len, 0, &frame->pkt) != RDMA_ACCEPT) {
         frame->pkt = (RocePacket) {

@@ -131,7 +131,7 @@ def test_peer_behind_a_router(path, bridge, family):
     with routed(path, bridge, family) as address, \
             roce_rules(bridge, 'counter', family='inet') as counts:
         totals = check(path, '-n', 50, address=address)
-        assert counts()[0] > totals.bytes / 1024
+        assert counts()[0] > totals.bytes / 65536
 
 
 @paths('fabric', full('wire'))

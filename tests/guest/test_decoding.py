@@ -17,13 +17,28 @@ UD_SEND = {100}
 
 
 @contextlib.contextmanager
+def as_on_a_wire(bridge, *guests):
+    """The kernel cuts bundles and fills in checksums before these taps."""
+    def set_offloads(state):
+        for guest in guests:
+            bridge.run(['ethtool', '-K', guest.tap, 'tx', state])
+
+    set_offloads('off')
+    try:
+        yield
+    finally:
+        set_offloads('on')
+
+
+@contextlib.contextmanager
 def capture(bridge, path, file):
     marker = b'end of capture'
     command = ['tcpdump', '-Z', 'root', '-U', '-B', 32768, '-w', file,
-               '-i', path.client.guest.tap]
-    with bridge.popen(command, stderr=subprocess.PIPE) as tcpdump:
+               '-i', 'any', '-Q', 'out']
+    with as_on_a_wire(bridge, path.client.guest, path.server.guest), \
+            bridge.popen(command, stderr=subprocess.PIPE) as tcpdump:
         try:
-            assert b'listening on' in tcpdump.stderr.readline()
+            assert any(b'listening on' in line for line in tcpdump.stderr)
             yield
             path.client.guest.run(['ping', '-c', 1, '-p', marker.hex(),
                                    path.server.ip])
@@ -57,7 +72,7 @@ def test_tshark_has_no_complaint(path, bridge, tmp_path, version):
                         ['ibv_ud_pingpong', '-s', 201]):
             path.run_tool([*command, '-n', 2], link_local=link_local)
         for program in 'ib_write_bw', 'ib_read_bw':
-            path.run_tool([program, '-F', '-s', 3001, '-n', 5],
+            path.run_tool([program, '-F', '-s', 5001, '-n', 5],
                           gid_option='-x', link_local=link_local)
 
     versions, opcodes, complaints = decode(file, 'ip.version',

@@ -3,6 +3,7 @@
 # Each test is NAME.c, linked with the device and with the files listed.
 
 unit_tests = {
+  'test-link-bundle': ['link-fixture.c'],
   'test-link-debug': ['link-fixture.c'],
   'test-link-fabric': ['link-fixture.c'],
   'test-link-route': ['link-fixture.c'],
@@ -24,6 +25,7 @@ endforeach
 # These drive whole devices through the harness.
 device_tests = [
   'test-acks',
+  'test-bundling',
   'test-calls',
   'test-codec',
   'test-commands',
@@ -84,7 +86,7 @@ foreach name : ibdev_tests
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
 
-foreach name : ['test-runtime', 'test-watch']
+foreach name : ['test-runtime', 'test-runtime-netdev', 'test-watch']
   test(name, executable(name, name + '.c', 'runtime-fixture.c',
                         dependencies: harness_dep),
        protocol: 'tap', suite: 'unit', timeout: 120)

@@ -72,6 +72,7 @@ static bool has_output(PvrdmaRuntime *rt)
 {
     return rdma_load_relaxed(&rt->interrupts) ||
            rdma_load_relaxed(&rt->ioeventfds_stale) ||
+           runtime_fetch_is_stale(rt) ||
            (rt->link && (rdma_link_nic_pending(rt->link) ||
                          (rdma_link_netdev_pending(rt->link) &&
                           !rdma_load_acquire(&rt->netdev_full))));
@@ -87,6 +88,7 @@ bool runtime_publish(PvrdmaRuntime *rt)
         rdma_store_relaxed(&rt->ioeventfds_stale,
                            rt->ioeventfd_generation != rt->dev.rdma.generation);
     }
+    runtime_fetch_decide(rt);
     return !rt->halted && has_output(rt);
 }
 

@@ -2,6 +2,7 @@ rdma_sources += files(
   'access.c',
   'burst.c',
   'control.c',
+  'fetch.c',
   'inspect.c',
   'ioeventfd.c',
   'lease.c',

@@ -32,8 +32,8 @@ MAY_USE: dict[str, set[str]] = {
 
 # Public headers lie side by side, so this says whose each is.
 HEADERS = {
-    'base': 'address backend counters frame membership packet poller port '
-            'roce-link stream trace util',
+    'base': 'address backend counters frame loan membership packet poller '
+            'port roce-link stream trace util',
     'core': 'core memory multicast work',
     'roce': 'roce',
     'link': 'link',

@@ -2,6 +2,7 @@ rdma_sources += files(
   'counters.c',
   'icrc.c',
   'interface.c',
+  'loan.c',
   'opcode.c',
   'packet.c',
   'poller.c',

@@ -100,6 +100,25 @@ bool rdma_mr_write(const RdmaMr *mr, uint64_t addr, const void *buf,
     return mr_copy(mr, addr, NULL, buf, len);
 }
 
+bool rdma_mr_spans(const RdmaMr *mr, uint64_t addr, uint32_t len,
+                   RoceLoan *loan)
+{
+    loan->length = len;
+    for (loan->count = 0; len; loan->count++) {
+        RdmaSpan *span = &loan->spans[loan->count];
+
+        if (loan->count == ROCE_MAX_SPANS ||
+            !rdma_memory_span(&mr->obj.dev->memory,
+                              rdma_mr_guest_addr(mr, addr),
+                              adjacent_bytes(mr, addr, len), span)) {
+            return false;
+        }
+        addr += span->len;
+        len -= span->len;
+    }
+    return true;
+}
+
 static const RdmaMr *sge_resolve(const RdmaPd *pd, const RdmaSge *sge,
                                  uint32_t access)
 {
@@ -115,6 +134,19 @@ RdmaStatus rdma_sgl_check(const RdmaPd *pd, const RdmaSgl *sgl,
         }
     }
     return RDMA_WC_SUCCESS;
+}
+
+const RdmaMr *rdma_sgl_locate(const RdmaPd *pd, const RdmaSgl *sgl,
+                              uint64_t offset, uint32_t len, uint64_t *addr)
+{
+    for (const RdmaSge *sge = sgl->sge; sge < sgl->sge + sgl->count; sge++) {
+        if (offset < sge->length) {
+            *addr = sge->addr + offset;
+            return len <= sge->length - offset ? sge_resolve(pd, sge, 0) : NULL;
+        }
+        offset -= sge->length;
+    }
+    return NULL;
 }
 
 static RdmaStatus sgl_copy(const RdmaPd *pd, const RdmaSgl *sgl,

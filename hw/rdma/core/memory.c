@@ -48,7 +48,8 @@ static bool copy(const RdmaMemory *mem, uint64_t addr, uint8_t *to_host,
         if (to_host) {
             rdma_snapshot(to_host + done, ram->host + offset, part);
         } else {
-            memcpy(ram->host + offset, from_host + done, part);
+            /* On the loopback, the source can be guest memory too. */
+            memmove(ram->host + offset, from_host + done, part);
             mark_written(mem, ram, addr, part);
         }
     }
@@ -65,6 +66,24 @@ bool rdma_memory_write(const RdmaMemory *mem, uint64_t addr, const void *buf,
                        size_t len)
 {
     return copy(mem, addr, NULL, buf, len);
+}
+
+bool rdma_memory_span(const RdmaMemory *mem, uint64_t addr, uint32_t len,
+                      RdmaSpan *span)
+{
+    const RdmaRam *ram = rdma_memory_find(mem, addr);
+
+    if (ram) {
+        uint64_t offset = addr - ram->addr;
+
+        *span = (RdmaSpan) {
+            .data = ram->host + offset,
+            .len = MIN(len, ram->size - offset),
+            .fd = ram->shared ? ram->fd : -1,
+            .file_offset = ram->file_offset + offset,
+        };
+    }
+    return ram;
 }
 
 /* An aligned word cannot cross the end of a range. */

@@ -162,7 +162,7 @@ void rdma_mr_empty(RdmaMr *mr)
     }
     rdma_pages_free(mr->obj.dev, &mr->pages);
     mr->type = RDMA_MR_PIECE;
-    mr->valid = false;
+    rdma_mr_revoke(mr);
 }
 
 void rdma_mr_release(RdmaMr *mr)
@@ -273,7 +273,7 @@ bool rdma_mr_invalidate(RdmaPd *pd, uint32_t key)
         return false;
     }
     rdma_window_unbind(mr);
-    mr->valid = false;
+    rdma_mr_revoke(mr);
     return true;
 }
 

@@ -45,6 +45,17 @@ static inline bool rdma_access_writes(uint32_t access)
     return access & (RDMA_ACCESS_REMOTE_WRITE | RDMA_ACCESS_REMOTE_ATOMIC);
 }
 
+/* The only way for a region or a window to stop being valid. */
+static inline void rdma_mr_revoke(RdmaMr *mr)
+{
+    const RdmaTransportOps *ops = mr->obj.dev->transport_ops;
+
+    if (mr->valid && ops->revoke) {
+        ops->revoke(mr);
+    }
+    mr->valid = false;
+}
+
 /* mr.c */
 
 /* Whether its range, its access and the number of its pages fit together. */

@@ -18,7 +18,7 @@ void rdma_window_unbind(RdmaMr *window)
         g_queue_unlink(&window->region->windows, &window->link);
         window->region = NULL;
         window->pages.addr = NULL;
-        window->valid = false;
+        rdma_mr_revoke(window);
         window->qpn = 0;
     }
 }

@@ -11,6 +11,7 @@
 #include "hw/rdma/poller.h"
 #include "hw/rdma/trace.h"
 #include "ethernet.h"
+#include "ram-file.h"
 #include "ring.h"
 
 /* A lane that stays full for this long no longer holds up its senders. */
@@ -41,6 +42,7 @@ typedef struct Fabric Fabric;
 typedef struct LinkCapture LinkCapture;
 typedef struct LinkDiscovery LinkDiscovery;
 typedef struct LinkFaults LinkFaults;
+typedef struct LinkLoans LinkLoans;
 typedef struct LinkSnooping LinkSnooping;
 typedef struct LinkSocket LinkSocket;
 
@@ -91,6 +93,12 @@ struct RdmaLink {
     /* For the lanes whose reader is a fabric peer. */
     void (*wake_peer)(Fabric *fabric, unsigned lane);
     void (*expel_peer)(Fabric *fabric, unsigned lane, const char *why);
+
+    uint64_t lending;       /* lanes that have loans */
+    LinkLoans *loans[ROCE_MAX_LANES];
+    bool share_ram;
+    unsigned ram_count;     /* 0 unless it is shared */
+    int ram_fds[RDMA_LINK_MAX_RAM_FILES];
 
     /* Reading ends. */
     LinkRing loopback;
@@ -185,12 +193,28 @@ uint64_t link_lanes_collect(RdmaLink *link);
 bool link_lanes_have_work(RdmaLink *link);
 void link_lanes_want_wakeups(RdmaLink *link, bool want);
 
+/* lending.c */
+
+/* Puts @loan behind the @len bytes that are reserved, if the reader can. */
+bool link_lend(RdmaLink *link, unsigned lane, size_t len, const RoceLoan *loan,
+               const RoceLender *lender);
+/* Forgets the loans whose slots are free. */
+void link_loans_prune(RdmaLink *link, unsigned lane);
+void link_reclaim(RoceLink *roce, const void *owner, uint32_t psn);
+/* Reclaims all loans on @lanes. */
+void link_loans_end(RdmaLink *link, uint64_t lanes);
+/* Reads a loan of a peer's @ram, or NULL for our own.  False if it is bad. */
+bool link_borrow(const LinkPeerRam *ram, LinkSlotLoan *shared, RoceLoan *loan);
+
 /* send.c */
 
 void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route);
 uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len);
 void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
                  size_t len);
+bool link_commit_loan(RoceLink *roce, const RoceRoute *route,
+                      const RocePacket *pkt, size_t len, const RoceLoan *loan,
+                      const RoceLender *lender);
 uint64_t link_flush(RoceLink *roce);
 /* Sends what is committed, as far as the lanes allow. */
 void link_transmit(RdmaLink *link);
@@ -199,11 +223,11 @@ void link_transmit(RdmaLink *link);
 
 /*
  * Delivers frames from the loopback ring, or from the ring of the fabric peer
- * @sender on @vlan, until *@budget is spent.  Returns whether to wake the
- * writer.
+ * @sender on @vlan with its @ram, until *@budget is spent.  Returns whether to
+ * wake the writer.
  */
 bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
-                       uint16_t vlan, int *budget);
+                       uint16_t vlan, const LinkPeerRam *ram, int *budget);
 /* Gives the transport an untagged frame. */
 void link_deliver(RdmaLink *link, const RoceFrame *frame);
 

@@ -130,6 +130,9 @@ void link_lane_commit(RdmaLink *link, unsigned lane, LinkSlot slot,
         slot.len += LINK_TAG_SIZE;
     }
     link_ring_commit(ring, &slot);
+    if (link->lending & LINK_BIT(lane)) {
+        link_loans_prune(link, lane);
+    }
     link->unpublished |= LINK_BIT(lane);
     if (link_ring_is_ahead(ring)) {
         publish(link, lane);

@@ -24,7 +24,8 @@ static bool link_receive(RoceLink *roce, int budget)
         } else if (link->first_input == INPUT_LOOPBACK) {
             /* We are the writer too, and the next flush sees the room. */
             while (budget > 0 && link_ring_has_data(&link->loopback)) {
-                link_receive_ring(link, &link->loopback, NULL, 0, &budget);
+                link_receive_ring(link, &link->loopback, NULL, 0, NULL,
+                                  &budget);
             }
         } else if (link->fabric) {
             fabric_receive(link->fabric, &budget);
@@ -48,6 +49,7 @@ static void link_set_running(RdmaBackend *backend, bool running)
 
     rdma_store_relaxed(&link->running, running);
     if (!running) {
+        link_loans_end(link, UINT64_MAX);
         /* The VM may resume from a snapshot that these frames postdate. */
         link_lanes_publish(link);
         link_discard_ring(link, &link->loopback, RDMA_DROP_STOPPED);
@@ -113,11 +115,14 @@ RdmaLink *rdma_link_new(RoceLinkClient client, const RdmaLinkConfig *config,
     RdmaLink *link = g_new0(RdmaLink, 1);
 
     link->client = client;
+    link->share_ram = config->share_ram;
     link->wire = &link_netdev_ops;
     link->roce = (RoceLink) {
         .route = link_route,
         .reserve = link_reserve,
         .commit = link_commit,
+        .lend = link_commit_loan,
+        .reclaim = link_reclaim,
         .flush = link_flush,
         .receive = link_receive,
         .listen = link_listen,
@@ -141,6 +146,7 @@ void rdma_link_free(RdmaLink *link)
     if (!link) {
         return;
     }
+    link_loans_end(link, UINT64_MAX);
     g_clear_pointer(&link->fabric, fabric_free);
     link->wire->close(link);
     g_clear_pointer(&link->faults, link_faults_free);
@@ -162,6 +168,21 @@ RoceLink *rdma_link_roce(RdmaLink *link)
 RdmaBackend *rdma_link_backend(RdmaLink *link)
 {
     return &link->backend;
+}
+
+void rdma_link_set_ram(RdmaLink *link, const int *fds, unsigned count)
+{
+    link_loans_end(link, UINT64_MAX);
+    if (!link->share_ram || !link->fabric ||
+        (count == link->ram_count &&
+         !memcmp(link->ram_fds, fds, count * sizeof(*fds)))) {
+        return;
+    }
+    /* A connection's files never change, and peers must let go of ours. */
+    fabric_receivers_close(link->fabric, "our RAM has changed");
+    g_assert(count <= RDMA_LINK_MAX_RAM_FILES);
+    memcpy(link->ram_fds, fds, count * sizeof(*fds));
+    link->ram_count = count;
 }
 
 void rdma_link_port_changed(RdmaLink *link)

@@ -28,7 +28,7 @@ static void deliver_copy(RdmaLink *link, RoceFrame frame)
 }
 
 static void receive_slot(RdmaLink *link, const uint8_t *data, LinkSlot slot,
-                         const RdmaMac *sender, uint16_t vlan)
+                         const RdmaMac *sender, uint16_t vlan, RoceLoan *loan)
 {
     RoceFrame frame;
 
@@ -40,6 +40,7 @@ static void receive_slot(RdmaLink *link, const uint8_t *data, LinkSlot slot,
         slot.len -= LINK_TAG_SIZE;
     }
     frame = link_slot_frame(&slot, data, sender, vlan);
+    frame.loan = loan;
     link_count(link, sender ? RDMA_RX_FABRIC_PACKETS : RDMA_RX_LOOPBACK_PACKETS,
                &slot);
     /* What loops back was captured on its way out. */
@@ -53,8 +54,46 @@ static void receive_slot(RdmaLink *link, const uint8_t *data, LinkSlot slot,
     }
 }
 
+/* A loan can be read only once, and a capture reads it too. */
+static void receive_gathered(RdmaLink *link, const uint8_t *data, LinkSlot slot,
+                             const RdmaMac *sender, uint16_t vlan,
+                             RoceLoan *loan)
+{
+    g_autofree uint8_t *copy = g_memdup2(data, slot.len);
+    RocePacket pkt;
+
+    if (roce_decode(data, slot.len, slot.segment, &pkt) ||
+        !roce_loan_attach(loan, &pkt)) {
+        link_drop(link, RDMA_DROP_BAD_LENGTH, slot.packets);
+        return;
+    }
+    roce_payload_copy(&pkt, copy + (pkt.payload - data));
+    receive_slot(link, copy, slot, sender, vlan, NULL);
+}
+
+/* Returns the frame's cost, or 0 if the loan is corrupt. */
+static int receive_lent(RdmaLink *link, const uint8_t *data, LinkSlot slot,
+                        const RdmaMac *sender, uint16_t vlan,
+                        const LinkPeerRam *ram)
+{
+    RDMA_UNINITIALIZED RoceLoan loan;
+
+    if (slot.has_icrc ||
+        !link_borrow(ram, link_slot_loan(data, slot.len), &loan)) {
+        return 0;
+    }
+    slot.segment &= ~LINK_SLOT_LENT;
+    if (G_UNLIKELY(link->capture) && sender) {
+        receive_gathered(link, data, slot, sender, vlan, &loan);
+        return roce_frame_cost(slot.len);
+    }
+    receive_slot(link, data, slot, sender, vlan, &loan);
+    link->client.counters[RDMA_RX_ONE_COPY_BYTES] += loan.copied;
+    return loan.copied ? ROCE_LOAN_COST : roce_frame_cost(slot.len);
+}
+
 bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
-                       uint16_t vlan, int *budget)
+                       uint16_t vlan, const LinkPeerRam *ram, int *budget)
 {
     LinkSlot slot;
 
@@ -67,13 +106,24 @@ bool link_receive_ring(RdmaLink *link, LinkRing *ring, const RdmaMac *sender,
     }
     while (*budget > 0 && !link_ring_is_ahead(ring)) {
         const uint8_t *data = link_ring_peek(ring, &slot);
+        int cost;
 
         if (!data) {
             break;
         }
-        receive_slot(link, data, slot, sender, vlan);
+        if (slot.segment & LINK_SLOT_LENT) {
+            link_ring_prefetch_next(ring, &slot);
+            cost = receive_lent(link, data, slot, sender, vlan, ram);
+        } else {
+            receive_slot(link, data, slot, sender, vlan, NULL);
+            cost = roce_frame_cost(slot.len);
+        }
+        if (!cost) {
+            ring->corrupt = true;
+            break;
+        }
         link_ring_consume(ring, &slot);
-        *budget -= roce_frame_cost(slot.len);
+        *budget -= cost;
     }
     return link_ring_release(ring);
 }

@@ -17,7 +17,8 @@
 
 /* A roomy ring takes the longest slot, even if that has to wrap. */
 G_STATIC_ASSERT(LINK_RING_SIZE / 4 >=
-                2 * (LINK_SLOT_MAX_LEN + sizeof(LinkSlot) + LINK_SLOT_ALIGN));
+                2 * (LINK_SLOT_MAX_LEN + LINK_LOAN_ROOM + sizeof(LinkSlot) +
+                     LINK_SLOT_ALIGN));
 G_STATIC_ASSERT(!(LINK_RING_SIZE & (LINK_RING_SIZE - 1)));
 G_STATIC_ASSERT(sizeof(LinkRingHeader) <= LINK_RING_HEADER_SIZE);
 
@@ -81,7 +82,7 @@ int link_ring_create_file(uint32_t size)
     return fd;
 }
 
-bool link_ring_file_is_safe(int fd, uint32_t size)
+uint64_t link_file_safe_size(int fd)
 {
     int seals = fcntl(fd, F_GET_SEALS);
     struct statfs fs;
@@ -90,12 +91,23 @@ bool link_ring_file_is_safe(int fd, uint32_t size)
     /* Huge pages can be sealed too, but a fault on one can fail. */
     return seals >= 0 && (seals & F_SEAL_SHRINK) &&
            !fstatfs(fd, &fs) && fs.f_type == TMPFS_MAGIC &&
-           !fstat(fd, &st) && st.st_size == (off_t)mapping_size(size);
+           !fstat(fd, &st) ? st.st_size : 0;
+}
+
+bool link_ring_file_is_safe(int fd, uint32_t size)
+{
+    return link_file_safe_size(fd) == mapping_size(size);
 }
 
 static uint32_t slot_size(size_t len)
 {
     return (sizeof(LinkSlot) + len + LINK_SLOT_ALIGN - 1) & -LINK_SLOT_ALIGN;
+}
+
+static uint32_t size_of(const LinkSlot *slot)
+{
+    return slot_size(slot->len +
+                     (slot->segment & LINK_SLOT_LENT ? LINK_LOAN_ROOM : 0));
 }
 
 static uint8_t *slot_at(const LinkRing *ring, uint32_t index)
@@ -111,7 +123,7 @@ static uint32_t bytes_to_end(const LinkRing *ring, uint32_t index)
 
 void link_ring_consume(LinkRing *ring, const LinkSlot *slot)
 {
-    ring->index += ring->gap + slot_size(slot->len);
+    ring->index += ring->gap + size_of(slot);
     ring->frames++;
 }
 
@@ -133,6 +145,17 @@ static bool take_request(uint32_t *wake_flag)
     return rdma_load_relaxed(wake_flag) && rdma_exchange(wake_flag, 0);
 }
 
+bool link_ring_follow_reader(LinkRing *ring)
+{
+    uint32_t tail = rdma_load_acquire(&ring->header->tail);
+
+    if (tail - ring->other > ring->published - ring->other) {
+        return false;
+    }
+    ring->other = tail;
+    return true;
+}
+
 uint8_t *link_ring_reserve(LinkRing *ring, size_t len)
 {
     uint32_t need = slot_size(len);
@@ -141,14 +164,11 @@ uint8_t *link_ring_reserve(LinkRing *ring, size_t len)
     ring->gap = need > to_end ? to_end : 0;
     need += ring->gap;
     if (ring->index - ring->other + need > ring->size) {
-        uint32_t tail = rdma_load_acquire(&ring->header->tail);
-
-        if (tail - ring->other > ring->published - ring->other) {
+        if (!link_ring_follow_reader(ring)) {
             ring->corrupt = true;
             return NULL;
         }
-        ring->other = tail;
-        if (ring->index - tail + need > ring->size) {
+        if (ring->index - ring->other + need > ring->size) {
             return NULL;
         }
     }
@@ -202,12 +222,24 @@ const uint8_t *link_ring_peek(LinkRing *ring, LinkSlot *slot)
         rdma_snapshot(slot, slot_at(ring, start), sizeof(*slot));
     }
     if (filled > ring->size || slot->len > LINK_SLOT_MAX_LEN ||
-        slot_size(slot->len) > bytes_to_end(ring, start) ||
-        ring->gap + slot_size(slot->len) > filled) {
+        size_of(slot) > bytes_to_end(ring, start) ||
+        ring->gap + size_of(slot) > filled) {
         ring->corrupt = true;
         return NULL;
     }
     return slot_at(ring, start) + sizeof(*slot);
+}
+
+void link_ring_prefetch_next(const LinkRing *ring, const LinkSlot *slot)
+{
+    uint32_t start = ring->index + ring->gap + size_of(slot);
+    uint32_t end = start + size_of(slot) - PREFETCHED;
+
+    for (uint32_t at = 0; at < PREFETCHED && start != ring->other;
+         at += LINK_SLOT_ALIGN) {
+        __builtin_prefetch(slot_at(ring, start + at));
+        __builtin_prefetch(slot_at(ring, end + at), 1);
+    }
 }
 
 void link_ring_skip(LinkRing *ring)

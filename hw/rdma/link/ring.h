@@ -7,7 +7,7 @@
 #ifndef HW_RDMA_LINK_RING_H
 #define HW_RDMA_LINK_RING_H
 
-#include "hw/rdma/packet.h"
+#include "hw/rdma/loan.h"
 
 /* Small enough to stay in cache, large enough to keep both ends busy. */
 #ifndef LINK_RING_SIZE
@@ -29,15 +29,41 @@ typedef struct LinkRingHeader {
     uint32_t tail LINK_OWN_LINE;
     uint32_t wake_reader LINK_OWN_LINE;
     uint32_t wake_writer LINK_OWN_LINE;
+    /* The reader asks for the writer's RAM, and sets a bit for each file. */
+    uint32_t ram_wanted LINK_OWN_LINE;
+    uint32_t ram_mapped;
 } LinkRingHeader;
 
 /* What precedes each frame. */
 typedef struct LinkSlot {
     uint32_t len;
-    uint16_t segment;       /* see RocePacket */
+    uint16_t segment;       /* see RocePacket; and LINK_SLOT_LENT */
     uint8_t packets;        /* only for the counters */
     uint8_t has_icrc;
 } LinkSlot;
+
+/* The payload is lent, and a LinkSlotLoan follows the frame. */
+#define LINK_SLOT_LENT 1
+
+typedef struct LinkSlotSpan {
+    uint64_t offset;        /* on the loopback, a pointer */
+    uint32_t len;
+    uint32_t file;
+} LinkSlotSpan;
+
+typedef struct LinkSlotLoan {
+    uint32_t state;         /* RoceLoanState */
+    uint32_t count;
+    LinkSlotSpan spans[ROCE_MAX_SPANS];
+} LinkSlotLoan;
+
+/* What a loan adds to a frame, with its alignment. */
+#define LINK_LOAN_ROOM (sizeof(LinkSlotLoan) + 8)
+
+static inline LinkSlotLoan *link_slot_loan(const uint8_t *frame, size_t len)
+{
+    return (LinkSlotLoan *)(frame + (len + 7) / 8 * 8);
+}
 
 /* One end of a ring, in private memory. */
 typedef struct LinkRing {
@@ -64,11 +90,14 @@ void link_ring_unmap(LinkRing *ring);
 
 /* A sealed memory file for a ring; or -1, with errno set. */
 int link_ring_create_file(uint32_t size);
-/* Whether no access to a mapping of a peer's file can ever fault. */
+/* The size of a peer's file if no access to a mapping can fault; else 0. */
+uint64_t link_file_safe_size(int fd);
 bool link_ring_file_is_safe(int fd, uint32_t size);
 
 /* The writer.  NULL means that the ring is full or corrupt. */
 uint8_t *link_ring_reserve(LinkRing *ring, size_t len);
+/* Reads the reader's index.  False if that is corrupt. */
+bool link_ring_follow_reader(LinkRing *ring);
 /* The frame that was last reserved. */
 uint8_t *link_ring_reserved(const LinkRing *ring);
 void link_ring_commit(LinkRing *ring, const LinkSlot *slot);
@@ -77,6 +106,8 @@ bool link_ring_publish(LinkRing *ring);
 
 /* The reader.  NULL means that the ring is empty or corrupt. */
 const uint8_t *link_ring_peek(LinkRing *ring, LinkSlot *slot);
+/* Fetches both ends of the next slot, if that is as long as this one. */
+void link_ring_prefetch_next(const LinkRing *ring, const LinkSlot *slot);
 void link_ring_consume(LinkRing *ring, const LinkSlot *slot);
 /* Consumes the next frame, if there is one. */
 void link_ring_skip(LinkRing *ring);

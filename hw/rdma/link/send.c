@@ -56,6 +56,13 @@ static bool lacks_vlan(RdmaLink *link, const RocePacket *pkt, RdmaCounter local,
     return true;
 }
 
+/* A capture needs each payload as it leaves. */
+static bool lends(const RdmaLink *link, unsigned lane)
+{
+    return !link->capture && (lane == LINK_LANE_LOOPBACK ||
+                              (lane >= LINK_LANE_FABRIC && link->ram_count));
+}
+
 void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
 {
     RdmaLink *link = link_of(roce);
@@ -86,6 +93,7 @@ void link_route(RoceLink *roce, const RocePacket *pkt, RoceRoute *route)
     route->lossy = route->lane != LINK_LANE_LOOPBACK &&
                    route->lane < LINK_LANE_FABRIC;
     route->max_run = route->lossy ? 0 : ROCE_MAX_RUN;
+    route->lends = lends(link, route->lane);
 }
 
 static uint8_t *reserve_wire(RdmaLink *link, const RoceRoute *route, size_t len)
@@ -125,6 +133,9 @@ uint8_t *link_reserve(RoceLink *roce, const RoceRoute *route, size_t len)
     uint8_t *room;
 
     link->drop_reason = RDMA_ACCEPT;
+    if (len > ROCE_MIN_LOAN && route->lends) {
+        len += LINK_LOAN_ROOM;
+    }
     switch (route->lane) {
     case LINK_LANE_LOOPBACK:
         room = link_lane_reserve(link, LINK_LANE_LOOPBACK, len + tag);
@@ -218,6 +229,25 @@ void link_commit(RoceLink *roce, const RoceRoute *route, const RocePacket *pkt,
         .segment = pkt->segment,
         .packets = pkt->segment ? roce_packet_count(pkt) : 1,
     });
+}
+
+bool link_commit_loan(RoceLink *roce, const RoceRoute *route,
+                      const RocePacket *pkt, size_t len, const RoceLoan *loan,
+                      const RoceLender *lender)
+{
+    RdmaLink *link = link_of(roce);
+
+    if (link->drop_reason ||
+        !link_lend(link, route->lane, len + link_tag_size(tag_of(route)), loan,
+                   lender)) {
+        return false;
+    }
+    send_reserved(link, route, (LinkSlot) {
+        .len = len,
+        .segment = pkt->segment | LINK_SLOT_LENT,
+        .packets = roce_packet_count(pkt),
+    });
+    return true;
 }
 
 static bool forward(RdmaLink *link, uint32_t route_flags, const uint8_t *frame,

@@ -4,7 +4,39 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "qemu/osdep.h"
+#include "system/hostmem.h"
 #include "state.h"
+
+/* Such a backend maps its file from the start. */
+static bool can_share(Object *obj)
+{
+    HostMemoryBackend *backend =
+        (HostMemoryBackend *)object_dynamic_cast(obj, "memory-backend-memfd");
+
+    return backend && backend->share &&
+           rdma_link_can_share(memory_region_get_fd(&backend->mr));
+}
+
+static int check_backend(Object *obj, void *errp)
+{
+    if (!object_dynamic_cast(obj, TYPE_MEMORY_BACKEND) ||
+        !host_memory_backend_is_mapped(MEMORY_BACKEND(obj)) || can_share(obj)) {
+        return 0;
+    }
+    error_setg(errp, "fabric-share-ram=on needs guest memory in a shared and "
+               "sealed memfd without hugetlb, which '%s' is not; use -object "
+               "memory-backend-memfd,id=pc.ram,size=SIZE -machine "
+               "memory-backend=pc.ram",
+               object_get_canonical_path_component(obj));
+    return -1;
+}
+
+bool pvrdma_memory_check(PvrdmaState *s, Error **errp)
+{
+    return !s->settings.share_ram ||
+           !object_child_foreach(object_get_objects_root(), check_backend,
+                                 errp);
+}
 
 /* It marks pages dirty for migration, and drops code translated from them. */
 static void on_written(const RdmaRam *ram, uint64_t offset, uint64_t len)
@@ -26,7 +58,7 @@ static bool add_range(Int128 start, Int128 len, const MemoryRegion *region,
     MemoryRegion *mr = (MemoryRegion *)region;
     PvrdmaState *s = opaque;
     MemoryRegionCache *cache;
-    RdmaRam ram;
+    RdmaRam ram = { };
     uint64_t end;
 
     if (!memory_region_is_ram(mr) || memory_region_is_ram_device(mr)) {
@@ -46,6 +78,11 @@ static bool add_range(Int128 start, Int128 len, const MemoryRegion *region,
                                  ram.addr, ram.size, true) == ram.size &&
         cache->ptr && QEMU_PTR_IS_ALIGNED(cache->ptr, RDMA_PAGE_SIZE)) {
         ram.host = cache->ptr;
+        if (s->settings.share_ram && can_share(memory_region_owner(mr))) {
+            ram.shared = true;
+            ram.fd = memory_region_get_fd(mr);
+            ram.file_offset = cache->xlat;
+        }
         g_array_append_val(s->ram, ram);
     } else {
         release_range(&ram);

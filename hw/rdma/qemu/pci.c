@@ -127,7 +127,7 @@ static bool check_machine(PvrdmaState *s, Error **errp)
                    "the IOMMU, or use a bus that has bypass_iommu=on");
         return false;
     }
-    return pvrdma_ibdev_check_memory(s, errp) &&
+    return pvrdma_ibdev_check_memory(s, errp) && pvrdma_memory_check(s, errp) &&
            ((DEVICE(s)->hotplugged && !pci_get_function_0(PCI_DEVICE(s))) ||
             pvrdma_nic_attach(s, errp));
 }
@@ -231,6 +231,8 @@ static void pvrdma_instance_finalize(Object *obj)
 static const Property pvrdma_properties[] = {
     DEFINE_PROP_STRING("netdev", PvrdmaState, netdev),
     DEFINE_PROP_STRING("fabric", PvrdmaState, settings.fabric),
+    DEFINE_PROP_BOOL("fabric-share-ram", PvrdmaState, settings.share_ram,
+                     false),
     DEFINE_PROP_STRING("socket-fd", PvrdmaState, socket_fd),
     DEFINE_PROP_STRING("ibdev", PvrdmaState, settings.ibdev),
     DEFINE_PROP_UINT8("ibport", PvrdmaState, settings.ibport, 1),

@@ -90,6 +90,7 @@ void pvrdma_loop_stop(PvrdmaState *s);
 void pvrdma_finish_access(PvrdmaState *s, unsigned next);
 
 /* memory.c */
+bool pvrdma_memory_check(PvrdmaState *s, Error **errp);
 void pvrdma_memory_start(PvrdmaState *s);
 void pvrdma_memory_stop(PvrdmaState *s);
 

@@ -110,6 +110,10 @@ void roce_requester_retire(RoceQp *q)
             roce_psn_diff(roce_work_end(&work), r->unacked_psn) > 0) {
             break;
         }
+        /* Even after an ACK, a duplicate may be waiting to be read. */
+        if (work.lent) {
+            roce_reclaim(q->engine, q, work.first_psn);
+        }
         roce_fifo_pop(&r->work);
         r->cursor -= r->cursor > 0;
         rdma_sq_complete(q->qp, &(RdmaWc) { .wr_id = work.wr_id,
@@ -284,17 +288,13 @@ static RdmaStatus store_data(RoceQp *q, const RoceWork *work, uint32_t index,
 {
     uint32_t mtu = roce_qp_mtu(q);
     uint32_t packets = roce_packet_count(pkt);
-    const void *data = pkt->payload;
-    uint32_t len = pkt->payload_len;
     uint64_t original = rdma_le64(pkt->original);
     bool atomic = pkt->opcode == ROCE_ATOMIC_ACKNOWLEDGE;
+    uint32_t len = atomic ? sizeof(original) : pkt->payload_len;
+    const RdmaPd *pd = q->qp->init.pd;
     RdmaStatus status;
     RDMA_UNINITIALIZED RdmaSendWr wr;
 
-    if (atomic) {
-        data = &original;
-        len = sizeof(original);
-    }
     if (!rdma_op_has_reply(work->opcode) ||
         atomic != rdma_op_is_atomic(work->opcode) ||
         (pkt->segment && pkt->segment != mtu) ||
@@ -306,8 +306,8 @@ static RdmaStatus store_data(RoceQp *q, const RoceWork *work, uint32_t index,
     if (status != RDMA_WC_SUCCESS) {
         return status;
     }
-    return rdma_sgl_write(q->qp->init.pd, &wr.sgl, (uint64_t)index * mtu, data,
-                          len);
+    return atomic ? rdma_sgl_write(pd, &wr.sgl, 0, &original, len)
+                  : roce_scatter(pkt, pd, &wr.sgl, (uint64_t)index * mtu);
 }
 
 static void receive_data(RoceQp *q, const RocePacket *pkt)

@@ -86,6 +86,7 @@ static void roce_destroy(RdmaObject *obj)
     if (obj->kind != RDMA_KIND_QP) {
         return;
     }
+    roce_reclaim(q->engine, q, ROCE_ANY_PSN);
     roce_last_answers_keep(q);
     roce_task_cancel(&q->send_task);
     roce_task_cancel(&q->reply_task);
@@ -110,6 +111,7 @@ static void roce_qp_changed(RdmaQp *qp, uint32_t mask)
 {
     RoceQp *q = roce_qp(qp);
 
+    roce_reclaim(q->engine, q, ROCE_ANY_PSN);
     switch (qp->attr.state) {
     case RDMA_QPS_RESET:
         roce_requester_reset(q, 0);
@@ -135,6 +137,11 @@ static void roce_qp_changed(RdmaQp *qp, uint32_t mask)
     }
     roce_peer_update(q);
     roce_task_force(&q->send_task);
+}
+
+static void roce_revoke(RdmaMr *mr)
+{
+    roce_reclaim(mr->obj.dev->transport, mr, ROCE_ANY_PSN);
 }
 
 static void roce_query_qp(RdmaQp *qp, RdmaQpAttr *attr)
@@ -197,6 +204,7 @@ static const RdmaTransportOps roce_ops = {
     .modify_qp = roce_modify_qp,
     .qp_changed = roce_qp_changed,
     .query_qp = roce_query_qp,
+    .revoke = roce_revoke,
     .listen = roce_listen,
     .post_send = roce_post_send,
     .post_recv = roce_post_recv,

@@ -61,6 +61,7 @@ typedef struct RoceWork {
     uint8_t opcode;         /* RdmaOpcode */
     uint8_t status;         /* an error stalls the queue until it is oldest */
     bool signaled;
+    bool lent;              /* some of its data has been on loan */
 } RoceWork;
 
 typedef struct RoceRequester {
@@ -319,6 +320,20 @@ uint8_t *roce_tx_reserve(RoceTx *tx);
 /* Returns the frame's cost. */
 int roce_tx_commit(RoceTx *tx);
 
+static inline bool roce_tx_may_lend(const RoceTx *tx)
+{
+    return tx->route.lends && tx->pkt.payload_len >= ROCE_MIN_LOAN;
+}
+
+/*
+ * Sends the reserved frame with its payload on loan, from @addr of @mr.
+ * Returns its cost, or 0 if the payload has to be copied.  @psn is for
+ * roce_reclaim(), which must come before the guest gets that memory back.
+ */
+int roce_tx_lend(RoceTx *tx, const RdmaMr *mr, uint64_t addr, uint32_t psn);
+/* @owner is a RoceQp or an RdmaMr. */
+void roce_reclaim(RoceEngine *e, const void *owner, uint32_t psn);
+
 /* requester.c */
 int roce_requester_run(RoceQp *q, int budget);
 
@@ -354,6 +369,9 @@ enum {
     ROCE_NOT_READY = ROCE_AETH_RNR,
 };
 
+/* Copies the payload to @offset of a scatter list. */
+RdmaStatus roce_scatter(const RocePacket *pkt, const RdmaPd *pd,
+                        const RdmaSgl *sgl, uint64_t offset);
 /* An empty range needs no key (C9-88), and then *@mr is NULL. */
 uint8_t roce_check_access(const RoceQp *q, uint32_t access, uint32_t rkey,
                           uint64_t addr, uint32_t len, const RdmaMr **mr);

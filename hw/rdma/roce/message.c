@@ -5,6 +5,19 @@
  */
 #include "engine.h"
 
+/* Where a payload goes. */
+typedef struct Scatter {
+    const RdmaPd *pd;
+    const RdmaSgl *sgl;
+    uint64_t offset;
+} Scatter;
+
+typedef struct Write {
+    const RdmaMr *mr;
+    uint64_t addr;
+    uint32_t left;          /* of the message */
+} Write;
+
 bool roce_message_in_order(const RoceQp *q, const RocePacket *pkt,
                            uint32_t flags)
 {
@@ -45,6 +58,21 @@ static void complete_receive(RoceQp *q, const RocePacket *pkt, uint32_t flags)
     });
 }
 
+static int scatter_part(void *opaque, uint32_t offset, const uint8_t *data,
+                        uint32_t len)
+{
+    const Scatter *to = opaque;
+
+    return rdma_sgl_write(to->pd, to->sgl, to->offset + offset, data, len);
+}
+
+RdmaStatus roce_scatter(const RocePacket *pkt, const RdmaPd *pd,
+                        const RdmaSgl *sgl, uint64_t offset)
+{
+    return roce_payload_store(pkt, scatter_part,
+                              &(Scatter) { pd, sgl, offset });
+}
+
 static uint8_t execute_send(RoceQp *q, const RocePacket *pkt, uint32_t flags,
                             RdmaStatus *status)
 {
@@ -56,8 +84,8 @@ static uint8_t execute_send(RoceQp *q, const RocePacket *pkt, uint32_t flags,
     }
     *status = q->resp.received + pkt->payload_len > RDMA_MAX_MESSAGE ?
               RDMA_WC_LOC_LEN_ERR :
-              rdma_sgl_write(rdma_rq_pd(qp), &qp->recv->sgl, q->resp.received,
-                             pkt->payload, pkt->payload_len);
+              roce_scatter(pkt, rdma_rq_pd(qp), &qp->recv->sgl,
+                           q->resp.received);
     if (*status != RDMA_WC_SUCCESS) {
         return *status == RDMA_WC_LOC_LEN_ERR ? ROCE_NAK_INVALID
                                               : ROCE_NAK_OPERATION;
@@ -101,6 +129,17 @@ static bool write_last(const RdmaMr *mr, uint64_t addr, const void *data,
     return rdma_mr_write(mr, addr + len, (const uint8_t *)data + len, tail);
 }
 
+static int write_part(void *opaque, uint32_t offset, const uint8_t *data,
+                      uint32_t len)
+{
+    const Write *to = opaque;
+    uint64_t addr = to->addr + offset;
+
+    return (offset + len == to->left ? write_last(to->mr, addr, data, len)
+                                     : rdma_mr_write(to->mr, addr, data, len))
+           ? ROCE_DONE : ROCE_NAK_ACCESS;
+}
+
 static uint8_t execute_write(RoceQp *q, const RocePacket *pkt, uint32_t flags)
 {
     RoceResponder *r = &q->resp;
@@ -123,19 +162,15 @@ static uint8_t execute_write(RoceQp *q, const RocePacket *pkt, uint32_t flags)
     if (result == ROCE_DONE && (flags & ROCE_HAS_IMM)) {
         result = take_receive(q);
     }
-    if (result != ROCE_DONE) {
-        return result;
+    if (result == ROCE_DONE && mr) {
+        Write to = { mr, r->write_addr + r->received, left };
+
+        result = roce_payload_store(pkt, write_part, &to);
     }
-    if (mr && !(last ? write_last : rdma_mr_write)(mr,
-                                                   r->write_addr + r->received,
-                                                   pkt->payload,
-                                                   pkt->payload_len)) {
-        return ROCE_NAK_ACCESS;
-    }
-    if (flags & ROCE_HAS_IMM) {
+    if (result == ROCE_DONE && (flags & ROCE_HAS_IMM)) {
         complete_receive(q, pkt, flags);
     }
-    return ROCE_DONE;
+    return result;
 }
 
 uint8_t roce_message_place(RoceQp *q, const RocePacket *pkt, uint32_t flags,

@@ -195,6 +195,9 @@ RdmaCounter roce_receive(RdmaDevice *dev, const RoceFrame *frame)
                                   &pkt);
 
     pkt.vlan = frame->vlan;
+    if (!why && frame->loan && !roce_loan_attach(frame->loan, &pkt)) {
+        why = RDMA_DROP_BAD_LENGTH;
+    }
     why = why ? why : check_port(dev, frame, &pkt);
     if (!why) {
         rdma_trace_packet(false, pkt.opcode, pkt.dest_qpn, pkt.psn,

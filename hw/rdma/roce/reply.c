@@ -55,14 +55,27 @@ static void abandon_read(RoceQp *q, const RoceReply *reply, uint32_t psn)
     }
 }
 
-static bool read_payload(const RoceQp *q, const RoceReply *reply,
-                         uint32_t offset, uint8_t *payload, uint32_t len)
+/* Sends the reserved frame.  Returns its cost, or 0 if the region has gone. */
+static int send_data(RoceTx *tx, const RoceReply *reply, uint32_t offset,
+                     uint8_t *payload)
 {
-    const RdmaMr *mr = rdma_remote_resolve(q->qp, reply->rkey, reply->addr,
+    const RdmaQp *qp = tx->task->owner->qp;
+    const RdmaMr *mr = rdma_remote_resolve(qp, reply->rkey, reply->addr,
                                            reply->length,
                                            RDMA_ACCESS_REMOTE_READ);
+    uint64_t addr = reply->addr + offset;
+    int cost = 0;
 
-    return mr && rdma_mr_read(mr, reply->addr + offset, payload, len);
+    /* A QP that has failed has told its guest so, or is about to. */
+    if (mr && roce_tx_may_lend(tx) && qp->attr.state != RDMA_QPS_ERR) {
+        cost = roce_tx_lend(tx, mr, addr, ROCE_ANY_PSN);
+        /* The peer empties the ring sooner than the loop could be woken. */
+        qp->obj.dev->remote_accesses += cost > 0;
+    }
+    if (!cost && mr && rdma_mr_read(mr, addr, payload, tx->pkt.payload_len)) {
+        cost = roce_tx_commit(tx);
+    }
+    return cost;
 }
 
 /* Each of these returns its cost, or 0 if the link is full. */
@@ -74,6 +87,7 @@ static int send_reply(RoceQp *q, RoceTx *tx)
     uint32_t packets = roce_tx_fit(tx, reply->length - offset);
     bool last = offset + pkt->payload_len == reply->length;
     uint8_t *payload;
+    int cost;
 
     pkt->opcode = reply->atomic ? ROCE_ATOMIC_ACKNOWLEDGE :
                   roce_opcode_part(ROCE_READ_RESPONSE_ONLY, !reply->sent, last);
@@ -85,8 +99,9 @@ static int send_reply(RoceQp *q, RoceTx *tx)
     if (!payload) {
         return 0;
     }
-    if (pkt->payload_len &&
-        !read_payload(q, reply, offset, payload, pkt->payload_len)) {
+    cost = pkt->payload_len ? send_data(tx, reply, offset, payload)
+                            : roce_tx_commit(tx);
+    if (!cost) {
         abandon_read(q, reply, pkt->psn);
         return 1;
     }
@@ -95,7 +110,7 @@ static int send_reply(RoceQp *q, RoceTx *tx)
     if (last) {
         roce_fifo_pop(&q->resp.replies);
     }
-    return roce_tx_commit(tx);
+    return cost;
 }
 
 /* One ACK covers all that arrived since the last turn. */

@@ -168,13 +168,33 @@ static uint32_t describe_data(Turn *t, const RoceWork *work, uint32_t index)
     return packets;
 }
 
+/* Sends the reserved frame without copying its payload, if it can. */
+static bool lend(Turn *t, RoceWork *work, uint64_t offset)
+{
+    const RdmaMr *mr;
+    uint64_t addr;
+    int cost;
+
+    /* The guest has had the buffer of inline data back since the post. */
+    if (!roce_tx_may_lend(&t->tx) || t->wr.inline_data) {
+        return false;
+    }
+    mr = rdma_sgl_locate(t->q->qp->init.pd, &t->wr.sgl, offset,
+                         t->tx.pkt.payload_len, &addr);
+    cost = mr ? roce_tx_lend(&t->tx, mr, addr, work->first_psn) : 0;
+    work->lent |= cost > 0;
+    t->budget -= cost;
+    return cost;
+}
+
 /* Sends a frame of work @n from @psn on.  Returns how many PSNs it took. */
 static uint32_t send_frame(Turn *t, uint32_t n, uint32_t psn)
 {
     RoceQp *q = t->q;
-    const RoceWork *work = roce_work(q, n);
+    RoceWork *work = roce_work(q, n);
     RocePacket *pkt = &t->tx.pkt;
     uint32_t index = roce_psn_diff(psn, work->first_psn);
+    uint64_t offset = (uint64_t)index * roce_qp_mtu(q);
     uint32_t packets;
     RdmaStatus status;
     uint8_t *payload;
@@ -189,8 +209,10 @@ static uint32_t send_frame(Turn *t, uint32_t n, uint32_t psn)
     if (!payload) {
         return 0;
     }
-    status = rdma_payload_read(q->qp->init.pd, &t->wr,
-                               (uint64_t)index * roce_qp_mtu(q), payload,
+    if (lend(t, work, offset)) {
+        return packets;
+    }
+    status = rdma_payload_read(q->qp->init.pd, &t->wr, offset, payload,
                                pkt->payload_len);
     if (status != RDMA_WC_SUCCESS) {
         fail(t, n, status);

@@ -108,3 +108,27 @@ int roce_tx_commit(RoceTx *tx)
     link->commit(link, &tx->route, pkt, tx->len);
     return roce_frame_cost(tx->len);
 }
+
+int roce_tx_lend(RoceTx *tx, const RdmaMr *mr, uint64_t addr, uint32_t psn)
+{
+    const RoceQp *q = tx->task->owner;
+    RoceLink *link = q->engine->link;
+    const RocePacket *pkt = &tx->pkt;
+    RoceLoan loan = { .room = pkt->payload };
+
+    if (!rdma_mr_spans(mr, addr, pkt->payload_len, &loan) ||
+        !link->lend(link, &tx->route, pkt, tx->len, &loan,
+                    &(RoceLender) { mr, q, psn })) {
+        return 0;
+    }
+    rdma_trace_packet(true, pkt->opcode, pkt->dest_qpn, pkt->psn,
+                      pkt->payload_len);
+    return ROCE_LOAN_COST;
+}
+
+void roce_reclaim(RoceEngine *e, const void *owner, uint32_t psn)
+{
+    if (e->link->reclaim) {
+        e->link->reclaim(e->link, owner, psn);
+    }
+}

@@ -6,10 +6,33 @@
  */
 #include "internal.h"
 
+/* What is in further files is copied twice. */
+static void tell_link(RdmaLink *link, const RdmaMemory *memory)
+{
+    int fds[RDMA_LINK_MAX_RAM_FILES];
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < memory->count && count < G_N_ELEMENTS(fds); i++) {
+        const RdmaRam *ram = &memory->ranges[i];
+        bool skip = !ram->shared;
+
+        for (unsigned n = 0; n < count; n++) {
+            skip |= fds[n] == ram->fd;
+        }
+        if (!skip) {
+            fds[count++] = ram->fd;
+        }
+    }
+    rdma_link_set_ram(link, fds, count);
+}
+
 void pvrdma_runtime_set_memory(PvrdmaRuntime *rt, const RdmaMemory *memory)
 {
     runtime_lock(rt);
     if (!rt->halted) {
+        if (rt->link) {
+            tell_link(rt->link, memory);
+        }
         rt->dev.rdma.memory = *memory;
     }
     runtime_unlock(rt);

@@ -26,6 +26,11 @@ static bool check_transport(const PvrdmaSettings *s, GError **error)
                             s->device.send_inv_as_send ? "send-inv-as-send" :
                             s->pcap ? "pcap" : faults ? "fault-*" : NULL;
 
+    if (s->share_ram && !s->fabric) {
+        g_set_error(error, RDMA_ERROR, EINVAL, "fabric-share-ram=on needs "
+                    "fabric=; add that, or drop it");
+        return false;
+    }
     if (!s->ibdev && ibdev_only) {
         g_set_error(error, RDMA_ERROR, EINVAL, "%s= needs ibdev=; add that, or "
                     "drop both to use the built-in RoCE engine", ibdev_only);
@@ -44,6 +49,7 @@ static bool open_roce(PvrdmaRuntime *rt, PvrdmaSettings *s, GError **error)
 {
     RdmaLinkConfig config = {
         .fabric_dir = s->fabric,
+        .share_ram = s->share_ram,
         .interface = s->interface,
         .socket_fd = s->socket_fd,
         .pcap_path = s->pcap,

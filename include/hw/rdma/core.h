@@ -346,6 +346,8 @@ typedef struct RdmaTransportOps {
     int (*resize_srq)(RdmaSrq *srq, uint32_t depth);
     /* Optional.  Sets the rkeys of two regions that exchange their lkeys. */
     void (*inherit)(RdmaMr *heir, RdmaMr *old);
+    /* Optional.  The guest may soon reuse what a region or window covers. */
+    void (*revoke)(RdmaMr *mr);
     /* Optional.  Called before an entry changes; @gid is NULL on removal. */
     int (*set_gid)(RdmaDevice *dev, uint32_t index, const RdmaGid *gid);
     /* Optional.  Called before a QP joins or leaves a multicast group. */
@@ -562,10 +564,16 @@ uint64_t rdma_mr_guest_addr(const RdmaMr *mr, uint64_t addr);
 bool rdma_mr_read(const RdmaMr *mr, uint64_t addr, void *buf, size_t len);
 bool rdma_mr_write(const RdmaMr *mr, uint64_t addr, const void *buf,
                    size_t len);
+/* Sets the length and the spans of @loan.  False if they do not fit. */
+bool rdma_mr_spans(const RdmaMr *mr, uint64_t addr, uint32_t len,
+                   RoceLoan *loan);
 
 /* These check keys and bounds on each call: a region can go at any time. */
 RdmaStatus rdma_sgl_check(const RdmaPd *pd, const RdmaSgl *sgl,
                           uint32_t access);
+/* The region and the address of a range that is within one entry; or NULL. */
+const RdmaMr *rdma_sgl_locate(const RdmaPd *pd, const RdmaSgl *sgl,
+                              uint64_t offset, uint32_t len, uint64_t *addr);
 RdmaStatus rdma_sgl_read(const RdmaPd *pd, const RdmaSgl *sgl, uint64_t offset,
                          void *buf, size_t len);
 RdmaStatus rdma_sgl_write(const RdmaPd *pd, const RdmaSgl *sgl,

@@ -16,11 +16,14 @@
 #define RDMA_LINK_HEED_BYTES 96
 /* The longest frame for the NIC. */
 #define RDMA_LINK_MAX_QUESTION 96
+/* How many files of RAM a device shares. */
+#define RDMA_LINK_MAX_RAM_FILES 32
 
 typedef struct RdmaLink RdmaLink;
 
 typedef struct RdmaLinkConfig {
     const char *fabric_dir;     /* or NULL */
+    bool share_ram;             /* with peers there that share theirs */
     /* With neither of these two, the wire is the netdev. */
     const char *interface;      /* a host interface, or NULL */
     int socket_fd;              /* an AF_PACKET socket to take over, or -1 */
@@ -49,6 +52,14 @@ RdmaBackend *rdma_link_backend(RdmaLink *link);
  * backend, can empty the netdev's queue: they count as calls of its one reader.
  */
 void rdma_link_port_changed(RdmaLink *link);
+
+/* Whether peers can map a file of RAM safely.  Needs no lock. */
+bool rdma_link_can_share(int fd);
+/*
+ * The memory map is about to change, so this ends all loans.  The RAM that can
+ * be shared is then in these files, which stay open until the next call.
+ */
+void rdma_link_set_ram(RdmaLink *link, const int *fds, unsigned count);
 
 bool rdma_link_set_faults(RdmaLink *link, const RdmaFaults *faults,
                           GError **error);

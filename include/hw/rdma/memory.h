@@ -10,7 +10,7 @@
 #ifndef HW_RDMA_MEMORY_H
 #define HW_RDMA_MEMORY_H
 
-#include "hw/rdma/util.h"
+#include "hw/rdma/loan.h"
 
 #define RDMA_PAGE_SHIFT 12
 #define RDMA_PAGE_SIZE (1U << RDMA_PAGE_SHIFT)
@@ -22,6 +22,10 @@ typedef struct RdmaRam {
     uint64_t size;
     uint8_t *host;
     void *opaque;
+    /* Whether it lies in a file that rdma_link_can_share(), and where. */
+    bool shared;
+    int fd;
+    uint64_t file_offset;
 } RdmaRam;
 
 typedef struct RdmaMemory {
@@ -40,6 +44,10 @@ bool rdma_memory_read(const RdmaMemory *mem, uint64_t addr, void *buf,
                       size_t len);
 bool rdma_memory_write(const RdmaMemory *mem, uint64_t addr, const void *buf,
                        size_t len);
+
+/* Finds the first of @len bytes at @addr, as many as are adjacent. */
+bool rdma_memory_span(const RdmaMemory *mem, uint64_t addr, uint32_t len,
+                      RdmaSpan *span);
 
 /* Aligned little-endian words, with acquire and release ordering. */
 bool rdma_memory_load32(const RdmaMemory *mem, uint64_t addr, uint32_t *value);

@@ -125,6 +125,8 @@ static inline bool roce_flush_valid(unsigned placement, unsigned selectivity)
            selectivity <= ROCE_FLUSH_REGION;
 }
 
+typedef struct RoceLoan RoceLoan;
+
 typedef struct RocePacket {
     /* Ethernet, IP and UDP.  The GIDs' form decides the IP version. */
     RdmaMac dmac;
@@ -169,6 +171,8 @@ typedef struct RocePacket {
      * this much payload, under the opcode that one huge packet would have.
      */
     uint32_t segment;
+    /* If set, only roce_payload_store() can read the payload. */
+    RoceLoan *loan;
 
     /* Decoding only: the IP header as it arrived. */
     uint8_t ip_header[ROCE_IPV6_SIZE];

@@ -6,7 +6,7 @@
 #ifndef HW_RDMA_ROCE_LINK_H
 #define HW_RDMA_ROCE_LINK_H
 
-#include "hw/rdma/packet.h"
+#include "hw/rdma/loan.h"
 #include "hw/rdma/port.h"
 
 /* A lane is a queue of a link that can fill up without blocking the others. */
@@ -19,6 +19,8 @@ typedef struct RoceRoute {
     uint32_t max_run;
     /* Frames can vanish, so the sender must bound what is in flight. */
     bool lossy;
+    /* It may take a payload on loan. */
+    bool lends;
     /* The source address cannot send, so every frame is a counted drop. */
     bool refused;
     /* For the link's own use. */
@@ -34,7 +36,17 @@ typedef struct RoceFrame {
     /* If set, the only source address that the frame may have. */
     const RdmaMac *sender;
     uint16_t vlan;          /* the link has taken the tag out */
+    RoceLoan *loan;         /* if set, where the payload is */
 } RoceFrame;
+
+#define ROCE_ANY_PSN UINT32_MAX
+
+/* The names under which a loan can be reclaimed. */
+typedef struct RoceLender {
+    const void *region;
+    const void *qp;
+    uint32_t psn;           /* a request's first; ROCE_ANY_PSN for read data */
+} RoceLender;
 
 typedef struct RoceLink RoceLink;
 
@@ -54,6 +66,17 @@ struct RoceLink {
     /* Sends the reserved frame: @pkt, @len bytes long, without its ICRC. */
     void (*commit)(RoceLink *link, const RoceRoute *route,
                    const RocePacket *pkt, size_t len);
+    /*
+     * The same for a route that lends, with a payload of ROCE_MIN_LOAN or more
+     * left out.  If it returns false, the frame is still reserved.
+     */
+    bool (*lend)(RoceLink *link, const RoceRoute *route, const RocePacket *pkt,
+                 size_t len, const RoceLoan *loan, const RoceLender *lender);
+    /*
+     * Optional, and it may come at any time.  Ends the loans of a region, or
+     * those of a QP with @psn, within a bounded wait.  No frame is lost.
+     */
+    void (*reclaim)(RoceLink *link, const void *owner, uint32_t psn);
     /* Ends a batch.  Returns a mask of the full lanes that have room again. */
     uint64_t (*flush)(RoceLink *link);
     /*
@@ -76,7 +99,13 @@ typedef struct RoceLinkClient {
     void *opaque;
 } RoceLinkClient;
 
-/* A frame's share of a budget. */
+/*
+ * A lent frame's share of a budget, at either end.  With less for a pass, the
+ * event loop would take as long as the copies.
+ */
+#define ROCE_LOAN_COST 2
+
+/* Any other frame's. */
 static inline int roce_frame_cost(size_t len)
 {
     return 1 + (int)(len / (4 * RDMA_KIB + ROCE_MAX_OVERHEAD));

@@ -27,6 +27,7 @@ typedef struct PvrdmaSettings {
 
     /* For the RoCE engine. */
     char *fabric;
+    bool share_ram;
     int socket_fd;          /* the runtime takes it, even on failure; or -1 */
     char *pcap;
     RdmaFaults faults;

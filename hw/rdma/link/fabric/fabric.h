@@ -82,6 +82,7 @@ typedef struct FabricReceiver {
 typedef struct FabricSender {
     FabricChannel channel;
     LinkRing ring;
+    LinkPeerRam ram;
     FabricId id;
     FabricPath path;
     RdmaRate answers;

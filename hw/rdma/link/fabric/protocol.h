@@ -43,6 +43,7 @@ typedef enum FabricMessageType {
     FABRIC_HELLO = 1,       /* a first proof, with the ring's descriptor */
     FABRIC_PROOF,           /* the answer to a later probe */
     FABRIC_WAKE,            /* there are frames, or there is room */
+    FABRIC_RAM,             /* the next file of RAM, if the ring asks for it */
 } FabricMessageType;
 
 /* One datagram on a SOCK_SEQPACKET socket, in the host's byte order. */

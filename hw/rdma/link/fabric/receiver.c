@@ -31,6 +31,26 @@ static void wake(Fabric *fabric, unsigned lane)
     fabric_channel_wake(&fabric->receivers[lane - LINK_LANE_FABRIC].channel);
 }
 
+/* The peer numbers the files as they come, so a failure ends the series. */
+static void offer_ram(FabricChannel *channel)
+{
+    const RdmaLink *link = channel->fabric->link;
+    bool going = rdma_load_relaxed(&channel->ring->header->ram_wanted);
+
+    for (unsigned i = 0; going && i < link->ram_count; i++) {
+        FabricMessage msg = { .type = FABRIC_RAM };
+        int fd = link_ram_export(link->ram_fds[i]);
+
+        if (fd < 0) {
+            rdma_host_warning("cannot share RAM with a fabric peer, so data "
+                              "is copied twice: %s", g_strerror(errno));
+            return;
+        }
+        going = fabric_channel_send(channel, &msg, fd);
+        close(fd);
+    }
+}
+
 static void handle_hello(FabricReceiver *receiver, const FabricMessage *msg,
                          int fd)
 {
@@ -50,6 +70,7 @@ static void handle_hello(FabricReceiver *receiver, const FabricMessage *msg,
         fabric->link->client.counters[RDMA_FABRIC_PEERS]++;
         receiver->target = target;
         receiver->channel.frames_spent = 0;
+        offer_ram(&receiver->channel);
         fabric_target_proven(fabric, target, lane);
     }
 }

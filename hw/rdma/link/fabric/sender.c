@@ -21,6 +21,7 @@ static void close_sender(FabricSender *sender, const char *why)
                        fabric->live_senders & ~bit_of(sender));
     fabric_channel_close(&sender->channel);
     link_ring_detach(&sender->ring);
+    link_ram_clear(&sender->ram);
 }
 
 static void expel_sender(FabricSender *sender, const char *why)
@@ -48,17 +49,44 @@ static void sender_hung_up(FabricSender *sender)
     close_if_done(sender);
 }
 
+/* Returns false if the peer had no right to send this. */
+static bool handle_message(FabricSender *sender, const FabricMessage *msg,
+                           int fd)
+{
+    LinkPeerRam *ram = &sender->ram;
+    uint32_t mapped = 0;
+
+    if (msg->type != FABRIC_RAM) {
+        return msg->type == FABRIC_WAKE && fd < 0;
+    }
+    if (!link_ram_add(ram, fd)) {
+        return false;
+    }
+    for (unsigned i = 0; i < ram->count; i++) {
+        mapped |= ram->files[i].size ? 1U << i : 0;
+    }
+    rdma_store_release(&sender->ring.header->ram_mapped, mapped);
+    return true;
+}
+
 static void sender_ready(void *opaque)
 {
     FabricSender *sender = opaque;
+    bool shares = sender->channel.fabric->link->share_ram;
     FabricMessage msg;
-    FabricRead result = fabric_channel_read(&sender->channel, &msg, NULL);
+    int fd = -1;
+    FabricRead result = fabric_channel_read(&sender->channel, &msg,
+                                            shares ? &fd : NULL);
 
     if (result == FABRIC_READ_END) {
         sender_hung_up(sender);
     } else if (result == FABRIC_READ_GARBAGE ||
-               (result == FABRIC_READ_MESSAGE && msg.type != FABRIC_WAKE)) {
+               (result == FABRIC_READ_MESSAGE &&
+                !handle_message(sender, &msg, fd))) {
         expel_sender(sender, "it sends garbage");
+    }
+    if (fd >= 0) {
+        close(fd);
     }
 }
 
@@ -117,6 +145,8 @@ static bool offer_ring(FabricSender *sender, const FabricProbe *probe)
     if (fd >= 0 && link_ring_map(&sender->ring, LINK_RING_SIZE, fd)) {
         /* A request for wake-ups may be in force, and knew nothing of it. */
         link_ring_ask(&sender->ring.header->wake_reader, true);
+        sender->ring.header->ram_wanted =
+            sender->channel.fabric->link->share_ram;
         sent = send_proof(sender, probe, fd);
     } else {
         rdma_host_warning("cannot make a fabric ring, so a peer stays on the "
@@ -197,7 +227,7 @@ static bool receive_some(FabricSender *sender, int *budget)
     bool more;
 
     if (link_receive_ring(link, &sender->ring, &sender->path.sender,
-                          sender->path.vlan, budget)) {
+                          sender->path.vlan, &sender->ram, budget)) {
         fabric_channel_wake(&sender->channel);
     }
     more = ring->frames != frames && !ring->corrupt &&

@@ -148,6 +148,8 @@ void fabric_disconnect(Fabric *fabric, unsigned lane, const char *why)
         fabric_trace("fabric receiver left", &target->path.receiver, why);
         link->client.counters[RDMA_FABRIC_PEERS]--;
         target_lost(fabric, target, lane);
+        /* It still reads the ring, when we no longer can. */
+        link_loans_end(link, LINK_BIT(lane));
         link_ring_publish(receiver->channel.ring);
         link_lane_resume(link, lane);
         link_ring_detach(receiver->channel.ring);

@@ -1,7 +1,7 @@
 /*
  * Fuzzes a link through all that a fabric peer controls: both rings, both
- * sockets, new connections and probes.  The link must never fault or spin, and
- * must go on serving a third, honest device.
+ * sockets, loans, new connections and probes.  The link must never fault or
+ * spin, and must go on serving a third, honest device.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
@@ -10,9 +10,11 @@
 #include <unistd.h>
 
 #include "../unit/link-fixture.h"
+#include "fake-rings.h"
 #include "fuzz.h"
 
 #define MAX_STEPS 64
+#define RAM_FD 1000
 
 typedef enum Action {
     SEND_FRAME,
@@ -20,6 +22,9 @@ typedef enum Action {
     POKE_INDEX,
     POKE_SLOT,
     POKE_FRAME,
+    LEND,
+    POKE_LOAN,
+    RECLAIM,
     SEND_MESSAGE,
     CALL,
     FORGE_PROBE,
@@ -87,7 +92,7 @@ static void poke_index(const Step *step)
 {
     LinkRingHeader *header = channel_of(step)->ring->header;
     uint32_t *words[] = { &header->head, &header->tail, &header->wake_reader,
-                          &header->wake_writer };
+                          &header->wake_writer, &header->ram_mapped };
 
     if (channel_of(step)->watch.fd >= 0) {
         *words[step->where % G_N_ELEMENTS(words)] += step->value;
@@ -119,6 +124,58 @@ static void poke_frame(const Step *step)
     next_slot(step)[step->where % LINK_SLOT_ALIGN] ^= step->mask;
 }
 
+static void lend(const Step *step)
+{
+    Node *from;
+    RocePacket pkt = packet_of(step, &from);
+    RoceRoute route = node_route(from, &pkt);
+    size_t len = roce_frame_size(&pkt);
+    RoceLoan loan = { .length = pkt.payload_len, .count = 2 };
+    RoceLender lender = { net, from, step->mask & 1 };
+    uint32_t head = step->where + 1, rest = loan.length - head;
+
+    if (!route.lends || loan.length < ROCE_MIN_LOAN) {
+        return;
+    }
+    loan.spans[0] = (RdmaSpan) { fake_ram(), head, RAM_FD, 0 };
+    loan.spans[1] = (RdmaSpan) { fake_ram() + FAKE_RAM_SIZE - rest, rest,
+                                 RAM_FD, FAKE_RAM_SIZE - rest };
+    for (int i = 0; i <= step->mask >> 1; i++) {
+        uint8_t *frame = from->roce->reserve(from->roce, &route, len);
+
+        if (!frame) {
+            break;
+        }
+        loan.room = roce_encode(&pkt, frame);
+        from->roce->lend(from->roce, &route, &pkt, len, &loan, &lender);
+    }
+    node_flush(from);
+}
+
+static void poke_loan(const Step *step)
+{
+    FabricSender *reader = first_sender(step->inward & 1 ? victim : peer);
+    LinkRing ring = reader->ring;
+    LinkSlot slot;
+    const uint8_t *frame = reader->channel.watch.fd < 0
+                           ? NULL : link_ring_peek(&ring, &slot);
+
+    if (frame && (slot.segment & LINK_SLOT_LENT)) {
+        uint32_t *words = (uint32_t *)link_slot_loan(frame, slot.len);
+
+        words[step->where % (sizeof(LinkSlotLoan) / sizeof(*words))] +=
+            step->mask & 1 ? step->value : step->value % 4;
+    }
+}
+
+static void reclaim(const Step *step)
+{
+    Node *node = step->inward & 1 ? peer : victim;
+
+    node->roce->reclaim(node->roce, step->where & 1 ? (void *)net : node,
+                        step->where & 2 ? ROCE_ANY_PSN : step->mask & 1);
+}
+
 /* Starts from the answer that the victim waits for, and spoils one byte. */
 static void send_message_on(int fd, const Step *step)
 {
@@ -128,7 +185,7 @@ static void send_message_on(int fd, const Step *step)
     } out = { {
         .magic = FABRIC_MAGIC,
         .version = FABRIC_VERSION,
-        .type = step->value & 3,
+        .type = (step->value >> 3) % (FABRIC_RAM + 2),
         .receiver = peer->port.mac,
         .sender = victim->port.mac,
         .nonce = victim->link->fabric->targets[0].nonce,
@@ -207,6 +264,9 @@ static void (*const actions[ACTION_COUNT])(const Step *step) = {
     [POKE_INDEX] = poke_index,
     [POKE_SLOT] = poke_slot,
     [POKE_FRAME] = poke_frame,
+    [LEND] = lend,
+    [POKE_LOAN] = poke_loan,
+    [RECLAIM] = reclaim,
     [SEND_MESSAGE] = send_message,
     [CALL] = call,
     [FORGE_PROBE] = forge_probe,
@@ -221,11 +281,21 @@ static void tear_down(void)
     net_free(net);
 }
 
+static Node *add_sharing(uint8_t host)
+{
+    Node *node = net_add_with(net, host, &(RdmaLinkConfig) {
+        .fabric_dir = net->dir, .share_ram = true, .socket_fd = -1,
+    });
+
+    rdma_link_set_ram(node->link, (int[]) { RAM_FD }, 1);
+    return node;
+}
+
 static void set_up(void)
 {
     net = net_new();
-    victim = net_add_fabric(net, 1);
-    peer = net_add_fabric(net, 2);
+    victim = add_sharing(1);
+    peer = add_sharing(2);
     honest = net_add_fabric(net, 3);
     victim->hostile_input = peer->hostile_input = true;
     g_assert_cmpint(atexit(tear_down), ==, 0);

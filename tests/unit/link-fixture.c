@@ -32,6 +32,9 @@ static RdmaCounter check_frame(const RoceFrame *frame, RocePacket *pkt)
     if (verdict != RDMA_ACCEPT) {
         return verdict;
     }
+    if (frame->loan && !roce_loan_attach(frame->loan, pkt)) {
+        return RDMA_DROP_BAD_LENGTH;
+    }
     if (frame->sender && !rdma_mac_equal(frame->sender, &pkt->smac)) {
         return RDMA_DROP_BAD_SOURCE_MAC;
     }
@@ -41,6 +44,7 @@ static RdmaCounter check_frame(const RoceFrame *frame, RocePacket *pkt)
 
 static RdmaCounter client_receive(void *opaque, const RoceFrame *frame)
 {
+    static uint8_t payload[ROCE_MAX_RUN];
     Node *node = opaque;
     RocePacket pkt;
     RdmaCounter verdict = check_frame(frame, &pkt);
@@ -49,7 +53,8 @@ static RdmaCounter client_receive(void *opaque, const RoceFrame *frame)
         node->counters[verdict]++;
         return verdict;
     }
-    g_assert_true(!memcmp(pkt.payload, payload_of(pkt.psn), pkt.payload_len) ||
+    roce_payload_copy(&pkt, payload);
+    g_assert_true(!memcmp(payload, payload_of(pkt.psn), pkt.payload_len) ||
                   node->hostile_input);
     g_array_append_val(node->psns, pkt.psn);
     node->last_vlan = frame->vlan;

@@ -61,6 +61,15 @@ foreach name : ['test-link-discovery', 'test-link-vlan']
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
 
+foreach name, link_args : {
+  'test-one-copy': ['-Wl,--wrap=g_get_monotonic_time,--wrap=g_usleep'],
+  'test-shared-ram': [],
+}
+  test(name, executable(name, [name + '.c', 'lending-fixture.c'],
+                        link_args: link_args, dependencies: harness_dep),
+       protocol: 'tap', suite: 'unit', timeout: 120)
+endforeach
+
 # These have a mock in place of libibverbs.
 ibdev_tests = [
   'test-ibdev-addresses',

@@ -92,6 +92,7 @@ typedef struct TestOptions {
     bool kernel;
     bool extended;
     bool with_srq;
+    unsigned sharing;       /* a bit for each real link that shares its RAM */
 
     /* For test_qp_new(), which makes the objects that are NULL here. */
     RdmaQpType type;

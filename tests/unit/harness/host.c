@@ -3,6 +3,10 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include "host.h"
 
 #define RUN_BUDGET 64
@@ -103,6 +107,30 @@ TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
     return host;
 }
 
+void test_host_share_ram(TestHost *host)
+{
+    RdmaRam *ram = &host->ram;
+
+    g_free(ram->host);
+    ram->shared = true;
+    ram->fd = memfd_create("ram", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    g_assert_no_errno(ftruncate(ram->fd, ram->size));
+    g_assert_no_errno(fcntl(ram->fd, F_ADD_SEALS, F_SEAL_SHRINK));
+    ram->host = mmap(NULL, ram->size, PROT_READ | PROT_WRITE, MAP_SHARED,
+                     ram->fd, 0);
+    g_assert_true(ram->host != MAP_FAILED);
+}
+
+static void free_ram(RdmaRam *ram)
+{
+    if (ram->shared) {
+        munmap(ram->host, ram->size);
+        close(ram->fd);
+    } else {
+        g_free(ram->host);
+    }
+}
+
 void test_host_replace_device(TestHost *host)
 {
     close_device(host);
@@ -149,7 +177,7 @@ void test_net_free(TestNet *net)
         close_device(host);
         test_link_cleanup(host);
         g_ptr_array_free(host->owned, true);
-        g_free(host->ram.host);
+        free_ram(&host->ram);
         g_free(host);
     }
     g_free(net);

@@ -100,6 +100,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TestNet, test_net_free)
 /* A host whose driver has not started.  @config may be NULL. */
 TestHost *test_host_new(TestNet *net, const PvrdmaConfig *config,
                         size_t ram_size);
+/* Moves its unused RAM to a file, which a real link will share. */
+void test_host_share_ram(TestHost *host);
 /* Points the driver at host->dev, as test_host_new() does. */
 void test_host_use_device(TestHost *host);
 /* Replaces the device with a new one.  RAM and the driver's state stay. */

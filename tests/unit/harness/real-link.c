@@ -15,7 +15,8 @@
 
 void test_vm_open(TestVm *vm, TestHost *host, const char *fabric_dir)
 {
-    RdmaLinkConfig config = { .fabric_dir = fabric_dir, .socket_fd = -1 };
+    RdmaLinkConfig config = { .fabric_dir = fabric_dir, .socket_fd = -1,
+                              .share_ram = host->ram.shared };
     RdmaDevice *rdma = &host->dev.rdma;
     GError *error = NULL;
 
@@ -23,6 +24,7 @@ void test_vm_open(TestVm *vm, TestHost *host, const char *fabric_dir)
     vm->link = rdma_link_new(roce_link_client(rdma), &config, &error);
     g_assert_no_error(error);
     vm->link->poller.clock = &host->net->now;
+    rdma_link_set_ram(vm->link, &host->ram.fd, host->ram.shared);
     roce_detach(rdma);
     roce_attach(rdma, rdma_link_roce(vm->link));
 }
@@ -189,7 +191,9 @@ static void warm_up(TestRealPair *pair, TestQp *qp)
 
 static TestQp *qp_new(TestHost *host, const TestOptions *options)
 {
-    return test_qp_new(test_context_new(host, options->kernel), options);
+    return test_qp_new(options->extended ?
+                       test_extended_new(host, TEST_ALL_FEATURES) :
+                       test_context_new(host, options->kernel), options);
 }
 
 TestRealPair *test_real_pair_new(TestPath path, const TestOptions *options)
@@ -205,6 +209,9 @@ TestRealPair *test_real_pair_new(TestPath path, const TestOptions *options)
         TestHost *host = test_host_new(pair->net, options->config,
                                        options->ram_size);
 
+        if (options->sharing >> i & 1) {
+            test_host_share_ram(host);
+        }
         test_vm_open(&pair->vms[i], host, pair->fabric_dir);
         test_vm_set_running(&pair->vms[i], true);
         test_probe(host);

@@ -35,7 +35,12 @@ static void forget_snapshot(Node *node)
 
 void node_open(Simulation *sim, Node *node)
 {
-    open_link(sim, node, test_host_new(sim->net, NULL, RAM_SIZE));
+    TestHost *host = test_host_new(sim->net, NULL, RAM_SIZE);
+
+    if (sim->real_link && sim->fabric_dir && sim_chance(sim, 75)) {
+        test_host_share_ram(host);
+    }
+    open_link(sim, node, host);
     node->upset_until = RDMA_NEVER;
     node_set_running(node, true);
     test_probe(node->vm.host);

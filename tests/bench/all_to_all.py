@@ -4,11 +4,12 @@
 import contextlib
 import itertools
 import pathlib
+import re
 import time
 
 from pvrdma_lab import Cluster, Guest, GuestSpec, LabError, wait_until
 from pvrdma_lab.host import Word
-from results import GBPS, MEBIBYTES, Measure, extract
+from results import GBPS, MEBIBYTES, Measure
 
 GUESTS = 8
 _FIRST_PORT = 18600
@@ -68,6 +69,7 @@ class AllToAll(contextlib.ExitStack):
         return moved * 8e-9 / elapsed
 
     def _ring_memory(self) -> float:
-        return max(int(extract(r'RssShmem:\s*(\d+)', pathlib.Path(
-            f'/proc/{guest.pid}/status').read_text()))
+        return max(sum(map(int, re.findall(
+            r'(?s)/memfd:pvrdma-fabric.*?\nRss:\s*(\d+)',
+            pathlib.Path(f'/proc/{guest.pid}/smaps').read_text())))
             for guest in self._guests) / 1024

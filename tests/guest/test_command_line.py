@@ -42,8 +42,12 @@ def test_right_command_line(tmp_path, devices):
     ((VMXNET3, 'pvrdma,addr=10.1,netdev=other'), ['netdev', 'other']),
     ((VMXNET3, f'{PVRDMA},fabric=plain-file'), ['fabric', 'plain-file']),
     ((VMXNET3, f'{PVRDMA},fabric=plain-file/x'), ['fabric', 'plain-file/x']),
+    ((VMXNET3, f'{PVRDMA},fabric-share-ram=on'), ['needs fabric=']),
+    ((VMXNET3, f'{PVRDMA},fabric=.,fabric-share-ram=on'),
+     ['pc.ram', 'memory-backend-memfd']),
 ], ids=['no-nic', 'wrong-nic', 'at-function-0', 'unknown-netdev',
-        'foreign-netdev', 'fabric-is-a-file', 'fabric-under-a-file'])
+        'foreign-netdev', 'fabric-is-a-file', 'fabric-under-a-file',
+        'sharing-without-fabric', 'sharing-private-ram'])
 def test_wrong_command_line(tmp_path, devices, words):
     (tmp_path / 'plain-file').touch()
     done = start_qemu(tmp_path, *devices)

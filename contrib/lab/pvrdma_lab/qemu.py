@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """One QEMU process: its command line, its channels and its end."""
 
+import functools
 import os
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from .spec import Addresses, GuestSpec, Value
 DEVICE_ID = 'rdma0'
 NETDEV_ID = 'net0'
 
+_SHARE_RAM = 'fabric-share-ram'
 _MACHINE = 'q35,sata=off,smbus=off,i8042=off,vmport=off'
 # Under emulation, five-level paging and byte-wise string moves only cost time.
 _CPUS = {'kvm': 'host', 'tcg': 'max,la57=off,erms=off,fsrm=off'}
@@ -76,6 +78,32 @@ def _files(site: Site, spec: GuestSpec, folder: Path) -> list[Word]:
     return words
 
 
+@functools.cache
+def _can_share_ram(qemu: Path) -> bool:
+    """A guest may run under an older release."""
+    return _SHARE_RAM in subprocess.run(
+        [qemu, '-device', 'pvrdma,help'], capture_output=True, text=True,
+        check=False).stdout
+
+
+def _shares_ram(site: Site, spec: GuestSpec) -> bool:
+    """A lab's guests trust each other.  Some bring memory of their own."""
+    return (spec.fabric and spec.kind == 'pvrdma' and not spec.wiring
+            and bool(spec.properties.get('fabric', True))
+            and bool(spec.properties.get(_SHARE_RAM, True))
+            and not any('memory-backend' in str(word)
+                        for word in spec.qemu_args)
+            and _can_share_ram(spec.qemu or site.qemu))
+
+
+def _memory(site: Site, spec: GuestSpec) -> list[Word]:
+    if not _shares_ram(site, spec):
+        return ['-m', spec.memory]
+    # Under QEMU's own name for it, so that it migrates to any other guest.
+    return ['-m', spec.memory, '-machine', 'memory-backend=pc.ram', '-object',
+            f'memory-backend-memfd,id=pc.ram,size={spec.memory}M']
+
+
 def _wiring(site: Site, spec: GuestSpec, index: int, port: Port) -> list[Word]:
     netdev = ['-netdev', f'{port.netdev},id={NETDEV_ID}']
     nic = (f'id=nic0,netdev={NETDEV_ID},mac={Addresses.of(index).mac},'
@@ -86,6 +114,7 @@ def _wiring(site: Site, spec: GuestSpec, index: int, port: Port) -> list[Word]:
             '-device', option('pvrdma', {
                 'id': DEVICE_ID, 'addr': '10.1', 'netdev': NETDEV_ID,
                 'fabric': site.fabric if spec.fabric else None,
+                _SHARE_RAM: _shares_ram(site, spec) or None,
                 **spec.properties})]
 
 
@@ -106,7 +135,7 @@ class Qemu:
             # CPU has no timer to fall back on.
             '-machine', f'{_MACHINE},hpet={"on" if spec.cpus > 1 else "off"}',
             '-accel', site.accelerator, '-cpu', _CPUS[site.accelerator],
-            '-m', spec.memory, '-smp', spec.cpus,
+            *_memory(site, spec), '-smp', spec.cpus,
             '-chardev', option('file', {'id': 'console', 'append': True,
                                         'path': folder / 'console.log'}),
             '-serial', 'chardev:console',

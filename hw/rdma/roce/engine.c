@@ -174,6 +174,13 @@ static void roce_listen(RdmaDevice *dev, const RdmaGid *mgid, bool listening)
     }
 }
 
+static void flush_link(RoceEngine *e)
+{
+    for (uint64_t lanes = e->link->flush(e->link); lanes; lanes &= lanes - 1) {
+        roce_gate_open(e, &e->lanes[__builtin_ctzll(lanes)]);
+    }
+}
+
 static bool roce_run(RdmaDevice *dev, int budget)
 {
     RoceEngine *e = dev->transport;
@@ -184,10 +191,11 @@ static bool roce_run(RdmaDevice *dev, int budget)
         roce_requester_timer(q);
     }
     roce_acks_run(e);
-    roce_schedule_run(e, budget);
-    for (uint64_t lanes = e->link->flush(e->link); lanes; lanes &= lanes - 1) {
-        roce_gate_open(e, &e->lanes[__builtin_ctzll(lanes)]);
-    }
+    /* A lane that has room again is refilled in this run, not the next. */
+    do {
+        budget = roce_schedule_run(e, budget);
+        flush_link(e);
+    } while (budget > 0 && roce_schedule_busy(e));
     return more || roce_schedule_busy(e);
 }
 

@@ -265,7 +265,8 @@ void roce_gate_wait(RoceGate *gate, RoceTask *task);
 RoceTask *roce_gate_first(const RoceGate *gate);
 void roce_gate_open(RoceEngine *e, RoceGate *gate);
 void roce_gate_close(RoceEngine *e, RoceGate *gate);
-void roce_schedule_run(RoceEngine *e, int budget);
+/* Returns what is left of @budget. */
+int roce_schedule_run(RoceEngine *e, int budget);
 bool roce_schedule_busy(const RoceEngine *e);
 
 /* timer.c */

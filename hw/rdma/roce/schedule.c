@@ -90,7 +90,7 @@ bool roce_schedule_busy(const RoceEngine *e)
     return e->ready.head || e->open_gates.head;
 }
 
-void roce_schedule_run(RoceEngine *e, int budget)
+int roce_schedule_run(RoceEngine *e, int budget)
 {
     while (budget > 0 && roce_schedule_busy(e)) {
         RoceTask *task;
@@ -106,4 +106,5 @@ void roce_schedule_run(RoceEngine *e, int budget)
         }
         budget -= MAX(spent, 1);
     }
+    return budget;
 }

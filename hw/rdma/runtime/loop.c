@@ -67,6 +67,8 @@ unsigned pvrdma_runtime_run(PvrdmaRuntime *rt, PvrdmaWake why)
         runtime_lease_offer(rt, now);
     }
     if (should_linger(rt, now)) {
+        /* Each would cost a peer a system call. */
+        rt->backend->want_wakeups(rt->backend, false);
         rt->kicked = true;
     } else {
         runtime_hand_over(rt);

@@ -3,6 +3,7 @@
 
 import itertools
 import pathlib
+import re
 import time
 
 from guests import GuestRig
@@ -68,6 +69,7 @@ class AllToAll(GuestRig):
         return moved * 8e-9 / elapsed
 
     def _ring_memory(self) -> float:
-        return max(int(extract(r'RssShmem:\s*(\d+)', pathlib.Path(
-            f'/proc/{guest.pid}/status').read_text()))
+        return max(sum(map(int, re.findall(
+            r'(?s)/memfd:pvrdma-fabric.*?\nRss:\s*(\d+)',
+            pathlib.Path(f'/proc/{guest.pid}/smaps').read_text())))
             for guest in self._guests) / 1024

@@ -69,6 +69,7 @@ typedef struct RoceWork {
     uint8_t opcode;         /* RdmaOpcode */
     uint8_t status;         /* an error stalls the queue until it is oldest */
     bool signaled;
+    bool lent;              /* some of its data has been on loan */
 } RoceWork;
 
 typedef struct RoceRequester {
@@ -276,7 +277,8 @@ void roce_gate_wait(RoceGate *gate, RoceTask *task);
 RoceTask *roce_gate_first(const RoceGate *gate);
 void roce_gate_open(RoceEngine *e, RoceGate *gate);
 void roce_gate_close(RoceEngine *e, RoceGate *gate);
-void roce_schedule_run(RoceEngine *e, int budget);
+/* Returns what is left of @budget. */
+int roce_schedule_run(RoceEngine *e, int budget);
 bool roce_schedule_busy(const RoceEngine *e);
 
 /* timer.c */
@@ -332,6 +334,20 @@ uint8_t *roce_tx_reserve(RoceTx *tx);
 /* Returns the frame's cost. */
 int roce_tx_commit(RoceTx *tx);
 
+static inline bool roce_tx_may_lend(const RoceTx *tx)
+{
+    return tx->route.lends && tx->pkt.payload_len >= ROCE_MIN_LOAN;
+}
+
+/*
+ * Sends the reserved frame with its payload on loan, from @addr of @mr.
+ * Returns its cost, or 0 if the payload has to be copied.  @psn is for
+ * roce_reclaim(), which must come before the guest gets that memory back.
+ */
+int roce_tx_lend(RoceTx *tx, const RdmaMr *mr, uint64_t addr, uint32_t psn);
+/* @owner is a RoceQp or an RdmaMr. */
+void roce_reclaim(RoceEngine *e, const void *owner, uint32_t psn);
+
 /* bundling.c */
 bool roce_bundling_allows(const RoceTx *tx);
 /* The frame of @tx, which allows a bundle, is leaving. */
@@ -374,6 +390,9 @@ enum {
     ROCE_NOT_READY = ROCE_AETH_RNR,
 };
 
+/* Copies the payload to @offset of a scatter list. */
+RdmaStatus roce_scatter(const RocePacket *pkt, const RdmaPd *pd,
+                        const RdmaSgl *sgl, uint64_t offset);
 /* An empty range needs no key (C9-88), and then *@mr is NULL. */
 uint8_t roce_check_access(const RoceQp *q, uint32_t access, uint32_t rkey,
                           uint64_t addr, uint32_t len, const RdmaMr **mr);

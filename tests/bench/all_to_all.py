@@ -7,7 +7,7 @@ import re
 import time
 
 from guests import GuestRig
-from measure import GBPS, MEBIBYTES, Measure, Sample, extract
+from measure import GBPS, MEBIBYTES, Measure, Sample
 from perftest import MTU
 from pvrdma_lab import Guest, GuestSpec, LabError, wait_until
 from pvrdma_lab.host import Word

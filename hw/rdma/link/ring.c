@@ -231,7 +231,7 @@ const uint8_t *link_ring_peek(LinkRing *ring, LinkSlot *slot)
 void link_ring_prefetch_next(const LinkRing *ring, const LinkSlot *slot)
 {
     uint32_t start = ring->index + ring->gap + size_of(slot);
-    uint32_t end = start + size_of(slot) - PREFETCHED;
+    uint32_t end = start + size_of(slot) - LINK_PREFETCHED;
 
     for (uint32_t at = 0; at < PREFETCHED && start != ring->other;
          at += LINK_SLOT_ALIGN) {

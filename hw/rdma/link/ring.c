@@ -233,7 +233,7 @@ void link_ring_prefetch_next(const LinkRing *ring, const LinkSlot *slot)
     uint32_t start = ring->index + ring->gap + size_of(slot);
     uint32_t end = start + size_of(slot) - LINK_PREFETCHED;
 
-    for (uint32_t at = 0; at < PREFETCHED && start != ring->other;
+    for (uint32_t at = 0; at < LINK_PREFETCHED && start != ring->other;
          at += LINK_SLOT_ALIGN) {
         __builtin_prefetch(slot_at(ring, start + at));
         __builtin_prefetch(slot_at(ring, end + at), 1);

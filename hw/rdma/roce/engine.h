@@ -333,6 +333,8 @@ void roce_tx_describe(RoceTx *tx, const RdmaSendWr *wr, bool first, bool last);
 uint8_t *roce_tx_reserve(RoceTx *tx);
 /* Returns the frame's cost. */
 int roce_tx_commit(RoceTx *tx);
+/* After a FLUSH on the wire.  Returns the cost of what it sends. */
+int roce_tx_repeat_flush(RoceTx *tx);
 
 static inline bool roce_tx_may_lend(const RoceTx *tx)
 {

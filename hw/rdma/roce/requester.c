@@ -168,23 +168,6 @@ static uint32_t describe_data(Turn *t, const RoceWork *work, uint32_t index)
     return packets;
 }
 
-/*
- * Linux rxe drops a FLUSH whose ICRC is right.  So once one has had to be sent
- * again, each is followed by a copy for rxe, which other peers drop in turn.
- */
-static void repeat_flush_for_rxe(Turn *t)
-{
-    RoceRequester *r = &t->q->req;
-    uint8_t *payload;
-
-    r->flush_was_lost |= roce_psn_diff(t->tx.pkt.psn, r->fresh_psn) < 0;
-    payload = r->flush_was_lost ? roce_tx_reserve(&t->tx) : NULL;
-    if (payload) {
-        roce_flush_mark_for_rxe(payload);
-        t->budget -= roce_tx_commit(&t->tx);
-    }
-}
-
 /* Sends the reserved frame without copying its payload, if it can. */
 static bool lend(Turn *t, RoceWork *work, uint64_t offset)
 {
@@ -237,7 +220,7 @@ static uint32_t send_frame(Turn *t, uint32_t n, uint32_t psn)
     }
     t->budget -= roce_tx_commit(&t->tx);
     if (work->opcode == RDMA_OP_FLUSH && q->req.lossy) {
-        repeat_flush_for_rxe(t);
+        t->budget -= roce_tx_repeat_flush(&t->tx);
     }
     return packets;
 }

@@ -138,3 +138,21 @@ void roce_reclaim(RoceEngine *e, const void *owner, uint32_t psn)
         e->link->reclaim(e->link, owner, psn);
     }
 }
+
+/*
+ * Linux rxe drops a FLUSH whose ICRC is right.  So once one has had to be sent
+ * again, each is followed by a copy for rxe, which other peers drop in turn.
+ */
+int roce_tx_repeat_flush(RoceTx *tx)
+{
+    RoceRequester *r = &tx->task->owner->req;
+    uint8_t *payload;
+
+    r->flush_was_lost |= roce_psn_diff(tx->pkt.psn, r->fresh_psn) < 0;
+    payload = r->flush_was_lost ? roce_tx_reserve(tx) : NULL;
+    if (!payload) {
+        return 0;
+    }
+    roce_flush_mark_for_rxe(payload);
+    return roce_tx_commit(tx);
+}

@@ -28,6 +28,9 @@ int cq_new(struct ibv_context *context, uint32_t depth,
                          PAGE + ring_init(&cq->ring, depth,
                                           sizeof(PvrdmaExtendedCqe), 0));
     if (!error) {
+        if (!depth) {
+            ((PvrdmaMailbox *)cq->buffer.start)->call.code = PVRDMA_CALL_OPEN;
+        }
         cmd.driver.buf_addr = (uintptr_t)cq->buffer.start;
         cmd.driver.buf_size = cq->buffer.size;
         error = ibverbs.create_cq(context, cq->ring.depth, channel, vector,
@@ -131,9 +134,13 @@ int provider_destroy_cq(struct ibv_cq *ibv)
 void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
 {
     Ring *ring = &((Cq *)ibv)->ring;
+    /* A program may get rid of a QP in the middle of a batch. */
+    bool polling = peek(&((Cq *)ibv)->poller) == pthread_self();
     uint32_t removed = 0;
 
-    ring_lock(ring);
+    if (!polling) {
+        ring_lock(ring);
+    }
     for (uint32_t n = ring_unread(ring); n--;) {
         const PvrdmaExtendedCqe *cqe = ring_slot(ring, ring->index + n);
 
@@ -145,5 +152,7 @@ void cq_purge(struct ibv_cq *ibv, uint32_t qpn)
         }
     }
     ring_consume(ring, removed);
-    ring_unlock(ring);
+    if (!polling) {
+        ring_unlock(ring);
+    }
 }

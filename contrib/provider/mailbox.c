@@ -35,6 +35,7 @@ static int call_through(Context *context, const Cq *cq, PvrdmaCall *call)
 {
     PvrdmaCall *slot = &((PvrdmaMailbox *)cq->buffer.start)->call;
 
+    call->ticket = cq->ibv.cqe;
     *slot = *call;
     ring_doorbell(&context->ibv, PVRDMA_DOORBELL_CALL,
                   PVRDMA_CALL | cq->handle);
@@ -59,7 +60,7 @@ static int open_extensions(Context *context)
     int error = ibverbs.query_device_any(&context->ibv, NULL, &attr,
                                          sizeof(attr.orig_attr), NULL, NULL);
 
-    error = error ? error : cq_new(&context->ibv, 1, NULL, 0, &cq);
+    error = error ? error : cq_new(&context->ibv, 0, NULL, 0, &cq);
     if (error) {
         /* The device refuses a CQ of one entry only for want of room. */
         return error == EFAULT ? ENOMEM : error;
@@ -110,12 +111,17 @@ int mailbox_end(Context *context, int error, const sigset_t *old)
     return error;
 }
 
+int mailbox_call_locked(Context *context, PvrdmaCall *call)
+{
+    return call_through(context, context->mailbox_cq, call);
+}
+
 int mailbox_call(Context *context, PvrdmaCall *call)
 {
     int error;
 
     pthread_mutex_lock(&context->lock);
-    error = call_through(context, context->mailbox_cq, call);
+    error = mailbox_call_locked(context, call);
     pthread_mutex_unlock(&context->lock);
     return error;
 }

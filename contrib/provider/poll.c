@@ -82,6 +82,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
         ring_unlock(&cq->ring);
         return ENOENT;
     }
+    poke(&cq->poller, pthread_self());
     take(cq);
     return 0;
 }
@@ -98,6 +99,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 static void end_poll(struct ibv_cq_ex *ex)
 {
+    poke(&((Cq *)ex)->poller, 0);
     ring_unlock(&((Cq *)ex)->ring);
 }
 

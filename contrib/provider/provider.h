@@ -47,7 +47,9 @@ typedef struct Cq {
     Buffer buffer;
     Extent *extent;
     uint32_t quiet_polls;
-    PvrdmaExtendedCqe current;  /* of ibv_start_poll() */
+    /* From ibv_start_poll() on, which keeps the ring's lock; or 0. */
+    pthread_t poller;
+    PvrdmaExtendedCqe current;
 } Cq;
 
 typedef struct Context {
@@ -107,6 +109,7 @@ typedef struct Qp {
     /* It guards the header's refusal, and the state that the driver assumes. */
     pthread_mutex_t lock;
     enum ibv_qp_state kernel_state;
+    uint32_t flush_access;  /* which its answer to a query lacks */
     /* From ibv_wr_start() on: the last request, and the first error. */
     PvrdmaSendWqe *wqe;
     int error;
@@ -161,6 +164,7 @@ int mailbox_open(Context *context);
 void mailbox_begin(Context *context, const PvrdmaNext *next, sigset_t *old);
 int mailbox_end(Context *context, int error, const sigset_t *old);
 int mailbox_call(Context *context, PvrdmaCall *call);
+int mailbox_call_locked(Context *context, PvrdmaCall *call);
 
 /* memory.c */
 
@@ -178,7 +182,7 @@ void extent_free(Extent *extent);
 
 /* cq.c */
 
-/* It needs no mailbox, and leaves the driver's errors as they are. */
+/* With depth 0, it makes a mailbox.  The driver's errors stay as they are. */
 int cq_new(struct ibv_context *context, uint32_t depth,
            struct ibv_comp_channel *channel, int vector, Cq **result);
 void cq_free(Cq *cq);

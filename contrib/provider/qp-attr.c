@@ -25,6 +25,7 @@ static int query(Qp *qp, struct ibv_qp_attr *attr, int mask,
 
     if (!error) {
         qp->kernel_state = attr->qp_state;
+        attr->qp_access_flags |= qp->flush_access;
     }
     return error;
 }
@@ -103,7 +104,11 @@ int provider_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
     pthread_mutex_lock(&qp->lock);
     error = ibv->qp_type == IBV_QPT_UC ? modify_uc(qp, attr, mask)
                                        : modify_other(qp, attr, mask);
+    if (!error && (mask & IBV_QP_ACCESS_FLAGS)) {
+        qp->flush_access = attr->qp_access_flags & ACCESS_FLUSH;
+    }
     if (!error && (mask & IBV_QP_STATE) && attr->qp_state == IBV_QPS_RESET) {
+        qp->flush_access = 0;
         cq_purge(ibv->send_cq, ibv->qp_num);
         cq_purge(ibv->recv_cq, ibv->qp_num);
         restart(&qp->sq);

@@ -20,7 +20,7 @@ static void correct(const Context *context, struct ibv_device_attr *attr)
 
     /* The driver counts handle 0, which no object has. */
     attr->max_qp--;
-    attr->max_cq--;
+    attr->max_cq -= 2;      /* and the mailbox is one */
     attr->max_mr--;
     attr->max_pd--;
     attr->max_srq -= attr->max_srq > 0;

@@ -40,6 +40,19 @@ void extent_free(Extent *extent)
     free(extent);
 }
 
+/* The device moves none of an SRQ's requests until a QP uses it. */
+static int copy_untouched(const Ring *ring, uint32_t depth, uint8_t *slots)
+{
+    if (peek(&ring->state->head)) {
+        return 0;
+    }
+    if (ring->index > depth) {
+        return EINVAL;
+    }
+    memcpy(slots, ring->slots, (size_t)ring->index * ring->stride);
+    return 0;
+}
+
 int resize_ring(struct ibv_context *context, uint32_t code, uint32_t handle,
                 uint32_t depth, Ring *ring, Extent **extent)
 {
@@ -51,8 +64,13 @@ int resize_ring(struct ibv_context *context, uint32_t code, uint32_t handle,
 
     if (!error) {
         call.resize.piece = name_of(fresh->pd, fresh->piece.ibv.lkey);
+        /* This one can take long, and pollers would spin meanwhile. */
+        pthread_mutex_lock(&context_of(context)->lock);
         ring_lock(ring);
-        error = mailbox_call(context_of(context), &call);
+        if (code == PVRDMA_CALL_RESIZE_SRQ) {
+            error = copy_untouched(ring, depth, fresh->buffer.start);
+        }
+        error = error ? error : mailbox_call_locked(context_of(context), &call);
         if (!error) {
             /* The device has put the entries at the start. */
             ring->slots = fresh->buffer.start;
@@ -62,6 +80,7 @@ int resize_ring(struct ibv_context *context, uint32_t code, uint32_t handle,
             *extent = fresh;
         }
         ring_unlock(ring);
+        pthread_mutex_unlock(&context_of(context)->lock);
     }
     extent_free(spare);
     return error;

@@ -24,6 +24,7 @@ endforeach
 
 # These drive whole devices through the harness.
 device_tests = [
+  'test-abandoned',
   'test-acks',
   'test-bundling',
   'test-calls',

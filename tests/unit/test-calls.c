@@ -314,10 +314,11 @@ static void test_older_state(const void *version)
 {
     g_autoptr(TestPair) p = TEST_PAIR();
     TestHost *host = p->a->host;
-    TestContext *context = test_mailbox_new(host);
     g_autoptr(GString) state = older_state(host, GPOINTER_TO_UINT(version));
+    TestContext *context;
 
     g_assert_true(load(host, state->str, state->len));
+    context = test_mailbox_new(host);
     for (int i = 0; i < 2; i++) {
         g_assert_cmpuint(try_open(context), ==, EOPNOTSUPP);
         TEST_POST(p->a, RDMA_OP_WRITE, .length = 8);

@@ -142,8 +142,8 @@ int rdma_mr_join(RdmaPd *pd, RdmaMr *const *pieces, uint32_t count,
 static int move_queue(RdmaObject *obj, RdmaQueueKind kind, RdmaQueue *queue,
                       uint32_t depth, RdmaMr *piece)
 {
-    int ret = obj->dev->frontend->move_queue(obj->dev, kind, queue, depth,
-                                             &piece->pages);
+    int ret = obj->dev->frontend->move_queue(obj->dev, kind, queue, obj->users,
+                                             depth, &piece->pages);
 
     if (!ret) {
         let_go(obj);

@@ -4,15 +4,66 @@
  * A call lies in the first page of one of the process's CQs, and is done by
  * the time that its doorbell returns.  It names only that context's objects.
  *
+ * A signal can make the driver abandon an object that we have created, and
+ * unpin its pages.  No call may reach those.  The process never learns such an
+ * object's key, or a mailbox's ticket.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "frontend.h"
 
+/* A sound process names none. */
+#define MAX_WRONG_KEYS 1024
+
 typedef struct Caller {
     PvrdmaDevice *dev;
     RdmaContext *context;
-    RdmaCq *mailbox;
 } Caller;
+
+static RdmaContext *context_of(const RdmaObject *obj)
+{
+    return rdma_object_find(obj->dev, RDMA_KIND_CONTEXT, obj->context);
+}
+
+static uint64_t call_address(const RdmaCq *mailbox)
+{
+    return pvrdma_ring_header(mailbox->queue) + offsetof(PvrdmaMailbox, call);
+}
+
+uint32_t pvrdma_mailbox_offer(const RdmaCq *cq)
+{
+    RdmaContext *context = context_of(&cq->obj);
+    uint32_t code;
+
+    if (!context) {
+        return 0;
+    }
+    if (context->mailbox == cq->obj.handle) {
+        context->mailbox = 0;
+    }
+    if (context->features ||
+        !rdma_memory_load32(&cq->obj.dev->memory, call_address(cq), &code) ||
+        code != PVRDMA_CALL_OPEN) {
+        return 0;
+    }
+    context->mailbox = cq->obj.handle;
+    /* The driver keeps it in an int. */
+    context->ticket = rdma_random_key(cq->obj.dev) >> 1 | 1;
+    return context->ticket;
+}
+
+RdmaMr *pvrdma_mr_named(const RdmaPd *pd, uint32_t le_key)
+{
+    RdmaContext *context = context_of(&pd->obj);
+    RdmaMr *mr;
+
+    if (context->wrong_keys == MAX_WRONG_KEYS) {
+        return NULL;
+    }
+    mr = rdma_mr_lookup(pd, rdma_le32(le_key));
+    context->wrong_keys += !mr;
+    return mr;
+}
 
 static void *find_own(const Caller *c, RdmaKind kind, uint32_t le_handle)
 {
@@ -25,7 +76,7 @@ static RdmaMr *find_named(const Caller *c, const PvrdmaName *name)
 {
     const RdmaPd *pd = find_own(c, RDMA_KIND_PD, name->pd);
 
-    return pd ? rdma_mr_lookup(pd, rdma_le32(name->lkey)) : NULL;
+    return pd ? pvrdma_mr_named(pd, name->lkey) : NULL;
 }
 
 static int open_context(const Caller *c, PvrdmaCall *call)
@@ -42,7 +93,6 @@ static int open_context(const Caller *c, PvrdmaCall *call)
         return -EBUSY;
     }
     c->context->features = features;
-    c->context->mailbox = c->mailbox->obj.handle;
     call->open.features = rdma_le32(features);
     call->open.max_mr_size =
         rdma_le64(MIN(limits->max_mr_size,
@@ -145,19 +195,29 @@ static const CallInfo calls[] = {
     CALL(RESIZE_SRQ, resize_srq, PVRDMA_FEATURE_SRQ_RESIZE),
 };
 
+static bool read_call(RdmaContext *context, const RdmaCq *cq, PvrdmaCall *call)
+{
+    if (!context || context->mailbox != cq->obj.handle ||
+        !rdma_memory_read(&cq->obj.dev->memory, call_address(cq), call,
+                          sizeof(*call))) {
+        return false;
+    }
+    /* There is no second guess. */
+    if (rdma_le32(call->ticket) != context->ticket) {
+        context->mailbox = 0;
+    }
+    return context->mailbox;
+}
+
 void pvrdma_call(PvrdmaDevice *dev, RdmaCq *mailbox)
 {
-    const RdmaMemory *mem = &dev->rdma.memory;
-    uint64_t addr = pvrdma_ring_header(mailbox->queue) +
-                    offsetof(PvrdmaMailbox, call);
-    Caller c = { dev, rdma_object_find(&dev->rdma, RDMA_KIND_CONTEXT,
-                                       mailbox->obj.context), mailbox };
+    Caller c = { dev, context_of(&mailbox->obj) };
     const char *name = "(unknown)";
     int ret = -EOPNOTSUPP;
     PvrdmaCall call;
     uint32_t code;
 
-    if (!c.context || !rdma_memory_read(mem, addr, &call, sizeof(call))) {
+    if (!read_call(c.context, mailbox, &call)) {
         dev->rdma.counters[RDMA_BAD_DOORBELLS]++;
         return;
     }
@@ -175,5 +235,6 @@ void pvrdma_call(PvrdmaDevice *dev, RdmaCq *mailbox)
     }
     call.code = 0;
     call.error = rdma_le32(-ret);
-    rdma_memory_write(mem, addr, &call, sizeof(call));
+    rdma_memory_write(&dev->rdma.memory, call_address(mailbox), &call,
+                      sizeof(call));
 }

@@ -50,7 +50,7 @@ static bool find_pieces(const RdmaPd *pd, uint32_t count, RdmaMr **pieces)
         return false;
     }
     for (uint32_t i = 0; i < count; i++) {
-        pieces[i] = rdma_mr_lookup(pd, rdma_le32(keys[i]));
+        pieces[i] = pvrdma_mr_named(pd, keys[i]);
     }
     return true;
 }

@@ -113,7 +113,7 @@ static int create_cq(PvrdmaDevice *dev, const PvrdmaCommand *cmd,
         return ret;
     }
     resp->create_cq.handle = rdma_le32(cq->obj.handle);
-    resp->create_cq.depth = req->depth;
+    resp->create_cq.depth = rdma_le32(pvrdma_mailbox_offer(cq) ?: size.depth);
     return 0;
 }
 

@@ -78,9 +78,9 @@ void pvrdma_set_flushing(RdmaQp *qp, bool flushing)
     }
 }
 
-static bool is_extended(const void *object)
+static bool has_ticket(const void *object)
 {
-    return ((const RdmaContext *)object)->features;
+    return ((const RdmaContext *)object)->ticket;
 }
 
 static void stream_context(RdmaStream *s, void *object)
@@ -89,7 +89,9 @@ static void stream_context(RdmaStream *s, void *object)
 
     RDMA_STREAM(s, context->features);
     RDMA_STREAM(s, context->mailbox);
-    rdma_stream_check(s, (context->features & PVRDMA_FEATURE_BASE) &&
+    RDMA_STREAM(s, context->ticket);
+    rdma_stream_check(s, context->ticket && (!context->features ||
+                         (context->features & PVRDMA_FEATURE_BASE)) &&
                          !(context->features &
                            ~pvrdma_of(context->obj.dev)->features),
                       "context's features");
@@ -98,7 +100,7 @@ static void stream_context(RdmaStream *s, void *object)
 void pvrdma_extensions_stream(RdmaStream *s, PvrdmaDevice *dev)
 {
     static const RdmaObjectSection contexts = {
-        "contexts", RDMA_KIND_CONTEXT, is_extended, stream_context,
+        "contexts", RDMA_KIND_CONTEXT, has_ticket, stream_context,
     };
 
     if (rdma_stream_enter(s, "extensions", dev->features)) {

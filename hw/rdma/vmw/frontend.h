@@ -66,6 +66,10 @@ void pvrdma_set_flushing(RdmaQp *qp, bool flushing);
 void pvrdma_extensions_stream(RdmaStream *s, PvrdmaDevice *dev);
 
 /* call.c */
+/* Returns a ticket if the new @cq is to be a mailbox, or else 0. */
+uint32_t pvrdma_mailbox_offer(const RdmaCq *cq);
+/* As rdma_mr_lookup(), for a key that a process may be guessing. */
+RdmaMr *pvrdma_mr_named(const RdmaPd *pd, uint32_t le_key);
 void pvrdma_call(PvrdmaDevice *dev, RdmaCq *mailbox);
 
 /* command.c */

@@ -222,11 +222,13 @@ static bool copy_slots(RdmaDevice *dev, const RdmaQueue *from, uint32_t first,
 }
 
 int pvrdma_ring_move(RdmaDevice *dev, RdmaQueueKind kind, RdmaQueue *ring,
-                     uint32_t depth, RdmaPages *pages)
+                     bool has_qps, uint32_t depth, RdmaPages *pages)
 {
     bool ours = kind == RDMA_QUEUE_CQ;
-    int count = ours ? pvrdma_ring_unread(dev, ring)
-                     : pvrdma_ring_pending(dev, ring);
+    /* Otherwise the driver may have abandoned it, and unpinned its pages. */
+    bool used = has_qps || ring->index;
+    int count = !used ? 0 : ours ? pvrdma_ring_unread(dev, ring)
+                                 : pvrdma_ring_pending(dev, ring);
     PvrdmaRingState state = { .tail = rdma_le32(count) };
     RdmaQueue moved = *ring;
 
@@ -237,8 +239,9 @@ int pvrdma_ring_move(RdmaDevice *dev, RdmaQueueKind kind, RdmaQueue *ring,
         pages->count != pages_for(&moved) || pages->count >= PVRDMA_MAX_PAGES) {
         return -EINVAL;
     }
-    if (!copy_slots(dev, ring, ours ? -count : 0, count, &moved) ||
-        !rdma_memory_write(&dev->memory, ring->state, &state, sizeof(state))) {
+    if (used && (!copy_slots(dev, ring, ours ? -count : 0, count, &moved) ||
+                 !rdma_memory_write(&dev->memory, ring->state, &state,
+                                    sizeof(state)))) {
         return -EFAULT;
     }
     moved.index = ours ? count : 0;

@@ -59,7 +59,7 @@ static inline uint64_t pvrdma_ring_header(const RdmaQueue *ring)
 
 /* See RdmaFrontendOps.move_queue.  The guest must leave the ring alone. */
 int pvrdma_ring_move(RdmaDevice *dev, RdmaQueueKind kind, RdmaQueue *ring,
-                     uint32_t depth, RdmaPages *pages);
+                     bool has_qps, uint32_t depth, RdmaPages *pages);
 
 /* For rings that we consume; see RdmaFrontendOps. */
 int pvrdma_ring_pending(RdmaDevice *dev, RdmaQueue *ring);

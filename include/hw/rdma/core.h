@@ -61,9 +61,11 @@ typedef struct RdmaObject {
 
 typedef struct RdmaContext {
     RdmaObject obj;
-    /* The front end's own; both are 0 for a stock guest. */
+    /* The front end's own; all are 0 for a stock guest. */
     uint32_t features;
     uint32_t mailbox;
+    uint32_t ticket;
+    uint32_t wrong_keys;
 } RdmaContext;
 
 typedef struct RdmaPd {
@@ -310,7 +312,7 @@ typedef struct RdmaFrontendOps {
     void (*free_queue)(RdmaDevice *dev, RdmaQueue *queue);
     /* Moves a CQ's or an SRQ's entries to @pages, which it takes. */
     int (*move_queue)(RdmaDevice *dev, RdmaQueueKind kind, RdmaQueue *queue,
-                      uint32_t depth, RdmaPages *pages);
+                      bool has_qps, uint32_t depth, RdmaPages *pages);
     /* The QP has entered or left the error state. */
     void (*set_flushing)(RdmaQp *qp, bool flushing);
     bool (*read_page_list)(RdmaDevice *dev, uint64_t list, uint64_t *pages,

@@ -197,7 +197,10 @@ typedef struct PvrdmaName {
 /* The device writes it back, with its results and with code 0. */
 typedef struct PvrdmaCall {
     uint32_t code;
-    uint32_t error;             /* an errno of Linux on x86 */
+    union {
+        uint32_t ticket;        /* the depth that the driver gave the mailbox */
+        uint32_t error;         /* an errno of Linux on x86 */
+    };
     union {
         struct {
             uint32_t version;
@@ -256,7 +259,7 @@ typedef struct PvrdmaWatchWords {
 
 #define PVRDMA_NOTES 16
 
-/* The first page of the CQ that the context's opening call named. */
+/* The first page of a CQ that was created with an opening call in it. */
 typedef struct PvrdmaMailbox {
     PvrdmaQueueHeader header;
     PvrdmaCall call;

@@ -30,6 +30,7 @@ typedef struct TestContext {
     uint32_t features;
     struct TestCq *mailbox_cq;
     PvrdmaMailbox *mailbox;
+    uint32_t ticket;
 } TestContext;
 
 typedef struct TestMr {

@@ -8,14 +8,22 @@
 TestContext *test_mailbox_new(TestHost *host)
 {
     TestContext *context = test_host_alloc(host, sizeof(*context));
+    TestCq *cq = test_host_alloc(host, sizeof(*cq));
+    PvrdmaResponse resp;
+    PvrdmaCommand cmd;
 
     context->host = host;
     context->handle = test_command_ok(host, &(PvrdmaCommand) {
         .code = PVRDMA_CMD_CREATE_UC,
         .doorbell_pfn = host->doorbell_pfn + ++host->contexts,
     }).handle;
-    context->mailbox_cq = test_cq_new(context, 1);
-    context->mailbox = (PvrdmaMailbox *)(context->mailbox_cq->ring.state - 1);
+    cmd = test_cq_command(context, cq, 1);
+    context->mailbox_cq = cq;
+    context->mailbox = (PvrdmaMailbox *)(cq->ring.state - 1);
+    context->mailbox->call.code = PVRDMA_CALL_OPEN;
+    resp = test_command_ok(host, &cmd);
+    cq->handle = resp.create_cq.handle;
+    context->ticket = resp.create_cq.depth;
     return context;
 }
 
@@ -35,6 +43,7 @@ TestContext *test_extended_new(TestHost *host, uint32_t features)
 
 uint32_t test_call(TestContext *context, PvrdmaCall *call)
 {
+    call->ticket = context->ticket;
     context->mailbox->call = *call;
     test_doorbell(context, PVRDMA_DOORBELL_CALL,
                   PVRDMA_CALL | context->mailbox_cq->handle);

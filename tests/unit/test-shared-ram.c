@@ -183,6 +183,32 @@ static void test_faults(void)
     g_assert_cmpuint(copied_once(&t), ==, 0);
 }
 
+static void test_overlap_on_loopback(void)
+{
+    static const RdmaOpcode opcodes[] = { RDMA_OP_WRITE, RDMA_OP_SEND };
+
+    for (int i = 0; i < G_N_ELEMENTS(opcodes); i++) {
+        g_auto(Transfer) t = transfer_new(TEST_PATH_LOOPBACK, opcodes[i], RUN,
+                                          TEST_OPTIONS(.mr_size = 2 * RUN));
+        TestQp *to = test_qp_new(t.from->context,
+                                 TEST_OPTIONS(.mr = t.from->mr));
+        TestQp *from = test_qp_new(t.from->context,
+                                   TEST_OPTIONS(.mr = t.from->mr));
+        uint8_t sent[RUN], landed[RUN];
+
+        test_qp_connect(from, to, TEST_OPTIONS());
+        test_qp_connect(to, from, TEST_OPTIONS());
+        test_mr_get(from->mr, 0, sent, RUN);
+        test_post_recv(to, 1, 67, RUN);
+        TEST_POST(from, opcodes[i], .id = 1, .length = RUN,
+                  .remote_offset = 67);
+        test_real_settle(t.pair);
+        test_expect(from->send_cq, 1, RDMA_WC_SUCCESS);
+        test_mr_get(to->mr, 67, landed, RUN);
+        g_assert_cmpmem(landed, RUN, sent, RUN);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -198,5 +224,6 @@ int main(int argc, char **argv)
     g_test_add_data_func("/shared-ram/capture/sender", "", test_capture);
     g_test_add_data_func("/shared-ram/capture/receiver", NULL, test_capture);
     g_test_add_func("/shared-ram/faults", test_faults);
+    g_test_add_func("/shared-ram/overlap", test_overlap_on_loopback);
     return g_test_run();
 }

@@ -81,6 +81,19 @@ void roce_payload_copy(const RocePacket *pkt, void *buffer)
     roce_payload_store(pkt, to_buffer, buffer);
 }
 
+bool roce_loans_overlap(const RoceLoan *a, const RoceLoan *b)
+{
+    for (const RdmaSpan *x = a->spans; x < a->spans + a->count; x++) {
+        for (const RdmaSpan *y = b->spans; y < b->spans + b->count; y++) {
+            if ((uintptr_t)x->data < (uintptr_t)y->data + y->len &&
+                (uintptr_t)y->data < (uintptr_t)x->data + x->len) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 bool roce_loan_attach(RoceLoan *loan, RocePacket *pkt)
 {
     loan->room = pkt->payload;

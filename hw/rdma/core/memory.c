@@ -48,8 +48,7 @@ static bool copy(const RdmaMemory *mem, uint64_t addr, uint8_t *to_host,
         if (to_host) {
             rdma_snapshot(to_host + done, ram->host + offset, part);
         } else {
-            /* On the loopback, the source can be guest memory too. */
-            memmove(ram->host + offset, from_host + done, part);
+            memcpy(ram->host + offset, from_host + done, part);
             mark_written(mem, ram, addr, part);
         }
     }

@@ -5,7 +5,10 @@
  */
 #include "internal.h"
 
-/* A host's scheduler can keep an honest peer in mid-copy for nearly as long. */
+/*
+ * For each peer, in a second.  A host's scheduler can keep an honest one in
+ * mid-copy for nearly as long.
+ */
 #define RECLAIM_WAIT_US (10 * RDMA_MS / RDMA_US)
 #define MAX_LOANS (LINK_RING_SIZE / ROCE_MIN_LOAN)
 #define SMALLEST_PAGE (4 * RDMA_KIB)
@@ -21,6 +24,8 @@ typedef struct LinkLoan {
 struct LinkLoans {
     uint32_t first;
     uint32_t count;
+    int64_t waited_us;
+    int64_t second;         /* that this counts for */
     LinkLoan items[MAX_LOANS];
 };
 
@@ -113,11 +118,23 @@ static bool matches(const RoceLender *lender, const void *owner, uint32_t psn)
             (psn == ROCE_ANY_PSN || lender->psn == psn));
 }
 
+static bool reclaim_one(LinkLoans *loans, const RoceLoan *loan)
+{
+    int64_t now = g_get_monotonic_time();
+    bool in_time;
+
+    if (loans->second != now / G_USEC_PER_SEC) {
+        loans->second = now / G_USEC_PER_SEC;
+        loans->waited_us = 0;
+    }
+    in_time = roce_loan_reclaim(loan, now + RECLAIM_WAIT_US - loans->waited_us);
+    loans->waited_us += g_get_monotonic_time() - now;
+    return in_time;
+}
+
 static void reclaim(RdmaLink *link, uint64_t lanes, const void *owner,
                     uint32_t psn)
 {
-    int64_t deadline = 0;
-
     for (lanes &= link->lending; lanes;) {
         unsigned lane = link_take_bit(&lanes);
         LinkLoans *loans = link->loans[lane];
@@ -130,10 +147,8 @@ static void reclaim(RdmaLink *link, uint64_t lanes, const void *owner,
             if (item->reclaimed || !matches(&item->lender, owner, psn)) {
                 continue;
             }
-            if (!deadline) {
-                deadline = g_get_monotonic_time() + RECLAIM_WAIT_US;
-            }
-            if (!roce_loan_reclaim(&item->loan, deadline)) {
+            if (rdma_load_acquire(item->loan.state) != ROCE_LOAN_RETURNED &&
+                !reclaim_one(loans, &item->loan)) {
                 link->client.counters[RDMA_RECLAIM_TIMEOUTS]++;
             }
             item->reclaimed = true;
@@ -181,6 +196,7 @@ bool link_borrow(const LinkPeerRam *ram, LinkSlotLoan *shared, RoceLoan *loan)
     loan->count = copy.count;
     loan->length = 0;
     loan->copied = 0;
+    loan->own = !ram;
     for (unsigned i = 0; i < copy.count; i++) {
         RdmaSpan *span = &loan->spans[i];
 

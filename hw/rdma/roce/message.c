@@ -58,6 +58,19 @@ static void complete_receive(RoceQp *q, const RocePacket *pkt, uint32_t flags)
     });
 }
 
+/* A copy within one guest must not overwrite what it has yet to read. */
+static void keep_from_overlap(const RocePacket *pkt, const RdmaMr *mr,
+                              uint64_t addr)
+{
+    RDMA_UNINITIALIZED RoceLoan place;
+
+    if (*pkt->loan->state == ROCE_LOAN_OPEN &&
+        (!mr || !rdma_mr_spans(mr, addr, pkt->payload_len, &place) ||
+         roce_loans_overlap(pkt->loan, &place))) {
+        roce_loan_reclaim(pkt->loan, 0);
+    }
+}
+
 static int scatter_part(void *opaque, uint32_t offset, const uint8_t *data,
                         uint32_t len)
 {
@@ -69,6 +82,13 @@ static int scatter_part(void *opaque, uint32_t offset, const uint8_t *data,
 RdmaStatus roce_scatter(const RocePacket *pkt, const RdmaPd *pd,
                         const RdmaSgl *sgl, uint64_t offset)
 {
+    if (pkt->loan && pkt->loan->own) {
+        uint64_t addr = 0;
+        const RdmaMr *mr = rdma_sgl_locate(pd, sgl, offset, pkt->payload_len,
+                                           &addr);
+
+        keep_from_overlap(pkt, mr, addr);
+    }
     return roce_payload_store(pkt, scatter_part,
                               &(Scatter) { pd, sgl, offset });
 }
@@ -165,6 +185,9 @@ static uint8_t execute_write(RoceQp *q, const RocePacket *pkt, uint32_t flags)
     if (result == ROCE_DONE && mr) {
         Write to = { mr, r->write_addr + r->received, left };
 
+        if (pkt->loan && pkt->loan->own) {
+            keep_from_overlap(pkt, mr, to.addr);
+        }
         result = roce_payload_store(pkt, write_part, &to);
     }
     if (result == ROCE_DONE && (flags & ROCE_HAS_IMM)) {

@@ -42,6 +42,7 @@ struct RoceLoan {
     uint32_t length;
     unsigned count;
     RdmaSpan spans[ROCE_MAX_SPANS];
+    bool own;               /* it has come by the loopback */
     /* For the receiver: how many bytes it has copied only once. */
     uint32_t copied;
 };
@@ -66,6 +67,8 @@ static inline int roce_payload_store(const RocePacket *pkt, RoceStore *store,
 
 /* The same, into a buffer. */
 void roce_payload_copy(const RocePacket *pkt, void *buffer);
+
+bool roce_loans_overlap(const RoceLoan *a, const RoceLoan *b);
 
 /* Ties @loan to a packet just decoded.  False if their lengths differ. */
 bool roce_loan_attach(RoceLoan *loan, RocePacket *pkt);

@@ -186,6 +186,20 @@ static void test_loop_gets_the_netdev_back(void)
     }
 }
 
+/* It keeps the lease, but would read the netdev too seldom. */
+static void test_slow_poller_does_not_fetch(void)
+{
+    g_autoptr(TestOwner) o = owner_with_tap();
+    TestQp *qp = start_fetching(o);
+
+    for (int i = 0; i < 40; i++) {
+        o->now += 300 * RDMA_US;
+        arrive(o, qp, ROCE_SEND_ONLY, TEST_PSN);
+        test_poll(qp->send_cq);
+    }
+    assert_fetches(o, false);
+}
+
 #define ADD(name) g_test_add_func("/runtime/netdev/" #name, test_##name)
 
 int main(int argc, char **argv)
@@ -197,5 +211,6 @@ int main(int argc, char **argv)
     ADD(long_batch_is_answered_at_once);
     ADD(fetching_leaves_the_loop_asleep);
     ADD(loop_gets_the_netdev_back);
+    ADD(slow_poller_does_not_fetch);
     return g_test_run();
 }

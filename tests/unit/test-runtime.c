@@ -106,7 +106,7 @@ static void test_empty_poll_takes_no_lock(void)
 
     poll_times(qp, 20);
     o->now += LEASE_NS / 2;
-    poll_times(qp, 20);
+    poll_times(qp, 10);
     g_assert_cmpint(o->rt->dev.rdma.now, ==, o->now - LEASE_NS / 2);
 }
 

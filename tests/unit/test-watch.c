@@ -255,6 +255,27 @@ static void test_more_contexts_ring(void)
     }
 }
 
+/* The owner serves kicks first, as QEMU does. */
+static void test_spinner_hears_ioeventfds(void)
+{
+    g_autoptr(TestOwner) o = test_owner_new(true);
+    TestQp *kernel = loopback_of(test_context_new(&o->host, true));
+    TestQp *qp = loopback(o);
+
+    test_run(&o->host);
+    o->rt->loop_has_core = true;
+    g_assert_true(try_spinning(o, qp));
+    TEST_POST(kernel, RDMA_OP_READ, .length = 8);
+    spin_for(o, qp, IDLE_NS);
+    g_assert_cmpuint(take_completions(kernel), ==, 1);
+
+    /* A query reads the descriptors too. */
+    for (int i = 0; i < 3; i++) {
+        test_owner_counter(o, "doorbell-traps");
+        spin_for(o, qp, RDMA_US);
+    }
+}
+
 static void test_idle_loop_sleeps(void)
 {
     g_autoptr(TestOwner) o = test_owner_new(false);
@@ -319,6 +340,7 @@ int main(int argc, char **argv)
     g_test_add_func("/watch/spin/only", test_spins_only_where_it_pays);
     g_test_add_func("/watch/spin/pollers", test_every_poller_is_watched);
     g_test_add_func("/watch/spin/limit", test_more_contexts_ring);
+    g_test_add_func("/watch/spin/ioeventfds", test_spinner_hears_ioeventfds);
     g_test_add_func("/watch/spin/idle", test_idle_loop_sleeps);
     g_test_add_func("/watch/spin/no-core", test_loop_without_core_pauses);
     return g_test_run();

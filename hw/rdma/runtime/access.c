@@ -6,8 +6,9 @@
  */
 #include "internal.h"
 
-/* A program that polls this often without arming a CQ spins. */
+/* A program spins if it polls this often without arming a CQ, or resting. */
 #define SPIN_POLLS 16
+#define REST_NS (50 * RDMA_US)
 #define POLLS_PER_YIELD 8
 /* A yield this short found no other thread.  After a series, they get rare. */
 #define VAIN_YIELD_NS (5 * RDMA_US)
@@ -79,6 +80,15 @@ static uint32_t count_up(uint32_t *count)
     return next;
 }
 
+static uint32_t count_poll(RuntimeContext *context, int64_t now)
+{
+    if (now - rdma_load_relaxed(&context->polled_at) > REST_NS) {
+        rdma_store_relaxed(&context->polls, 0);
+    }
+    rdma_store_relaxed(&context->polled_at, now);
+    return count_up(&context->polls);
+}
+
 static void judge_yield(RuntimeContext *context, int64_t now)
 {
     int64_t yielded_at = rdma_load_relaxed(&context->yielded_at);
@@ -112,8 +122,8 @@ static unsigned found_nothing(RuntimeContext *context, int64_t now)
 static unsigned poll_cq(PvrdmaRuntime *rt, uint32_t number)
 {
     RuntimeContext *context = &rt->contexts[number];
-    uint32_t polls = count_up(&context->polls);
     int64_t now = runtime_host_time(rt);
+    uint32_t polls = count_poll(context, now);
     bool work = runtime_has_work(rt) || runtime_is_due(rt);
 
     rdma_store_relaxed(&context->posts, 0);

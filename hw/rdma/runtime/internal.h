@@ -21,13 +21,14 @@
 /* A doorbell page's counts.  They are atomic. */
 typedef struct RuntimeContext {
     uint64_t traps;
-    /* Since it last armed a CQ; the second only those in a row. */
+    /* Since it last armed a CQ or rested; and since it last found work. */
     uint32_t polls;
     uint32_t empty_polls;
     uint32_t posts;         /* since it last polled */
     uint32_t vain_yields;   /* in a row */
     int64_t yielded_at;     /* or 0, once it has polled again */
-    uint8_t apart[96];      /* so that no two share a cache line */
+    int64_t polled_at;
+    uint8_t apart[88];      /* so that no two share a cache line */
 } RuntimeContext;
 
 typedef struct RuntimeLease {
@@ -134,6 +135,8 @@ struct PvrdmaRuntime {
     uint32_t ioeventfd_generation;
     uint64_t ioeventfd_traps;
     int ignored_fd;
+    int64_t dispatched_at;
+    bool kicked_by_fd;
 
     /* These are atomic, so that they can be read without it. */
     bool running;

@@ -74,7 +74,8 @@ bool runtime_ioeventfds_drain(PvrdmaRuntime *rt)
         }
         rung = true;
     }
-    rt->kicked |= rung;
+    /* We may have taken the loop's own wake-up too. */
+    rt->kicked |= rung || rt->kicked_by_fd;
     return rung;
 }
 

@@ -76,6 +76,8 @@ void runtime_lease_poll(PvrdmaRuntime *rt, uint32_t context, bool spins,
     if (spins) {
         lease->spinner = context;
         lease->spins_until = now + SPIN_NS;
+    } else if (now >= lease->spins_until) {
+        lease->spins_until = 0;
     }
 }
 

@@ -12,6 +12,8 @@
 
 /* About the cost of sleeping and being woken. */
 #define LINGER_NS (30 * RDMA_US)
+/* How long descriptors can go unread while the loop is busy. */
+#define UNREAD_NS (50 * RDMA_US)
 
 int pvrdma_runtime_fd(PvrdmaRuntime *rt, unsigned index)
 {
@@ -44,6 +46,21 @@ static bool should_linger(PvrdmaRuntime *rt, int64_t now)
     return now < rt->linger_until && !rt->lease.held;
 }
 
+/*
+ * An owner that polls, as it does for ioeventfds, reads no descriptor while it
+ * has a kick to serve.  So now and then we come back by one of those.
+ */
+static unsigned leave_loop(PvrdmaRuntime *rt)
+{
+    if (rt->ioeventfds && rt->kicked &&
+        ABS(rt->dev.rdma.now - rt->dispatched_at) > UNREAD_NS) {
+        rt->kicked = false;
+        rt->kicked_by_fd = true;
+        rdma_poller_kick(&rt->poller);
+    }
+    return runtime_leave(rt);
+}
+
 unsigned pvrdma_runtime_run(PvrdmaRuntime *rt, PvrdmaWake why)
 {
     int64_t now;
@@ -62,7 +79,7 @@ unsigned pvrdma_runtime_run(PvrdmaRuntime *rt, PvrdmaWake why)
     }
     if (runtime_spin(rt)) {
         rt->kicked = true;
-        return runtime_leave(rt);
+        return leave_loop(rt);
     }
     runtime_collect(rt);
     runtime_pass(rt, RUNTIME_LOOP_BUDGET);
@@ -78,5 +95,5 @@ unsigned pvrdma_runtime_run(PvrdmaRuntime *rt, PvrdmaWake why)
     } else {
         runtime_hand_over(rt);
     }
-    return runtime_leave(rt);
+    return leave_loop(rt);
 }

@@ -28,6 +28,8 @@ void runtime_dispatch(PvrdmaRuntime *rt)
     runtime_lease_expire(rt);
     if (rt->ioeventfds) {
         rdma_poller_dispatch(&rt->poller);
+        rt->dispatched_at = rt->dev.rdma.now;
+        rt->kicked_by_fd = false;
     }
     rt->backend->dispatch(rt->backend);
     if (rt->host_port_changed) {

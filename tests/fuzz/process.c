@@ -267,10 +267,31 @@ static void check_victim(const Process *p)
     }
 }
 
+/* A key that grants too much is a fault, even if no request has used it. */
+static void check_key(const RdmaMr *mr)
+{
+    const RdmaPages *pages = mr->region ? &mr->region->pages : &mr->pages;
+    bool writes = mr->access & RDMA_ACCESS_ALL & ~RDMA_ACCESS_REMOTE_READ;
+
+    for (uint32_t i = 0; i < pages->count; i++) {
+        uint64_t page = (pages->addr[i] - TEST_RAM_BASE) / RDMA_PAGE_SIZE;
+
+        g_assert_cmpint(pinnings[page], >=,
+                        writes ? PINNED_TO_WRITE : PINNED_TO_READ);
+    }
+}
+
 void process_end(Process *p)
 {
     const RdmaDevice *dev = &p->host->dev.rdma;
+    uint32_t handle = 0;
+    const RdmaMr *mr;
 
+    while ((mr = rdma_object_next(dev, RDMA_KIND_MR, &handle))) {
+        if (mr->valid && mr->obj.context != victim) {
+            check_key(mr);
+        }
+    }
     check_victim(p);
     for (size_t i = 0; i < G_N_ELEMENTS(p->contexts); i++) {
         g_assert_false(test_handle_command(p->host, PVRDMA_CMD_DESTROY_UC,

@@ -1,12 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""ibdev= on Linux's rxe, and rdmacm-mux.
-
-The host is itself a guest, which runs our QEMU. A second rxe guest is the
-other machine.
-"""
+"""ibdev= on Linux's rxe, and rdmacm-mux."""
 
 import contextlib
-import functools
 import ipaddress
 import re
 import signal
@@ -15,92 +10,15 @@ import struct
 import pytest
 
 from checking import LISTENING, passed, run_cases
-from helpers import BIN, KIB, MIB, ROOT, counter_changes
-from nesting import BOOT_TIMEOUT, launch_inside
-from pvrdma_lab import (Cluster, GuestSpec, LabError, Share, Switch,
-                        wait_until)
-from pvrdma_lab.host import SYSTEM_PATH
+from helpers import KIB, MIB, counter_changes
+from hosting import (ADD_ON, MEMORY, MUX_SOCKET, SHARED_RAM, SUBNET,
+                     UNPRIVILEGED, Site)
+from pvrdma_lab import Cluster, LabError, Switch, wait_until
 from stepping import RETRY_EXCEEDED, Stepper
 
 soak = pytest.mark.soak
 
 SLOW = 300
-MEMORY = 384
-MUX_SOCKET = '/var/run/rdmacm-mux-rxe0-1'
-SUBNET = '10.77.0.96/28'
-OLD_ADDRESSES = '10.77.0.101+10.77.0.150+fd77::101'
-PROGRAMS = ['ibv_rc_pingpong', 'ibv_ud_pingpong', 'ibv_srq_pingpong', 'rping',
-            'udaddy', 'mckey', 'rdma-check', 'verbs-cases', 'rc-steps']
-ADD_ON = BIN / 'libpvrdma-mcast.so'
-SEARCH_PATH = f'{BIN}:{SYSTEM_PATH}'
-UNPRIVILEGED = ['setpriv', '--bounding-set=-all', '--inh-caps=-all']
-SHARED_RAM = ['-object', f'memory-backend-ram,id=ram,size={MEMORY}M,share=on',
-              '-numa', 'node,memdev=ram']
-
-
-class Site:
-    """The host, its daemon and its guests, each started when first needed."""
-
-    def __init__(self, cluster, stack):
-        self._cluster = cluster
-        self._stack = stack
-        self.inner = []
-        self.host, self.peer = cluster.boot(
-            GuestSpec('rxe', name='host', memory=3072, cpus=3,
-                      modules=['ib_umad', 'tun', 'bridge'],
-                      shares=[Share(ROOT), Share(cluster.folder, True)],
-                      search_path=SEARCH_PATH),
-            GuestSpec('rxe', name='peer', shares=[Share(ROOT)],
-                      search_path=SEARCH_PATH))
-        self.host.run('modprobe -r rdma_ucm rdma_cm ib_cm')
-        self.qemu = cluster.site.qemu
-        self.start_mux()
-
-    def start_mux(self):
-        self.mux = self.host.serve(
-            'exec rdmacm-mux -d rxe0 -s /var/run/rdmacm-mux -p 1',
-            output='listening at')
-
-    def boot(self, name, index, properties, qemu_args=(), **options):
-        guest = launch_inside(self._cluster, self.host, GuestSpec(
-            name=name, memory=MEMORY, programs=PROGRAMS, files=[ADD_ON],
-            search_path=SEARCH_PATH, properties=properties,
-            qemu_args=qemu_args), index, **options)
-        self._stack.callback(guest.kill)
-        self.inner.append(guest)
-        guest.wait_ready(BOOT_TIMEOUT)
-        return guest
-
-    def boot_on_rxe(self, name, index, properties, **options):
-        guest = self.boot(
-            name, index,
-            {'ibdev': 'rxe0', 'mad-chardev': 'mads', **properties},
-            [*SHARED_RAM, '-pidfile', f'/tmp/{name}.pid',
-             '-chardev', f'socket,path={MUX_SOCKET},id=mads'], **options)
-        # The host has the guest's address too, so the NIC is on another net.
-        guest.run('ip route add 10.0.2.2 dev eth0 && '
-                  'ip route replace 10.77.0.0/24 via 10.0.2.2 '
-                  f'src {guest.ip} && '
-                  'ip route add fd77::/120 via fe80::2 dev eth0')
-        return guest
-
-    @functools.cached_property
-    def old(self):
-        """Without privileges, so its addresses are added by hand."""
-        guest = self.boot_on_rxe('old', 100, {
-            'netdev': 'eth0', 'ibport': 1, 'dev-caps-max-qp': 1024,
-            'gid-subnet': OLD_ADDRESSES}, launcher=UNPRIVILEGED)
-        self.host.run(f'ip address add {guest.ip}/32 dev eth0 && '
-                      f'ip address add {guest.ip6}/128 dev eth0 nodad')
-        self.host.gid_index(guest.ip6)
-        return guest
-
-    @functools.cached_property
-    def auto(self):
-        return self.boot_on_rxe('auto', 101, {'gid-subnet': SUBNET})
-
-    def host_has(self, address):
-        return f'inet {address}/' in self.host.run('ip address').stdout
 
 
 @pytest.fixture(scope='module')
@@ -125,10 +43,11 @@ def converse(server, server_command, client, client_command, **ready):
         return listener.wait(SLOW), result
 
 
-def pingpong(program, server, client, *options, client_options=()):
+def pingpong(program, server, client, *options, client_options=(), ipv6=False):
     def command(guest):
+        index = guest.gid_index(guest.ip6 if ipv6 else guest.ip)
         return [program, '-c', '-e', '-n', 100, '-d', guest.device,
-                '-g', guest.gid_index(), *options]
+                '-g', index, *options]
 
     for result in converse(server, command(server), client,
                            [*command(client), *client_options, server.ip]):
@@ -166,6 +85,43 @@ def test_pingpong_and_rping_across_a_mux_restart(site: Site) -> None:
     counters = guest.counters()
     assert counters['tx-host-messages'] >= 100
     assert counters['tx-mux-mads'] and counters['rx-mux-mads']
+
+
+def test_stock_provider(site):
+    site.auto.set_stock(True)
+    try:
+        assert site.auto.provider_in_use() == 'stock'
+        pingpong('ibv_rc_pingpong', site.peer, site.auto)
+    finally:
+        site.auto.set_stock(False)
+
+
+def test_unreliable_connection(site):
+    pingpong('ibv_uc_pingpong', site.peer, site.auto)
+
+
+def test_guest_serves_through_windows(site):
+    rdma_check(site.auto, site.peer, site.auto.ip, '-s', '0:4K', '-w', 1,
+               server_options=['--extended', '--resize-cq',
+                               '--iova', '0x7700000000'])
+
+
+def test_guest_inlines_invalidates_and_writes_atomically(site):
+    rdma_check(site.peer, site.auto, site.peer.ip, '-s', '0:1K', '-I', 512,
+               '-w', 2, '-o', 'send,send-inv,write,read,atomic-write')
+
+
+@soak
+def test_rxe_gives_no_windows_of_type_2(site):
+    report = site.auto.run(['ibv_devinfo', '-v']).stdout.split()
+    assert {'MEM_WINDOW', 'SRQ_RESIZE'} <= set(report)
+    assert 'MEM_WINDOW_TYPE_2B' not in report
+
+
+@soak
+def test_datagrams_to_a_global_ipv6_address(site):
+    site.host.gid_index(site.auto.ip6)
+    pingpong('ibv_ud_pingpong', site.peer, site.auto, '-s', 512, ipv6=True)
 
 
 @pytest.mark.parametrize('program', ['ibv_rc_pingpong', 'ibv_ud_pingpong',
@@ -243,10 +199,12 @@ def mckey(guest, *options):
     return ['mckey', '-m', '239.77.0.1', '-b', guest.ip, '-C', 8, *options]
 
 
+@pytest.mark.parametrize('name', ['old', 'auto'])
 @soak
-def test_guest_receives_multicast(site):
-    guest = site.old
-    with guest.spawn(mckey(guest), env={'LD_PRELOAD': str(ADD_ON)}) as member:
+def test_guest_receives_multicast(site, name):
+    guest = getattr(site, name)
+    env = {'LD_PRELOAD': str(ADD_ON)} if guest.spec.stock else {}
+    with guest.spawn(mckey(guest), env=env) as member:
         wait_until(lambda: guest.get('groups') or not member.running,
                    'the join', SLOW)
         # mckey exits at once, and rxe loses the sends that are still queued.

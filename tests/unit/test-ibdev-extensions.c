@@ -139,7 +139,8 @@ static void test_atomic_write(void)
 /* The libibverbs of the build decides. */
 static void test_flush(void)
 {
-    g_autoptr(Rig) rig = RIG(RIG_RXE, .extended = true);
+    g_autoptr(Rig) rig = RIG(RIG_RXE, .extended = true,
+                             .access = RDMA_ACCESS_FLUSH_GLOBAL);
     TestMr mr;
     PvrdmaCommand cmd = test_mr_command(rig->context, &mr, 1000, 0);
     PvrdmaNext next = { .access = RDMA_ACCESS_FLUSH_GLOBAL, .iova = mr.start };
@@ -155,6 +156,13 @@ static void test_flush(void)
         rig_settle(rig);
         test_expect(rig->a->send_cq, 1, RDMA_WC_SUCCESS);
         test_expect(rig->a->send_cq, 2, RDMA_WC_REM_ACCESS_ERR);
+
+        /* The QP must allow it too. */
+        rig_connect(rig, TEST_OPTIONS());
+        TEST_POST(rig->a, PVRDMA_WR_USER_FLUSH, .id = 3, .remote = &mr,
+                  .length = 1000);
+        rig_settle(rig);
+        test_expect(rig->a->send_cq, 3, RDMA_WC_REM_ACCESS_ERR);
     }
 }
 

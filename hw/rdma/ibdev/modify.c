@@ -16,6 +16,7 @@
  * again if the twin is not ready.  This is enough for a known neighbour.
  */
 #define COMMAND_WAIT (2 * RDMA_MS)
+#define QP_ACCESS (RDMA_ACCESS_ALL | RDMA_ACCESS_FLUSH)
 
 struct IbdevChange {
     IbdevJob job;
@@ -214,7 +215,7 @@ static bool translate_attr(const RdmaQp *qp, const RdmaQpAttr *attr,
         .rq_psn = attr->rq_psn & RDMA_PSN_MASK,
         .sq_psn = attr->sq_psn & RDMA_PSN_MASK,
         .dest_qp_num = attr->dest_qpn,
-        .qp_access_flags = attr->access & RDMA_ACCESS_ALL,
+        .qp_access_flags = attr->access & ibdev_host_access(ibdev, QP_ACCESS),
         .max_rd_atomic = attr->max_rd_atomic,
         .max_dest_rd_atomic = attr->max_dest_rd_atomic,
         .min_rnr_timer = attr->min_rnr_timer,
@@ -223,10 +224,6 @@ static bool translate_attr(const RdmaQp *qp, const RdmaQpAttr *attr,
         .retry_cnt = attr->retry_cnt,
         .rnr_retry = attr->rnr_retry,
     };
-    /* The guest's driver drops this bit, so the region alone decides. */
-    if (ibdev->can.flush && rdma_qp_type(qp)->reliable) {
-        host->qp_access_flags |= RDMA_ACCESS_FLUSH_GLOBAL;
-    }
     if ((mask & RDMA_ATTR_PATH_MTU) && !mtu_fits(ibdev, attr->path_mtu)) {
         return false;
     }

@@ -15,6 +15,7 @@ from hosting import (ADD_ON, MEMORY, MUX_SOCKET, SHARED_RAM, SUBNET,
                      UNPRIVILEGED, Site)
 from pvrdma_lab import Cluster, LabError, Switch, wait_until
 from stepping import RETRY_EXCEEDED, Stepper
+from test_pyverbs import run_suite
 
 soak = pytest.mark.soak
 
@@ -109,6 +110,18 @@ def test_guest_serves_through_windows(site):
 def test_guest_inlines_invalidates_and_writes_atomically(site):
     rdma_check(site.peer, site.auto, site.peer.ip, '-s', '0:1K', '-I', 512,
                '-w', 2, '-o', 'send,send-inv,write,read,atomic-write')
+
+
+@pytest.mark.parametrize('case', [
+    'like-rxe/posting/inline', 'like-rxe/region/io-address',
+    'like-rxe/region/overlapping-io-address', 'like-rxe/resize/cq',
+    'like-rxe/resize/srq', 'like-rxe/window/holds-pd',
+    'ours/posting/inline-limit', 'ours/posting/read-on-uc',
+    'ours/posting/timestamps', 'ours/rereg/access-and-pd',
+    'ours/rereg/refused', 'transfer/most-sges', 'transfer/zero-length'])
+@soak
+def test_cases_with_our_provider(site, case):
+    run_cases(site.auto, f'/{case}', timeout=SLOW)
 
 
 @soak
@@ -439,6 +452,22 @@ def test_bad_setup_is_explained(site, properties, ram, message):
         '-device', f'pvrdma,addr=10.1,{properties}'], check=False)
     assert result.status == 1
     assert message in result.stderr
+
+
+@soak
+def test_rdma_cores_suite(site):
+    guest = site.boot_on_rxe('suite', 104, {'gid-subnet': SUBNET},
+                             programs=None)
+    try:
+        good, bad = run_suite(guest, 12)
+    finally:
+        guest.kill()
+    assert len(good) >= 90
+    assert bad <= {
+        # It counts on the rkey, and rxe's provider cannot keep that.
+        'test_mr.MRTest.test_mr_rereg_access',
+        # A receive leaves the guest's queue at once.
+        'test_qpex.QpExTestCase.test_full_rq_bad_flow'}
 
 
 @soak

@@ -19,6 +19,22 @@ static inline uint32_t wait_briefly(Cq *cq)
     return ring_unread(&cq->ring);
 }
 
+/*
+ * Some programs arm, poll one batch and sleep.  The device completes in bursts,
+ * so no later completion may come to wake them for the rest.
+ */
+static inline void finish_polling(Cq *cq)
+{
+    if (peek(&cq->just_armed)) {
+        poke(&cq->just_armed, false);
+        if (ring_unread(&cq->ring)) {
+            ring_doorbell(cq->ibv.context, PVRDMA_DOORBELL_CQ,
+                          PVRDMA_CQ_REMIND | cq->handle);
+        }
+    }
+    ring_unlock(&cq->ring);
+}
+
 int provider_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
 {
     Cq *cq = (Cq *)ibv;
@@ -50,7 +66,7 @@ int provider_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
     if (count) {
         ring_consume(ring, count);
     }
-    ring_unlock(ring);
+    finish_polling(cq);
     return count;
 }
 
@@ -58,6 +74,7 @@ int provider_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
     ring_doorbell(ibv->context, PVRDMA_DOORBELL_CQ, ((Cq *)ibv)->handle |
                   (solicited_only ? PVRDMA_CQ_ARM_SOLICITED : PVRDMA_CQ_ARM));
+    poke(&((Cq *)ibv)->just_armed, !solicited_only);
     return 0;
 }
 
@@ -100,7 +117,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 static void end_poll(struct ibv_cq_ex *ex)
 {
     poke(&((Cq *)ex)->poller, 0);
-    ring_unlock(&((Cq *)ex)->ring);
+    finish_polling((Cq *)ex);
 }
 
 #define READER(type, name, value) \

@@ -47,6 +47,7 @@ typedef struct Cq {
     Buffer buffer;
     Extent *extent;
     uint32_t quiet_polls;
+    bool just_armed;
     /* From ibv_start_poll() on, which keeps the ring's lock; or 0. */
     pthread_t poller;
     PvrdmaExtendedCqe current;

@@ -314,6 +314,26 @@ static void test_loop_without_core_pauses(void)
     spin_for(o, qp, RDMA_MS);
 }
 
+static void test_arming_is_exact(void)
+{
+    g_autoptr(TestOwner) o = test_owner_new(false);
+    const unsigned *events = &o->interrupts[PVRDMA_VECTOR_CQ];
+    TestQp *qp = loopback(o);
+
+    TEST_POST(qp, RDMA_OP_READ, .length = 8);
+    TEST_POST(qp, RDMA_OP_READ, .length = 8);
+    test_arm(qp->send_cq, PVRDMA_CQ_REMIND);
+    test_arm(qp->send_cq, PVRDMA_CQ_ARM);
+    g_assert_cmpuint(*events, ==, 0);
+    test_arm(qp->send_cq, PVRDMA_CQ_REMIND);
+    g_assert_cmpuint(*events, ==, 1);
+
+    test_arm(qp->send_cq, PVRDMA_CQ_ARM);
+    g_assert_cmpuint(take_completions(qp), ==, 2);
+    test_arm(qp->send_cq, PVRDMA_CQ_REMIND);
+    g_assert_cmpuint(*events, ==, 1);
+}
+
 int main(int argc, char **argv)
 {
     static const Collector collectors[] = {
@@ -343,5 +363,6 @@ int main(int argc, char **argv)
     g_test_add_func("/watch/spin/ioeventfds", test_spinner_hears_ioeventfds);
     g_test_add_func("/watch/spin/idle", test_idle_loop_sleeps);
     g_test_add_func("/watch/spin/no-core", test_loop_without_core_pauses);
+    g_test_add_func("/watch/arming", test_arming_is_exact);
     return g_test_run();
 }

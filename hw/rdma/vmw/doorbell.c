@@ -20,6 +20,11 @@ static bool is_call(const PvrdmaDoorbell *bell)
     return (bell->offset & RDMA_PAGE_MASK) == PVRDMA_DOORBELL_CALL;
 }
 
+static bool is_extension(uint32_t action)
+{
+    return action == PVRDMA_CQ_COLLECT || action == PVRDMA_CQ_REMIND;
+}
+
 static PvrdmaDoorbellType type_of(const PvrdmaDevice *dev,
                                   const PvrdmaDoorbell *bell)
 {
@@ -66,7 +71,7 @@ PvrdmaDoorbell pvrdma_doorbell_decode(const PvrdmaDevice *dev, uint32_t offset,
         break;
     case PVRDMA_DOORBELL_CQ:
         bell.kind = RDMA_KIND_CQ;
-        allowed = action == PVRDMA_CQ_COLLECT ? action : CQ_ACTIONS;
+        allowed = is_extension(action) ? action : CQ_ACTIONS;
         break;
     case PVRDMA_DOORBELL_SRQ:
         bell.kind = RDMA_KIND_SRQ;
@@ -110,17 +115,24 @@ static void ring_srq(PvrdmaDevice *dev, RdmaSrq *srq)
  * in bursts, so no later completion may come to wake them for the rest.  Verbs
  * allows an extra event; but those that poll a single entry for each event get
  * none.  The kernel looks for missed completions by itself, which covers all
- * but those that come while its doorbell is late.
+ * but those that come while its doorbell is late.  Our provider reminds us of
+ * those that a poll has left.
  */
 static bool has_missed(const RdmaCq *cq, bool late)
 {
     return (late || cq->obj.context != RDMA_KERNEL_CONTEXT) &&
+           !pvrdma_features(&cq->obj) &&
            pvrdma_ring_unread(cq->obj.dev, cq->queue) > (late ? 0 : 1);
 }
 
 static void ring_cq(RdmaCq *cq, const PvrdmaDoorbell *bell)
 {
-    if (!(bell->value & PVRDMA_CQ_ARM)) {
+    if (bell->value & PVRDMA_CQ_REMIND) {
+        if (cq->arm == RDMA_ARM_ANY &&
+            pvrdma_ring_unread(cq->obj.dev, cq->queue) > 0) {
+            rdma_cq_notify(cq);
+        }
+    } else if (!(bell->value & PVRDMA_CQ_ARM)) {
         if (bell->value & PVRDMA_CQ_ARM_SOLICITED) {
             rdma_cq_arm(cq, RDMA_ARM_SOLICITED);
         }

@@ -22,7 +22,9 @@ enum {
 #define PVRDMA_DOORBELL_HANDLE 0xffffffU
 #define PVRDMA_QP_SEND (1U << 30)
 #define PVRDMA_QP_RECV (1U << 31)
-#define PVRDMA_CQ_COLLECT (1U << 28)    /* an extension: see PvrdmaWatchWords */
+/* These two are extensions, and each comes alone. */
+#define PVRDMA_CQ_REMIND (1U << 27)
+#define PVRDMA_CQ_COLLECT (1U << 28)
 #define PVRDMA_CQ_ARM_SOLICITED (1U << 29)
 #define PVRDMA_CQ_ARM (1U << 30)
 #define PVRDMA_CQ_POLL (1U << 31)

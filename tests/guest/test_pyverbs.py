@@ -54,7 +54,6 @@ def run_suite(guest, debian):
                         re.MULTILINE)
     print(f'Debian {debian}, {guest.name}: of {ran[1]}, {len(passed)} pass '
           f'and {len(failed)} fail', output.partition('=' * 70)[2])
-    open(f'/tmp/guest-suite-{debian}-{guest.name}-{guest.spec.stock}', 'w').write(output)  # TEMP
     skipped = re.search(r'^(?:OK|FAILED) .*skipped=(\d+)', output,
                         re.MULTILINE)
     assert len({*passed, *failed}) + int(skipped[1]) == int(ran[1]), output

@@ -217,6 +217,19 @@ static void test_timestamps(void)
     ibv_end_poll(cq);
 }
 
+static void test_reset_while_polling(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { .timestamps = true });
+    struct ibv_cq_ex *cq = (struct ibv_cq_ex *)p->b.cq;
+
+    post_receives(p, 0, 2);
+    send_messages(p, 2);
+    assert_ok(ibv_start_poll(cq, &(struct ibv_poll_cq_attr) { }));
+    end_move(&p->b, IBV_QPS_RESET);
+    g_assert_cmpint(ibv_next_poll(cq), ==, ENOENT);
+    ibv_end_poll(cq);
+}
+
 void add_posting_cases(void)
 {
     g_test_add_func("/like-rxe/posting/inline", test_inline_from_any_memory);
@@ -229,4 +242,5 @@ void add_posting_cases(void)
     g_test_add_func("/ours/posting/full-queue", test_batch_fills_the_queue);
     g_test_add_func("/ours/posting/read-on-uc", test_batch_with_a_read_on_uc);
     g_test_add_func("/ours/posting/timestamps", test_timestamps);
+    g_test_add_func("/ours/posting/reset-in-poll", test_reset_while_polling);
 }

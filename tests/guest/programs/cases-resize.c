@@ -104,6 +104,26 @@ static void test_srq(void)
     expect_receives(p, 0, 343);
 }
 
+/* The device leaves this copy to the provider. */
+static void test_srq_without_qp(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { .srq = true,
+                                                 .unconnected = true });
+    struct ibv_qp_init_attr init;
+
+    post_receives(p, 0, 10);
+    assert_ok(ibv_query_qp(p->b.qp, &(struct ibv_qp_attr) { }, 0, &init));
+    assert_ok(ibv_destroy_qp(p->b.qp));
+    g_assert_cmpint(resize_srq(p, 8), ==, EINVAL);
+    assert_ok(resize_srq(p, 300));
+    p->b.qp = ibv_create_qp(p->pd, &init);
+    g_assert_nonnull(p->b.qp);
+    p->a.attr.dest_qp_num = p->b.qp->qp_num;
+    pair_connect(p);
+    send_messages(p, 10);
+    expect_receives(p, 0, 10);
+}
+
 typedef struct Stream {
     Pair *p;
     int resizes;
@@ -148,5 +168,6 @@ void add_resize_cases(void)
     g_test_add_func("/like-rxe/resize/cq", test_cq);
     g_test_add_func("/like-rxe/resize/armed", test_cq_stays_armed);
     g_test_add_func("/like-rxe/resize/srq", test_srq);
+    g_test_add_func("/ours/resize/no-qp", test_srq_without_qp);
     g_test_add_func("/ours/resize/under-traffic", test_under_traffic);
 }

@@ -85,9 +85,9 @@ def checked_load(path, *options, **keywords):
         assert passed(client.wait()) == passed(server.wait())
 
 
-def run_cases(guest, group, timeout=120):
+def run_cases(guest, group, timeout=120, env=None):
     """Run one group of verbs-cases."""
-    result = guest.run(['verbs-cases', '-p', group], timeout=timeout)
+    result = guest.run(['verbs-cases', '-p', group], timeout=timeout, env=env)
     assert f'\nok 1 {group}' in result.stdout
 
 

@@ -8,28 +8,20 @@ import pytest
 
 from helpers import KIB, paths
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.both_ways]
 
 FI_PORT = 47592
 UCX_PORT = 13337
 ROUNDS = 1000
-# These keep UCX from sending a bare ACK just before its last flush, which
-# would then never end (docs/mpi.md).  Its checks of packets stay on.
-UD_VERBS_SETTINGS = {
-    'UCX_UD_VERBS_RX_MAX_POLL': '1',
-    'UCX_UD_VERBS_TIMER_TICK': '2s',
-    'UCX_UD_VERBS_ASYNC_TIMER_TICK': '60s',
-    'UCX_UD_VERBS_MIN_POKE_TIME': '60s',
-}
 
 
-@pytest.mark.parametrize('provider, endpoint', [('verbs', 'msg'),
-                                                ('verbs;ofi_rxm', 'rdm')])
+@pytest.mark.parametrize('layers, endpoint', [('verbs', 'msg'),
+                                              ('verbs;ofi_rxm', 'rdm')])
 @paths('fabric', 'to-rxe', 'from-rxe')
-def test_fi_pingpong(path, provider, endpoint):
+def test_fi_pingpong(path, layers, endpoint):
     """With -c it compares the data.  Its six sizes go up to 1 MiB."""
     rounds = 3
-    command = ['fi_pingpong', '-p', provider, '-e', endpoint, '-c',
+    command = ['fi_pingpong', '-p', layers, '-e', endpoint, '-c',
                '-I', rounds]
     # For its default number of peers, rxm wants a larger CQ than rxe has.
     env = {'FI_UNIVERSE_SIZE': '2'} if 'rxe' in path.name else {}
@@ -59,8 +51,7 @@ def perftest(path, size, *options, env):
     if 'rxe' in path.name:
         # UCX takes rxe's IPv4 datagrams for IPv6, and drops them.
         env = {**env, 'UCX_IB_GID_INDEX': '0'}
-    # No warm-up: on UD, the flush after it can wait for ever (docs/mpi.md).
-    command = ['ucx_perftest', '-s', size, '-n', ROUNDS, '-w', 0, *options,
+    command = ['ucx_perftest', '-s', size, '-n', ROUNDS, '-w', 100, *options,
                path.server.ip]
     with path.carries(ROUNDS * size):
         _, client = path.run(['ucx_perftest'], command, port=UCX_PORT, env=env,
@@ -72,14 +63,19 @@ def perftest(path, size, *options, env):
     ('rc_verbs', 'am_lat', 64, 'bcopy'),
     ('rc_verbs', 'put_bw', 4 * KIB, 'zcopy'),
     ('rc_verbs', 'get', 4 * KIB, 'zcopy'),
-    ('ud_verbs', 'am_lat', 64, 'bcopy'),
+    # These need inline data. Without it, UD can wait for ever in a flush.
+    *(pytest.param(*row, marks=pytest.mark.ours) for row in [
+        ('rc_verbs', 'am_lat', 32, 'short'),
+        ('rc_verbs', 'put_lat', 32, 'short'),
+        ('ud_verbs', 'am_lat', 32, 'short'),
+        ('ud_verbs', 'am_lat', 64, 'bcopy'),
+        ('ud_verbs', 'am_bw', 64, 'bcopy')]),
 ])
 @paths('fabric', 'to-rxe', 'from-rxe')
 def test_ucx_transport(path, transport, name, size, layout):
     with one_device_name(path) as device:
         perftest(path, size, '-t', name, '-D', layout, '-x', transport,
-                 '-d', f'{device}:1',
-                 env=UD_VERBS_SETTINGS if transport == 'ud_verbs' else {})
+                 '-d', f'{device}:1', env={})
 
 
 @pytest.mark.parametrize('lanes', ['rc_v', 'ud_v'])

@@ -42,6 +42,13 @@ def pairwise(options):
                      if row in rows] for row in range(count)]
 
 
+def shared_out(lines, path_names):
+    """The providers take turns, so each meets every line and every path."""
+    return [(path, line, ('ours', 'stock')[(row + column) % 2])
+            for row, line in enumerate(lines)
+            for column, path in enumerate(path_names)]
+
+
 def command_at(end, words):
     # With events, these hang at an rxe end whatever its peer, so it polls.
     # - A bandwidth test polls one batch for each event, and leaves the rest.
@@ -67,15 +74,18 @@ def run_through_the_cm(path, listen, connect, timeout):
         return client.wait(timeout), server.wait(timeout)
 
 
-def perftest(path, line, iterations=ITERATIONS, timeout=60):
+def perftest(path, line, iterations=ITERATIONS, timeout=60, new_posting=False):
     """Return the (size, iterations) of each row that the client reports."""
+    env = {'LD_PRELOAD': f'{BIN}/known-adapter.so'} if new_posting else {}
     words = [*line.split(), '-F', '-n', iterations]
     listen = command_at(path.server, words)
     connect = [*command_at(path.client, words), path.server.ip]
     if '-R' in words:
         client, _ = run_through_the_cm(path, listen, connect, timeout)
     else:
-        _, client = path.run(listen, connect, port=TOOL_PORT, timeout=timeout)
+        _, client = path.run(listen, connect, port=TOOL_PORT, timeout=timeout,
+                             env=env)
+    assert bool(re.search(r'ibv_wr\* API +: ON', client.stdout)) == new_posting
     return [(int(size), int(count)) for size, count in
             re.findall(r'^ (\d+) +(\d+) +\d', client.stdout, re.MULTILINE)]
 
@@ -84,6 +94,7 @@ def default_size(program):
     return 8 if 'atomic' in program else 65536 if program in BANDWIDTH else 2
 
 
+@pytest.mark.both_ways
 @paths('wire')
 @pytest.mark.parametrize('program', BANDWIDTH + LATENCY)
 def test_through_the_cm(path, program):
@@ -92,10 +103,10 @@ def test_through_the_cm(path, program):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize('line', [
-    ' '.join([program, *row])
-    for program, options in MATRIX.items() for row in pairwise(options)])
-@paths('fabric', 'wire', 'to-rxe', 'from-rxe')
+@pytest.mark.parametrize('path, line, provider', shared_out(
+    [' '.join([program, *row])
+     for program, options in MATRIX.items() for row in pairwise(options)],
+    ['fabric', 'wire', 'to-rxe', 'from-rxe']), indirect=['path', 'provider'])
 def test_matrix(path, line):
     size = 8 if 'atomic' in line else 1500
     iterations = 700 if '_bw' in line else 100
@@ -106,6 +117,7 @@ def test_matrix(path, line):
         assert perftest(path, line, iterations, timeout=20) == [(size, total)]
 
 
+@pytest.mark.both_ways
 @paths('wire', full('fabric'))
 def test_send_completes_before_its_answer(path):
     """perftest takes the next event after a send to be that send's."""
@@ -139,6 +151,7 @@ def test_rxe_gets_the_ack_before_the_answer(path, tmp_path):
     assert sends == 1000
 
 
+@pytest.mark.both_ways
 @paths('fabric', full('wire'))
 def test_more_completions_than_one_poll_takes(path):
     assert perftest(path, 'ib_send_bw -b -e -q 16 -s 4096', 200) == [
@@ -175,6 +188,7 @@ def test_all_sizes(path, program):
         (1 << bit, ITERATIONS) for bit in range(1, 24)]
 
 
+@pytest.mark.both_ways
 @paths('fabric', full('to-rxe'), full('from-rxe'))
 @pytest.mark.parametrize('line', [
     'ib_send_bw -c UD -s 1024', 'ib_send_bw --use-srq -s 1024',
@@ -182,3 +196,25 @@ def test_all_sizes(path, program):
 def test_other_modes(path, line):
     (_, count), = perftest(path, line)
     assert count == ITERATIONS
+
+
+@pytest.mark.ours
+@pytest.mark.parametrize('line', [
+    'ib_send_lat -I 512 -s 512', 'ib_write_bw -c UC -s 3000',
+    full('ib_write_lat -I 512 -s 512'), full('ib_send_bw -I 512 -s 300 -l 5'),
+    full('ib_send_bw -c UD -I 512 -s 512'), full('ib_send_bw -c UC -s 3000'),
+    full('ib_send_lat -c UC -I 64 -s 64'), full('ib_write_lat -c UC -s 3000')])
+def test_inline_and_uc(path, line):
+    (size, count), = perftest(path, line, 20)
+    assert f'-s {size}' in line and count == 20
+
+
+@pytest.mark.ours
+@pytest.mark.parametrize('line', [
+    'ib_write_bw -l 5 -s 3000', full('ib_read_bw -s 3000'),
+    full('ib_atomic_bw'), full('ib_send_lat -I 200 -s 200'),
+    full('ib_send_bw -c UD -s 1000'), full('ib_write_bw -c UC -s 3000')])
+def test_new_posting_interface(path, line):
+    """See programs/known-adapter.c."""
+    (_, count), = perftest(path, line, 20, new_posting=True)
+    assert count == 20

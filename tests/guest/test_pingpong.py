@@ -2,10 +2,11 @@
 """rdma-core's ping-pong programs and perftest, on every path."""
 
 import itertools
+import re
 
 import pytest
 
-from helpers import KIB, MIB, full
+from helpers import KIB, MIB, TOOL_PORT, full
 
 pytestmark = pytest.mark.both_ways
 
@@ -44,6 +45,35 @@ def test_ud_pingpong(path, mtu, gid, mode):
     path.set_mtu(mtu)
     for size in 1, PATH_MTU[mtu]:
         pingpong(path, ['ibv_ud_pingpong'], size, 20, gid, mode)
+
+
+@pytest.mark.ours
+@variants
+def test_uc_pingpong(path, mtu, gid, mode):
+    path.set_mtu(mtu)
+    for size in 1, 16 * KIB + 1:
+        pingpong(path, ['ibv_uc_pingpong', '-m', PATH_MTU[mtu]], size, 20, gid,
+                 mode)
+
+
+@pytest.mark.ours
+@pytest.mark.parametrize('mode', ['poll', full('events')])
+def test_new_posting_interface(path, mode):
+    pingpong(path, ['ibv_rc_pingpong', '-N'], 3000, 20, 'ipv4', mode)
+
+
+@pytest.mark.ours
+def test_timestamps(path):
+    """rxe has none, so its end goes without."""
+    ends = path.server, path.client
+    stamps = [end.guest.spec.kind == 'pvrdma' for end in ends]
+    commands = path.tool_commands(['ibv_rc_pingpong', '-c', '-n', 20])
+    results = path.run(*(command + ['-t'] * stamped for command, stamped
+                         in zip(commands, stamps)), port=TOOL_PORT)
+    for result in itertools.compress(results, stamps):
+        least = re.search(r'Min receive completion clock cycles = (\d+)',
+                          result.stdout)
+        assert 0 < int(least[1]) < 60 * 10**9
 
 
 @pytest.mark.parametrize('program', ['ib_write_bw', 'ib_read_bw'])

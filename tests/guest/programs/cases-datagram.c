@@ -7,6 +7,7 @@
 #include "verbs-cases.h"
 
 #include <netinet/ip.h>
+#include <netinet/ip6.h>
 
 #define GRH_SIZE        40
 #define USE_OWN_QKEY    0x80000000
@@ -100,8 +101,55 @@ static void test_receive_without_room_for_the_grh(void)
     g_assert_cmpuint(expect_datagram(p, 8).wr_id, ==, 2);
 }
 
+/* UCX sets all of the label's bits, and looks for the IP version in sl. */
+static void test_flow_label_spares_the_class(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { .datagram = true });
+    struct iphdr ip;
+
+    p->a.attr.ah_attr.grh.traffic_class = 0x6a;
+    p->a.attr.ah_attr.grh.flow_label = UINT32_MAX;
+    post_receive(&p->b, 1, PAGE);
+    send_datagram(p, 8, QKEY);
+    g_assert_cmpuint(expect_datagram(p, 8).sl, ==, 2);
+    memcpy(&ip, p->b.buffer + GRH_SIZE - sizeof(ip), sizeof(ip));
+    g_assert_cmphex(ip.tos, ==, 0x6a);
+}
+
+static void test_between_global_addresses(void)
+{
+    g_autoptr(Pair) p = pair_new((PairOptions) { .datagram = true });
+    struct ibv_global_route *route = &p->a.attr.ah_attr.grh;
+    struct ibv_gid_entry table[64], global[G_N_ELEMENTS(table)];
+    ssize_t size = ibv_query_gid_table(p->context, table, G_N_ELEMENTS(table),
+                                       0);
+    int count = 0;
+
+    for (ssize_t i = 0; i < size; i++) {
+        if (table[i].gid.raw[0] == 0xfd) {
+            global[count++] = table[i];
+        }
+    }
+    g_assert_cmpint(count, >=, 2);
+    for (int i = 0; i < count * count; i++) {
+        const struct ibv_gid_entry *from = &global[i / count];
+        struct ip6_hdr ip;
+
+        route->sgid_index = from->gid_index;
+        route->dgid = global[i % count].gid;
+        post_receive(&p->b, i, PAGE);
+        send_datagram(p, 100 + i, QKEY);
+        expect_datagram(p, 100 + i);
+        memcpy(&ip, p->b.buffer, sizeof(ip));
+        g_assert_cmpmem(&ip.ip6_src, 16, &from->gid, 16);
+        g_assert_cmpmem(&ip.ip6_dst, 16, &route->dgid, 16);
+    }
+}
+
 void add_datagram_cases(void)
 {
+    g_test_add_func("/two-ipv6-addresses", test_between_global_addresses);
+    g_test_add_func("/ours/flow-label", test_flow_label_spares_the_class);
     g_test_add_func("/datagram/no-room-for-the-grh",
                     test_receive_without_room_for_the_grh);
     g_test_add_func("/datagram/header", test_header_names_the_sender);

@@ -35,15 +35,33 @@ static struct ibv_ah_attr own_ipv4_address(struct ibv_context *context)
     g_error("the port has no IPv4 GID");
 }
 
+static struct ibv_cq *cq_new(Pair *p, End *end, int size, bool timestamps)
+{
+    struct ibv_cq_init_attr_ex init = {
+        .cqe = size, .channel = end->channel,
+        .wc_flags = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP,
+    };
+
+    return timestamps ? ibv_cq_ex_to_cq(ibv_create_cq_ex(p->context, &init))
+                      : ibv_create_cq(p->context, size, NULL, end->channel, 0);
+}
+
 static void end_open(End *end, Pair *p, const PairOptions *options)
 {
     size_t size = options->buffer_size ? options->buffer_size : BUFFER_SIZE;
     bool is_b = end == &p->b;
-    struct ibv_qp_init_attr init = {
-        .qp_type = options->datagram ? IBV_QPT_UD : IBV_QPT_RC,
+    struct ibv_qp_init_attr_ex init = {
+        .qp_type = options->datagram ? IBV_QPT_UD :
+                   options->uc ? IBV_QPT_UC : IBV_QPT_RC,
         .srq = is_b ? p->srq : NULL,
         .sq_sig_all = options->signal_all,
-        .cap = { QUEUE_DEPTH, QUEUE_DEPTH, p->max_sges, p->max_sges },
+        .cap = { QUEUE_DEPTH, QUEUE_DEPTH, p->max_sges, p->max_sges,
+                 options->max_inline },
+        .comp_mask = IBV_QP_INIT_ATTR_PD |
+                     (options->extended ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+        .pd = p->pd,
+        .send_ops_flags = IBV_QP_EX_WITH_SEND_WITH_IMM |
+                          IBV_QP_EX_WITH_RDMA_WRITE,
     };
 
     end->buffer = mmap(NULL, size, PROT_READ | PROT_WRITE,
@@ -58,13 +76,12 @@ static void end_open(End *end, Pair *p, const PairOptions *options)
     g_assert_nonnull(end->mr);
     end->channel = ibv_create_comp_channel(p->context);
     g_assert_nonnull(end->channel);
-    end->cq = ibv_create_cq(p->context, is_b && options->b_cq_size ?
-                            options->b_cq_size : 4 * QUEUE_DEPTH, NULL,
-                            end->channel, 0);
+    end->cq = cq_new(p, end, is_b && options->b_cq_size ?
+                     options->b_cq_size : 4 * QUEUE_DEPTH, options->timestamps);
     g_assert_nonnull(end->cq);
     init.send_cq = end->cq;
     init.recv_cq = end->cq;
-    end->qp = ibv_create_qp(p->pd, &init);
+    end->qp = ibv_create_qp_ex(p->context, &init);
     g_assert_nonnull(end->qp);
     end->cap = init.cap;
 
@@ -141,14 +158,15 @@ void pair_free(Pair *p)
 static int attributes_needed(const End *end, enum ibv_qp_state state)
 {
     bool rc = end->qp->qp_type == IBV_QPT_RC;
+    bool connected = end->qp->qp_type != IBV_QPT_UD;
 
     if (state == IBV_QPS_INIT) {
         return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-               (rc ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);
+               (connected ? IBV_QP_ACCESS_FLAGS : IBV_QP_QKEY);
     }
-    if (state == IBV_QPS_RTR && rc) {
+    if (state == IBV_QPS_RTR && connected) {
         return IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-               IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+               (rc ? IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER : 0);
     }
     if (state == IBV_QPS_RTS && end->qp->state == IBV_QPS_RTR) {
         return IBV_QP_SQ_PSN | (rc ? IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |

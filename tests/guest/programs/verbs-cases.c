@@ -2,6 +2,9 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  *
  * verbs-cases: the verbs that no stock program checks. Run a group with -p.
+ *
+ * /stock needs the stock provider, and /ours our own. /like-rxe passes with
+ * ours, and on rxe.
  */
 
 #include "verbs-cases.h"
@@ -12,7 +15,13 @@ int main(int argc, char **argv)
     add_datagram_cases();
     add_error_cases();
     add_event_cases();
+    add_piece_cases();
+    add_posting_cases();
+    add_process_cases();
     add_query_cases();
+    add_refusal_cases();
+    add_region_cases();
+    add_resize_cases();
     add_transfer_cases();
     return g_test_run();
 }

@@ -24,6 +24,11 @@
                          IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
 
 #define assert_ok(call) g_assert_cmpint(call, ==, 0)
+#define assert_refused(create, error) do { \
+        errno = 0; \
+        g_assert_null(create); \
+        g_assert_cmpint(errno, ==, error); \
+    } while (0)
 
 typedef struct End {
     struct ibv_comp_channel *channel;
@@ -38,6 +43,10 @@ typedef struct End {
 
 typedef struct PairOptions {
     bool datagram;
+    bool uc;
+    bool extended;              /* for ibv_wr_*() */
+    bool timestamps;            /* each CQ is an ibv_cq_ex */
+    uint32_t max_inline;
     bool srq;                   /* for b */
     bool unconnected;           /* leave both in RESET */
     bool signal_all;
@@ -87,10 +96,48 @@ void expect_no_event(Pair *p);
 struct ibv_wc deliver(Pair *p, Request r);
 void assert_zero(const uint8_t *bytes, size_t length);
 
+/* cases-region.c */
+
+typedef struct Window {
+    struct ibv_mr *mr;
+    struct ibv_mw *mw;
+    uint8_t *start;
+    uint32_t rkey;
+} Window;
+
+/* a writes and reads @address, which must be @bytes.  They are zeros. */
+void expect_reaches(Pair *p, uint64_t address, uint32_t rkey, uint8_t *bytes,
+                    uint32_t length);
+/* a's write fails, and the pair then connects again. */
+void expect_no_access(Pair *p, uint64_t address, uint32_t rkey);
+/* It is bound to a part of b's buffer. */
+Window window_new(Pair *p, enum ibv_mw_type type);
+void window_check(Pair *p, Window w);
+void window_free(Window w);
+
+/* cases-pieces.c */
+
+/* With @repeats, it takes little memory. */
+struct ibv_mr *large_region_new(Pair *p, size_t gibs, bool repeats);
+void large_region_check(Pair *p, struct ibv_mr *mr);
+
+/* cases-resize.c: for b's CQ and SRQ, with messages of 8 bytes. */
+
+void resize_queues(Pair *p, uint32_t depth);
+void post_receives(Pair *p, uint64_t first, uint64_t count);
+void send_messages(Pair *p, unsigned count);
+void expect_receives(Pair *p, uint64_t first, uint64_t count);
+
 void add_datagram_cases(void);
 void add_error_cases(void);
 void add_event_cases(void);
+void add_piece_cases(void);
+void add_posting_cases(void);
+void add_process_cases(void);
 void add_query_cases(void);
+void add_refusal_cases(void);
+void add_region_cases(void);
+void add_resize_cases(void);
 void add_transfer_cases(void);
 
 #endif

@@ -7,7 +7,7 @@ import json
 import re
 import signal
 
-from helpers import ROOT
+from helpers import BIN, ROOT
 from pvrdma_lab import host, wait_until
 
 LISTENING = '^listening'
@@ -86,9 +86,12 @@ def checked_load(path, *options, **keywords):
 
 
 def run_cases(guest, group, timeout=120, env=None):
-    """Run one group of verbs-cases."""
-    result = guest.run(['verbs-cases', '-p', group], timeout=timeout, env=env)
-    assert f'\nok 1 {group}' in result.stdout
+    """Run one case of verbs-cases, or all those below a group."""
+    cases = [case for case in host.run([BIN / 'verbs-cases', '-l']).split()
+             if f'{case}/'.startswith(f'{group}/')]
+    result = guest.run(['verbs-cases', '-r', group], timeout=timeout, env=env)
+    ran = re.findall(r'^ok \d+ (\S+)$', result.stdout, re.MULTILINE)
+    assert cases and sorted(ran) == sorted(cases)
 
 
 @contextlib.contextmanager

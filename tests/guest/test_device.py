@@ -29,7 +29,7 @@ def test_default_limits(guests, provider):
                         max_mr_size=hex((1 << 30) - 4 * KIB))
     else:
         expected.update(max_qp='16383', max_cq='16383', max_mr='65535',
-                        max_mw='65535', max_mcast_grp='8192',
+                        max_mw='32767', max_mcast_grp='8192',
                         max_mr_size=hex(128 << 30))
     assert {name: info[name] for name in expected} == expected
 

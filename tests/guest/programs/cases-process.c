@@ -165,20 +165,29 @@ static void test_fork(void)
     estate_free(&e);
 }
 
-/* Regions, pieces and windows all come from one table. */
+/* Regions, pieces and windows come from one table; windows get half of it. */
 static unsigned free_keys(Pair *p)
 {
     g_autoptr(GPtrArray) windows = g_ptr_array_new();
+    g_autoptr(GPtrArray) regions = g_ptr_array_new();
     struct ibv_mw *mw;
+    struct ibv_mr *mr;
 
     while ((mw = ibv_alloc_mw(p->pd, IBV_MW_TYPE_1))) {
         g_ptr_array_add(windows, mw);
     }
     g_assert_cmpint(errno, ==, ENOMEM);
+    while ((mr = ibv_reg_mr(p->pd, p->a.buffer, PAGE, 0))) {
+        g_ptr_array_add(regions, mr);
+    }
+    g_assert_cmpint(errno, ==, ENOMEM);
+    for (unsigned i = 0; i < regions->len; i++) {
+        assert_ok(ibv_dereg_mr(regions->pdata[i]));
+    }
     for (unsigned i = 0; i < windows->len; i++) {
         assert_ok(ibv_dealloc_mw(windows->pdata[i]));
     }
-    return windows->len;
+    return windows->len + regions->len;
 }
 
 static void test_death_frees_all(void)

@@ -1,7 +1,7 @@
 /*
  * SPDX-License-Identifier: GPL-2.0-or-later
  *
- * verbs-cases: the verbs that no stock program checks. Run a group with -p.
+ * verbs-cases: the verbs that no stock program checks. Run a group with -r.
  *
  * /stock needs the stock provider, and /ours our own. /like-rxe passes with
  * ours, and on rxe.

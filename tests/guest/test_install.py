@@ -14,8 +14,9 @@ import pytest
 pytestmark = pytest.mark.soak
 
 ROOT = Path(__file__).resolve().parents[2]
+# -N needs our provider.
 PINGPONG = ['run', '-n', '2', '--pair', '--timeout', '300', '--', 'sh', '-c',
-            'exec ibv_rc_pingpong -g "$PVRDMA_GID_INDEX" -n 100 "$@"', 'sh']
+            'exec ibv_rc_pingpong -g "$PVRDMA_GID_INDEX" -n 100 -N "$@"', 'sh']
 
 # This runs in a mount namespace, where overlays take dpkg's changes and the
 # checkout is hidden. The user is a new one: no root, and an empty cache.
@@ -76,6 +77,8 @@ def test_packaged_programs_describe_themselves(package, tmp_path):
         'qemu-system-x86_64-pvrdma', 'pvrdma-lab', 'pvrdma-libvirt',
         'rdma-check', 'rdmacm-mux'}
     assert list(tmp_path.glob('usr/lib/*/libpvrdma-mcast.so'))
+    assert (next(tmp_path.glob('usr/lib/*/pvrdma/libpvrdma-rdmav65.so'))
+            .resolve().is_file())
     for program in programs:
         assert 'usage' in run(program, '--help').lower()
         assert re.search(r'\d+\.\d+', run(program, '--version'))

@@ -66,6 +66,12 @@ def pair(request, site):
         yield Path('fabric', *map(End, guests))
 
 
+@pytest.fixture(autouse=True)
+def pair_has_the_provider(pair, provider):
+    for end in pair.server, pair.client:
+        end.guest.set_stock(provider == 'stock')
+
+
 def has_iothread(guest):
     return 'iothread' in guest.spec.properties
 
@@ -120,9 +126,10 @@ def check_locks(guest, counts):
     assert counts.msis_by_qemu < 0.5
 
 
-def test_checked_traffic_outlasts_the_machine_changing(pair):
+def test_checked_traffic_outlasts_the_machine_changing(pair, provider):
     """Moving the interrupt masks its vector, and so rebinds the irqfd."""
     guest = pair.client.guest
+    assert guest.provider_in_use() == provider
     with checked_load(pair, '--size', '1:64K', both=('--ack-timeout', 20)):
         for cpu in 0, 1, 0:
             wait_for_traffic(guest, 'fabric')
@@ -134,6 +141,7 @@ def test_checked_traffic_outlasts_the_machine_changing(pair):
 
 
 @pytest.mark.full
+@pytest.mark.stock
 @pytest.mark.parametrize('events', [False, True], ids=['polling', 'events'])
 def test_program(site, pair, events):
     guest = pair.client.guest

@@ -73,6 +73,13 @@ def test_three_active_ports(user):
         assert 'vmw_pvrdma0' in output and 'PORT_ACTIVE' in output
 
 
+@pytest.mark.parametrize('option, expected', [full([], 1), (['--stock'], 0)],
+                         ids=str)
+def test_choice_of_provider(user, option, expected):
+    out = user.lab('run', '-n', 1, *option, '--', 'ibv_devinfo', '-v').stdout
+    assert out.count('hca_core_clock:') == expected
+
+
 def test_failed_run_has_its_status_and_keeps_logs(user):
     done = user.lab('run', '-n', 2, '--', 'sh', '-c', 'exit 7', status=7)
     folder = user.cache / re.search(r'logs are in (.*)', done.stderr)[1]
@@ -150,12 +157,15 @@ def test_capture_and_trace(user):
 
 @pytest.mark.full
 def test_doctor_passes(user):
-    assert 'ok       a guest: port active' in user.lab('doctor').stdout
+    assert re.search('ok +a guest: port active.* our provider',
+                     user.lab('doctor').stdout)
 
 
 def test_doctor_says_how_to_mend(user):
     done = user.lab('doctor', status=1, env={
-        **user.env, 'PVRDMA_QEMU': '/bin/true', 'PVRDMA_CACHE': '/proc/none'})
+        **user.env, 'PVRDMA_QEMU': '/bin/true', 'PVRDMA_CACHE': '/proc/none',
+        'PVRDMA_PROVIDER': '/none'})
+    assert re.search('PROBLEM +provider: .*no file', done.stdout)
     assert re.search('PROBLEM +QEMU: .*run scripts/build', done.stdout)
     assert re.search('PROBLEM +cache: .*set PVRDMA_CACHE', done.stdout)
 
@@ -304,7 +314,8 @@ def test_kill_and_restart(lab):
     assert re.search(r'guest1 +down', lab('status').stdout)
     assert 'is down' in lab('exec', '--on', 1, '--', 'true', status=125).stderr
     lab('restart', 'guest1')
-    assert lab('status').stdout.count(' active ') == 3
+    assert re.findall(r' active .* (ours|stock) ', lab('status').stdout) \
+        == ['ours', 'ours', 'stock']
     assert 'kept' in lab('exec', '--on', 1, '--', 'head', '-c', 5,
                          '/dev/vda').stdout
     lab('exec', '--on', 1, '--on', 0, '--pair', '--', 'ibv_rc_pingpong',

@@ -9,10 +9,8 @@ import pytest
 sys.path.insert(0, str(pathlib.Path(__file__).parents[2] / 'contrib/lab'))
 pytest.register_assert_rewrite('checking', 'helpers')
 
-from helpers import PATHS, Guests, open_path  # noqa: E402
+from helpers import PATHS, PROVIDERS, Guests, open_path  # noqa: E402
 from pvrdma_lab import Bridge, Cluster  # noqa: E402
-
-PROVIDERS = ('ours', 'stock')
 
 
 def pytest_addoption(parser):

@@ -15,6 +15,7 @@ from pvrdma_lab.rdma import join_fabric
 ROOT = pathlib.Path(__file__).resolve().parents[2]
 BIN = ROOT / 'build/bin'
 PATHS = ('fabric', 'wire', 'loopback', 'to-rxe', 'from-rxe')
+PROVIDERS = ('ours', 'stock')
 TOOL_PORT = 18515
 KIB = 1 << 10
 MIB = 1 << 20

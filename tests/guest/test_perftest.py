@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from helpers import BIN, TOOL_PORT, full, paths
+from helpers import BIN, PROVIDERS, TOOL_PORT, full, paths
 from pvrdma_lab import host
 
 BANDWIDTH = ['ib_send_bw', 'ib_write_bw', 'ib_read_bw', 'ib_atomic_bw']
@@ -44,7 +44,7 @@ def pairwise(options):
 
 def shared_out(lines, path_names):
     """The providers take turns, so each meets every line and every path."""
-    return [(path, line, ('ours', 'stock')[(row + column) % 2])
+    return [(path, line, PROVIDERS[(row + column) % 2])
             for row, line in enumerate(lines)
             for column, path in enumerate(path_names)]
 

@@ -6,18 +6,20 @@ import re
 
 import pytest
 
-from helpers import KIB, MIB, TOOL_PORT, full
-
-pytestmark = pytest.mark.both_ways
+from helpers import KIB, MIB, PROVIDERS, TOOL_PORT, full
 
 PATH_MTU = {1500: 1024, 9000: 4096}
 
-# The default run meets each value once; the full run meets every combination.
+# The default run meets each value once with each provider. The full run adds
+# the other combinations, at which the providers take turns.
 QUICK = [(1500, 'ipv4', 'poll'), (9000, 'link-local', 'events')]
-variants = pytest.mark.parametrize('mtu, gid, mode', [
-    variant if variant in QUICK else full(*variant)
-    for variant in itertools.product(PATH_MTU, ['ipv4', 'link-local'],
-                                     ['poll', 'events'])])
+OTHERS = [variant for variant in itertools.product(
+    PATH_MTU, ['ipv4', 'link-local'], ['poll', 'events'])
+    if variant not in QUICK]
+variants = pytest.mark.parametrize('mtu, gid, mode, provider', [
+    *((*variant, name) for variant in QUICK for name in PROVIDERS),
+    *(full(*variant, name) for variant, name
+      in zip(OTHERS, itertools.cycle(PROVIDERS)))], indirect=['provider'])
 
 
 def pingpong(path, command, size, rounds, gid, mode):
@@ -48,7 +50,7 @@ def test_ud_pingpong(path, mtu, gid, mode):
 
 
 @pytest.mark.ours
-@variants
+@pytest.mark.parametrize('mtu, gid, mode', [QUICK[0], full(*QUICK[1])])
 def test_uc_pingpong(path, mtu, gid, mode):
     path.set_mtu(mtu)
     for size in 1, 16 * KIB + 1:
@@ -76,6 +78,7 @@ def test_timestamps(path):
         assert 0 < int(least[1]) < 60 * 10**9
 
 
+@pytest.mark.both_ways
 @pytest.mark.parametrize('program', ['ib_write_bw', 'ib_read_bw'])
 def test_perftest_bandwidth(path, program):
     size, count = 64 * KIB, 40

@@ -73,14 +73,27 @@ int provider_destroy_ah(struct ibv_ah *ah)
     return 0;
 }
 
+/* It reads the P_Key from sysfs, for which the driver gives a command. */
+static int change_group(struct ibv_qp *qp, const union ibv_gid *mgid,
+                        bool attach)
+{
+    sigset_t old;
+    int error;
+
+    signals_block(&old);
+    error = set_attached(qp, mgid, attach);
+    signals_restore(&old);
+    return error;
+}
+
 int provider_attach_mcast(struct ibv_qp *qp, const union ibv_gid *mgid,
                           uint16_t lid)
 {
-    return set_attached(qp, mgid, true);
+    return change_group(qp, mgid, true);
 }
 
 int provider_detach_mcast(struct ibv_qp *qp, const union ibv_gid *mgid,
                           uint16_t lid)
 {
-    return set_attached(qp, mgid, false);
+    return change_group(qp, mgid, false);
 }

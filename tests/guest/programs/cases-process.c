@@ -102,10 +102,16 @@ static void use_other_verbs(Pair *p)
     assert_ok(ibv_query_srq(p->srq, &srq));
     assert_ok(ibv_query_device(p->context, &device));
     g_assert_cmpint(end_state(&p->a), ==, IBV_QPS_RTS);
-    for (int i = 0; i < 20; i++) {
-        __be16 pkey;
+}
 
-        assert_ok(ibv_query_pkey(p->context, PORT, 0, &pkey));
+static void join_and_leave(void)
+{
+    static const union ibv_gid group = { { 0xff, 0x0e, [15] = 0x77 } };
+    g_autoptr(Pair) p = pair_new((PairOptions) { .datagram = true });
+
+    for (int i = 0; i < 3; i++) {
+        assert_ok(ibv_attach_mcast(p->b.qp, &group, 0));
+        assert_ok(ibv_detach_mcast(p->b.qp, &group, 0));
     }
 }
 
@@ -124,6 +130,7 @@ static void test_signals(void)
         estate_check(&e);
         use_other_verbs(e.p);
         estate_free(&e);
+        join_and_leave();
     }
     assert_ok(setitimer(ITIMER_REAL, &(struct itimerval) { }, NULL));
 }

@@ -16,10 +16,10 @@
 #include <sys/types.h>
 
 /* The library's part of a command or response, before the driver's. */
-#define COMMAND_HEAD(name) _Alignas(8) uint8_t head[ \
-    sizeof(struct ib_uverbs_cmd_hdr) + sizeof(struct ib_uverbs_##name)]
-#define RESPONSE_HEAD(name) _Alignas(8) uint8_t head[ \
-    sizeof(struct ib_uverbs_##name##_resp)]
+#define HEAD(size) _Alignas(8) uint8_t head[size]
+#define COMMAND_HEAD(name) \
+    HEAD(sizeof(struct ib_uverbs_cmd_hdr) + sizeof(struct ib_uverbs_##name))
+#define RESPONSE_HEAD(name) HEAD(sizeof(struct ib_uverbs_##name##_resp))
 
 /* More than any release keeps in front of a context, or behind a QP. */
 #define IBVERBS_CONTEXT_ROOM 1024

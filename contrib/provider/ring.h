@@ -41,7 +41,7 @@ typedef struct Ring {
 static inline void full_barrier(void)
 {
 #ifdef __x86_64__
-    __asm__ volatile("mfence" ::: "memory");
+    __asm__ volatile("mfence" : : : "memory");
 #else
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
 #endif

@@ -1,7 +1,7 @@
 /*
  * register-bench MIB: print the microseconds that ibv_reg_mr() takes for that
- * much memory, in small pages that are already present.  The device's limit,
- * which is one page short of 1 GiB, caps the size.
+ * much memory, in small pages that are already present.  The provider's limit
+ * caps the size.
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */

@@ -93,6 +93,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     memcpy(&choice, data, MIN(size, sizeof(choice)));
     whole = make_bundle(&choice, &vnet, &len);
+    g_assert(len);
     for (size_t i = sizeof(choice); i + 1 < size; i += 2) {
         if (data[i] & 0x80) {
             ((uint8_t *)&vnet)[data[i] % sizeof(vnet)] ^= data[i + 1];

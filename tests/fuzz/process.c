@@ -45,10 +45,9 @@ void process_pin(Pinned *object, Pinning pinning)
     object->pinning = pinning;
     memset(&pinnings[(object->first_page - TEST_RAM_BASE) / RDMA_PAGE_SIZE],
            pinning, object->pages);
+    ASAN_UNPOISON_MEMORY_REGION(pages, size);
     if (pinning == UNPINNED) {
         ASAN_POISON_MEMORY_REGION(pages, size);
-    } else {
-        ASAN_UNPOISON_MEMORY_REGION(pages, size);
     }
 }
 

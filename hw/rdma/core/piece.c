@@ -218,7 +218,7 @@ static void stream_taker(RdmaStream *s, void *object)
                              !piece->pages.count &&
                              (kind != RDMA_KIND_MR ||
                               ((RdmaMr *)taker)->type == RDMA_MR_USER),
-                          "piece")) {
+                          "piece") && taker) {
         take(taker, piece);
     }
 }

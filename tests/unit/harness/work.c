@@ -206,7 +206,7 @@ unsigned test_completions(TestCq *cq)
 
 PvrdmaCqe test_expect(TestCq *cq, uint64_t id, RdmaStatus status)
 {
-    PvrdmaCqe cqe;
+    PvrdmaCqe cqe = { };
 
     g_assert_cmpuint(test_completions(cq), >, 0);
     test_cq_take(cq, &cqe);

@@ -83,14 +83,15 @@ static uint32_t send_fetch(ModelQp *q, const PvrdmaSendWqe *wqe, uint32_t index)
 
 static uint32_t send_data(ModelQp *q, const PvrdmaSendWqe *wqe, uint32_t index)
 {
-    static const uint8_t whole[] = {
+    static const uint8_t whole[UINT8_MAX + 1] = {
         [RDMA_OP_WRITE] = ROCE_WRITE_ONLY,
         [RDMA_OP_WRITE_IMM] = ROCE_WRITE_ONLY_IMM,
         [RDMA_OP_SEND] = ROCE_SEND_ONLY,
         [RDMA_OP_SEND_IMM] = ROCE_SEND_ONLY_IMM,
         [PVRDMA_WR_USER_SEND_INV] = ROCE_SEND_ONLY_INV,
     };
-    uint8_t opcode = whole[wqe->opcode] | (model_is_reliable(q) ? 0 : ROCE_UC);
+    uint8_t opcode = whole[(uint8_t)wqe->opcode] |
+                     (model_is_reliable(q) ? 0 : ROCE_UC);
     uint32_t done = index * q->mtu, left = length_of(wqe) - done;
     bool last = left <= q->mtu;
     RocePacket pkt = model_packet(q, roce_opcode_part(opcode, !index, last),

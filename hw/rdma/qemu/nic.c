@@ -123,8 +123,9 @@ static void on_register_write(void *opaque, hwaddr addr, uint64_t value,
         memcpy(&nic->conf.macaddr, &before.mac, sizeof(before.mac));
     }
     describe(s, &after);
-    /* With its features, the NIC has replaced the tap's offloads. */
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): zero padding */
     if (memcmp(&before, &after, sizeof(before)) ||
+        /* With its features, the NIC has replaced the tap's offloads. */
         (addr == VMXNET3_REG_CMD && value == VMXNET3_CMD_UPDATE_FEATURE)) {
         pvrdma_nic_follow(s);
     }

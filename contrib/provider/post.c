@@ -142,8 +142,7 @@ int provider_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr,
     /* Either the device's flush finds the requests, or we find its flag. */
     full_barrier();
     if (!receives_are_quiet(ibv->context) ||
-        __atomic_load_n(&buffer_header(&qp->buffer)->flushing,
-                        __ATOMIC_RELAXED)) {
+        peek(&buffer_header(&qp->buffer)->flushing)) {
         ring_doorbell(ibv->context, PVRDMA_DOORBELL_QP,
                       PVRDMA_QP_RECV | qp->handle);
     }

@@ -114,14 +114,7 @@ int roce_datagram_run(RoceQp *q, int budget)
         if (status == RDMA_WC_SUCCESS && !cost) {
             break;
         }
-        rdma_sq_complete(qp, &(RdmaWc) { .wr_id = wr.wr_id,
-                                         .opcode = wr.opcode,
-                                         .status = status,
-                                         .byte_len = wr.sgl.length },
-                         wr.flags & RDMA_SEND_SIGNALED);
-        if (status != RDMA_WC_SUCCESS) {
-            rdma_qp_enter(qp, RDMA_QPS_SQE);
-        }
+        roce_unreliable_complete(qp, &wr, status);
         /* Linux ignores a response that overtakes its request's completion. */
         if (answer.len) {
             roce_receive(qp->obj.dev, &(RoceFrame) { answer.frame,

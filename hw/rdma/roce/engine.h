@@ -408,6 +408,9 @@ uint8_t roce_message_place(RoceQp *q, const RocePacket *pkt, uint32_t flags,
 void roce_message_step(RoceResponder *r, const RocePacket *pkt, uint32_t flags);
 
 /* unreliable.c */
+/* For UD too: a request that fails stops only the send queue. */
+void roce_unreliable_complete(RdmaQp *qp, const RdmaSendWr *wr,
+                              RdmaStatus status);
 int roce_unreliable_run(RoceQp *q, int budget);
 RdmaCounter roce_unreliable_receive(RoceQp *q, const RocePacket *pkt);
 

@@ -60,6 +60,19 @@ static RdmaStatus take_request(RoceQp *q, RdmaSendWr *wr)
                                             : RDMA_WC_LOC_QP_OP_ERR;
 }
 
+void roce_unreliable_complete(RdmaQp *qp, const RdmaSendWr *wr,
+                              RdmaStatus status)
+{
+    rdma_sq_complete(qp, &(RdmaWc) { .wr_id = wr->wr_id,
+                                     .opcode = wr->opcode,
+                                     .status = status,
+                                     .byte_len = wr->sgl.length },
+                     wr->flags & RDMA_SEND_SIGNALED);
+    if (status != RDMA_WC_SUCCESS) {
+        rdma_qp_enter(qp, RDMA_QPS_SQE);
+    }
+}
+
 int roce_unreliable_run(RoceQp *q, int budget)
 {
     RdmaQp *qp = q->qp;
@@ -82,14 +95,7 @@ int roce_unreliable_run(RoceQp *q, int budget)
             break;
         }
         q->req.progress = 0;
-        rdma_sq_complete(qp, &(RdmaWc) { .wr_id = wr.wr_id,
-                                         .opcode = wr.opcode,
-                                         .status = status,
-                                         .byte_len = wr.sgl.length },
-                         wr.flags & RDMA_SEND_SIGNALED);
-        if (status != RDMA_WC_SUCCESS) {
-            rdma_qp_enter(qp, RDMA_QPS_SQE);
-        }
+        roce_unreliable_complete(qp, &wr, status);
     }
     if (!q->req.progress) {
         rdma_qp_sq_idle(qp);

@@ -20,11 +20,6 @@ typedef struct Caller {
     RdmaContext *context;
 } Caller;
 
-static RdmaContext *context_of(const RdmaObject *obj)
-{
-    return rdma_object_find(obj->dev, RDMA_KIND_CONTEXT, obj->context);
-}
-
 static uint64_t call_address(const RdmaCq *mailbox)
 {
     return pvrdma_ring_header(mailbox->queue) + offsetof(PvrdmaMailbox, call);
@@ -32,7 +27,7 @@ static uint64_t call_address(const RdmaCq *mailbox)
 
 uint32_t pvrdma_mailbox_offer(const RdmaCq *cq)
 {
-    RdmaContext *context = context_of(&cq->obj);
+    RdmaContext *context = pvrdma_context_of(&cq->obj);
     uint32_t code;
 
     if (!context) {
@@ -54,7 +49,7 @@ uint32_t pvrdma_mailbox_offer(const RdmaCq *cq)
 
 RdmaMr *pvrdma_mr_named(const RdmaPd *pd, uint32_t le_key)
 {
-    RdmaContext *context = context_of(&pd->obj);
+    RdmaContext *context = pvrdma_context_of(&pd->obj);
     RdmaMr *mr;
 
     if (context->wrong_keys == MAX_WRONG_KEYS) {
@@ -211,7 +206,7 @@ static bool read_call(RdmaContext *context, const RdmaCq *cq, PvrdmaCall *call)
 
 void pvrdma_call(PvrdmaDevice *dev, RdmaCq *mailbox)
 {
-    Caller c = { dev, context_of(&mailbox->obj) };
+    Caller c = { dev, pvrdma_context_of(&mailbox->obj) };
     const char *name = "(unknown)";
     int ret = -EOPNOTSUPP;
     PvrdmaCall call;

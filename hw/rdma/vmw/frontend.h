@@ -21,11 +21,16 @@ static inline void *pvrdma_find(PvrdmaDevice *dev, RdmaKind kind,
     return rdma_object_find(&dev->rdma, kind, rdma_le32(le_handle));
 }
 
+/* NULL for the kernel's objects. */
+static inline RdmaContext *pvrdma_context_of(const RdmaObject *obj)
+{
+    return rdma_object_find(obj->dev, RDMA_KIND_CONTEXT, obj->context);
+}
+
 /* Those of the context that @obj belongs to; 0 unless that is extended. */
 static inline uint32_t pvrdma_features(const RdmaObject *obj)
 {
-    const RdmaContext *context = rdma_object_find(obj->dev, RDMA_KIND_CONTEXT,
-                                                  obj->context);
+    const RdmaContext *context = pvrdma_context_of(obj);
 
     return context ? context->features : 0;
 }

@@ -54,11 +54,11 @@ debian_mirror() {
     echo "$mirror"
 }
 
-# archive_get TYPE SUITE FOLDER APT_GET_ARGUMENT...
-# Run apt-get in FOLDER, on one signed suite and with a state of its own, so
+# archive_get TYPE SUITES FOLDER APT_GET_ARGUMENT...
+# Run apt-get in FOLDER, on those signed suites and with a state of its own, so
 # that the system's sources stay as they are. TYPE is deb or deb-src.
 archive_get() {
-    local type=$1 suite=$2 folder=$3 mirror
+    local type=$1 suites=$2 folder=$3 mirror suite
     local state=$folder/apt
     local keyring=/usr/share/keyrings/debian-archive-keyring.gpg
     local apt=(apt-get -q -o Dir::Etc::sourcelist="$state/sources.list"
@@ -70,8 +70,9 @@ archive_get() {
     mirror=$(debian_mirror) || return
     mkdir -p "$state/lists/partial" "$state/cache/archives/partial" &&
         : >"$state/status" &&
-        echo "$type [signed-by=$keyring] $mirror $suite main" \
-            >"$state/sources.list" &&
+        for suite in $suites; do
+            echo "$type [signed-by=$keyring] $mirror $suite main"
+        done >"$state/sources.list" &&
         "${apt[@]}" --error-on=any update &&
         (cd "$folder" && "${apt[@]}" "$@") &&
         rm -rf "$state"

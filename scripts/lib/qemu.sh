@@ -114,9 +114,12 @@ configure_options() {
         --without-default-features --enable-trace-backends=log \
         --enable-{kvm,tcg,slirp,attr,virtfs,pixman,vnc}
     if [ "$QEMU_FLAVOUR" = release ]; then
+        # It takes the place of the distribution's QEMU in libvirt's domains.
         printf '%s\n' --enable-{seccomp,cap-ng,numa,linux-aio,linux-io-uring} \
             --enable-{vhost-kernel,vhost-net,vhost-user,gnutls,zstd,png,tpm} \
-            --enable-{curses,iconv,libusb,malloc-trim,stack-protector}
+            --enable-{curses,iconv,libusb,malloc-trim,stack-protector} \
+            --enable-{spice,spice-protocol,usb-redir,vnc-jpeg,vnc-sasl} \
+            --enable-{vdi,vhdx,vmdk,vpc}
     else
         printf '%s\n' --without-default-devices --with-devices-x86_64=pvrdma
     fi

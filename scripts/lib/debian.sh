@@ -3,15 +3,19 @@
 #
 # SPDX-License-Identifier: GPL-2.0-or-later
 
+# With the names that they provide: Debian 13's libelf1t64 is also libelf1.
+installed_packages() {
+    dpkg-query --show \
+        --showformat='${db:Status-Status} ${Package} ${Provides}\n' |
+        sed -n 's/([^)]*)//g; s/^installed //p' | tr -s ', ' '\n'
+}
+
 # missing_packages LIST...: of those in scripts/packages/LIST.txt.
 missing_packages() {
     local list
     for list in "$@"; do
         sed 's/#.*//' "$ROOT/scripts/packages/$list.txt"
-    done | xargs -r -n 1 | sort -u | grep -vxFf <(
-        dpkg-query --show --showformat='${db:Status-Status} ${Package}\n' |
-            sed -n 's/^installed //p'
-    ) || true
+    done | xargs -r -n 1 | sort -u | grep -vxFf <(installed_packages) || true
 }
 
 # install_packages LIST...: root is needed only if something is missing.

@@ -58,7 +58,7 @@ qemu_choose() {
 
 # QEMU's configure wants newer Python tools than Debian 12 installs.
 fetch_python_tools() {
-    unpack_packages bookworm-backports "$1" meson python3-pycotap &&
+    unpack_packages trixie "$1" meson python3-pycotap &&
         unpack_packages trixie-backports "$1" python3-qemu-qmp
 }
 

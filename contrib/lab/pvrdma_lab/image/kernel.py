@@ -49,16 +49,18 @@ def step(title: str, target: Path, make: Callable[[Path], object]) -> Path:
 
 def newest_release() -> str:
     """Return the `uname -r` of the kernel that apt offers."""
-    package = f'linux-image-{SERIES}-amd64'
+    # The series is an extra one in Debian 12, and the usual one in 13.
     try:
-        depends = host.run(['env', 'LC_ALL=C', 'apt-cache', 'depends',
-                            package])
+        offers = host.run(['apt-cache', 'show', f'linux-image-{SERIES}-amd64',
+                           'linux-image-amd64'])
     except CommandError:
-        depends = ''
-    found = re.search(r'Depends: linux-image-(\S+)', depends)
+        offers = ''
+    found = re.search(rf'^Depends: linux-image-({re.escape(SERIES)}\.\S+)',
+                      offers, re.MULTILINE)
     if not found:
-        raise LabError(f'apt does not know {package}: enable Debian 12\'s '
-                       'security archive, and run apt-get update')
+        raise LabError(f'apt offers no Linux {SERIES}: run apt-get update. '
+                       'Debian 13 has it, and so has the security archive of '
+                       'Debian 12')
     return found[1]
 
 
@@ -119,7 +121,9 @@ def _decompress_kernel(bzimage: Path, vmlinux: Path) -> None:
 
 def _assemble(tree: Path, driver: Path, release: str, into: Path) -> None:
     modules = into / 'lib/modules' / release
-    shutil.copytree(tree / 'lib/modules' / release, modules, symlinks=True,
+    # Debian 13 has them under usr.
+    unpacked, = tree.glob(f'**/lib/modules/{release}/kernel')
+    shutil.copytree(unpacked.parent, modules, symlinks=True,
                     copy_function=os.link,
                     ignore=shutil.ignore_patterns('build', 'source'))
     (modules / 'extra').mkdir()

@@ -117,7 +117,7 @@ class Perftest:
         iterations += -iterations % test.batch
         messages = iterations * test.messages
         for guest in self._guests:
-            guest.set_mtu(test.mtu)
+            guest.devices[0].set_mtu(test.mtu)
         traffic = Traffic(self._guests, self._link)
         with self._server.serve(test.command(self._server, iterations),
                                 port=PORT) as server:

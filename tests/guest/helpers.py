@@ -124,7 +124,7 @@ class Guests:
         try:
             for process in guest.processes:
                 process.stop(timeout=15)
-            guest.set_mtu(guest.spec.mtu)
+            guest.devices[0].set_mtu(guest.spec.mtu)
         except LabError:
             return False
         healthy = guest.alive and not self._fault(guest)
@@ -175,8 +175,8 @@ class Path:
         return self.name if self.name in ('fabric', 'loopback') else 'netdev'
 
     def set_mtu(self, mtu):
-        self.server.guest.set_mtu(mtu)
-        self.client.guest.set_mtu(mtu)
+        self.server.guest.devices[0].set_mtu(mtu)
+        self.client.guest.devices[0].set_mtu(mtu)
 
     def run(self, server_command, client_command, *, port=None, output=None,
             timeout=60, **options):

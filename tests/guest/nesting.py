@@ -44,7 +44,7 @@ class _Nest(Network):
         self._relays = []
         self.qemu = None
 
-    def plug(self):
+    def plug(self, segment=0):
         return Port(self._netdev)
 
     def _relay(self, word):

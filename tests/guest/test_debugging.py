@@ -78,11 +78,12 @@ def test_delay_is_a_lower_bound(path):
 def test_link_down_takes_only_the_rdma_port(path):
     guest = path.client.guest
     with setting(guest, fault_link_down=True):
-        wait_until(lambda: not guest.port_active(), 'the port to go down')
+        wait_until(lambda: not guest.devices[0].port_active(),
+                   'the port to go down')
         guest.run(['ping', '-c', 1, '-w', 20, path.server.ip])
         wait_until(lambda: not path.server.guest.counters()['fabric-peers'],
                    'the peer to let go')
-    guest.wait_for_port()
+    guest.devices[0].wait_for_port()
     with path.carries(20 * 32768):
         check(path, '-s', '32768:65536', '-n', 40)
 

@@ -48,7 +48,7 @@ def test_guests_have_their_own_guid(guests):
 @pytest.mark.parametrize('mtu, active', [(1500, 1024), (9000, 4096)])
 def test_active_mtu_follows_the_nic(guests, mtu, active):
     guest, = guests.get('wire0')
-    guest.set_mtu(mtu)
+    guest.devices[0].set_mtu(mtu)
     assert devinfo(guest)['active_mtu'].startswith(f'{active} ')
 
 
@@ -58,7 +58,7 @@ def test_driver_reload(path):
     before = devinfo(guest)
     for _ in range(3):
         guest.run('rmmod vmw_pvrdma && modprobe vmw_pvrdma')
-        guest.wait_for_port()
+        guest.devices[0].wait_for_port()
         path.run_tool(['ibv_rc_pingpong', '-e', '-n', 10])
     assert devinfo(guest) == before
 

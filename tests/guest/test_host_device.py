@@ -347,7 +347,7 @@ def test_driver_reload_starts_afresh(site):
     guest.run('rmmod vmw_pvrdma', timeout=SLOW)
     assert not site.host_has(guest.ip)
     guest.run('modprobe vmw_pvrdma', timeout=SLOW)
-    guest.wait_for_port()
+    guest.devices[0].wait_for_port()
     site.host.gid_index(guest.ip)
     rping(guest, site.peer)
 
@@ -400,11 +400,12 @@ def test_port_follows_the_hosts_carrier(site):
     guest = site.old
     site.host.qmp('set_link', name='nic0', up=False)
     try:
-        wait_until(lambda: not guest.port_active(), 'the port to go down')
+        wait_until(lambda: not guest.devices[0].port_active(),
+                   'the port to go down')
     finally:
         site.host.qmp('set_link', name='nic0', up=True)
-    guest.wait_for_port()
-    site.host.wait_for_port()
+    guest.devices[0].wait_for_port()
+    site.host.devices[0].wait_for_port()
     rping(guest, site.peer)
 
 
@@ -422,7 +423,7 @@ def test_nothing_passes_while_the_guests_link_is_down(site):
             assert client.wait(SLOW, check=False).status
         finally:
             guest.qmp('set_link', name='nic0', up=True)
-    guest.wait_for_port()
+    guest.devices[0].wait_for_port()
     rping(guest, site.peer)
 
 

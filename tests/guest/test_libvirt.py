@@ -74,7 +74,7 @@ class Domain(Guest):
 
     def _xml(self):
         """Fill in what any user must: name, emulator, system and network."""
-        site = self._site
+        site = self.site
         domain = ElementTree.fromstring(
             (EXAMPLES / f'{self._example}.xml').read_text().replace(
                 '/var/lib/libvirt/pvrdma-fabric', str(site.fabric)))
@@ -103,7 +103,7 @@ class Domain(Guest):
         return ElementTree.tostring(domain)
 
     def _launch(self):
-        self._site.network.run(
+        self.site.network.run(
             f'ip tuntap add {self.name} mode tap user $(id -u) && '
             f'ip link set {self.name} master {Bridge.name} up')
         file = self.folder / 'domain.xml'
@@ -111,7 +111,7 @@ class Domain(Guest):
         with socket.create_server(str(self.folder / 'agent'),
                                   family=socket.AF_UNIX) as listener:
             self._libvirt('create', '--validate', file)
-            self._agent = Agent(listener.accept()[0], lambda: 'it ended')
+            self.agent = Agent(listener.accept()[0], lambda: 'it ended')
         self._boots = 0
         self._destroyed = False
 

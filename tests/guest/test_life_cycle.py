@@ -41,12 +41,12 @@ def plug(guest):
 
 def hot_add(guest):
     plug(guest)
-    wait_until(lambda: guest.try_read(f'{guest.port_path}/state'),
+    wait_until(lambda: guest.try_read(f'{guest.devices[0].port_path}/state'),
                'the driver to bind')
     guest.run(['ip', '-batch', '-'], stdin=f'''link set {guest.nic} up
         address add {guest.ip}/24 dev {guest.nic}
         address add {guest.ip6}/64 dev {guest.nic} nodad\n''')
-    guest.wait_for_port()
+    guest.devices[0].wait_for_port()
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ def test_driver_unload(path):
         guest.run(['rmmod', 'vmw_pvrdma'])
         assert guest.get('qps') == []
     guest.run(['modprobe', 'vmw_pvrdma'])
-    guest.wait_for_port()
+    guest.devices[0].wait_for_port()
     check_works(path)
 
 
@@ -153,10 +153,11 @@ def test_transfers_outlast_a_link_flap(path):
         for _ in range(3):
             guest.qmp('set_link', name='net0', up=False)
             try:
-                wait_until(lambda: not guest.port_active(), 'the port to fall')
+                wait_until(lambda: not guest.devices[0].port_active(),
+                           'the port to fall')
             finally:
                 guest.qmp('set_link', name='net0', up=True)
-            guest.wait_for_port()
+            guest.devices[0].wait_for_port()
             wait_for_traffic(guest, path.link)
 
 
@@ -164,7 +165,7 @@ def test_transfers_outlast_a_link_flap(path):
 def test_transfers_outlast_mtu_changes(path):
     with checked_load(path):
         for mtu in 9000, 1500, 4200:
-            path.client.guest.set_mtu(mtu)
+            path.client.guest.devices[0].set_mtu(mtu)
             wait_for_traffic(path.client.guest, path.link)
 
 

@@ -68,7 +68,7 @@ def test_nic_that_is_down_takes_and_sends_nothing(path):
             changes = counter_changes(target, before)
         finally:
             target.run(['ip', 'link', 'set', target.nic, 'up'])
-            target.wait_for_port()
+            target.devices[0].wait_for_port()
     assert RETRY_EXCEEDED in result.output
     assert changes['drop-link-down']
     assert not any(change for name, change in changes.items()

@@ -134,4 +134,4 @@ def test_link_flap(path):
             disk.wait_for_state('connecting')
         finally:
             guest.qmp('set_link', name='net0', up=True)
-            guest.wait_for_port()
+            guest.devices[0].wait_for_port()

@@ -97,7 +97,8 @@ def test_cm_learns_the_pkey_of_each_request(boot, bridge):
 
     guest, = boot(GuestSpec(
         properties={'pkeys': f'{DEFAULT_KEY:#x}:{SECOND_KEY:#x}'}))
-    assert int(guest.read(f'{guest.port_path}/pkeys/1'), 16) == SECOND_KEY
+    key = guest.read(f'{guest.devices[0].port_path}/pkeys/1')
+    assert int(key, 16) == SECOND_KEY
     guest.run(['ip', 'neighbour', 'add', SENDER_IP, 'lladdr', SENDER_MAC,
                'dev', guest.nic])
     listener = guest.serve(['rdma-check'], output=LISTENING)

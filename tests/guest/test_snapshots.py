@@ -10,6 +10,7 @@ from checking import EVERY_INTERFACE, EVERY_TRANSFER, LISTENING, passed
 from helpers import full
 from migrating import migratable, wait_for_progress
 from pvrdma_lab import wait_until
+from pvrdma_lab.migration import incoming, move_to
 from pvrdma_lab.rdma import join_fabric
 from stepping import RETRY_EXCEEDED, SUCCESS, connect
 
@@ -56,9 +57,9 @@ class SavedFile:
 
     def load(self):
         self.guest.qmp('stop')
-        destination = self.guest.incoming()
+        destination = incoming(self.guest)
         self._run(destination.qmp, 'migrate-incoming')
-        self.guest.move_to(destination)
+        move_to(self.guest, destination)
 
 
 @contextlib.contextmanager

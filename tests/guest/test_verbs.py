@@ -64,7 +64,7 @@ def test_port_follows_the_interface(guests):
         finally:
             guest.run(['ip', 'link', 'set', guest.nic, 'up'])
         watcher.wait_for(r'IBV_EVENT_PORT_ERR[\s\S]*IBV_EVENT_PORT_ACTIVE')
-    guest.wait_for_port()
+    guest.devices[0].wait_for_port()
 
 
 @paths('wire')
@@ -74,11 +74,11 @@ def test_port_follows_the_carrier(path):
         guest.qmp('set_link', name='net0', up=False)
         try:
             watcher.wait_for('IBV_EVENT_PORT_ERR', 20)
-            assert not guest.port_active()
+            assert not guest.devices[0].port_active()
         finally:
             guest.qmp('set_link', name='net0', up=True)
         watcher.wait_for(r'IBV_EVENT_PORT_ERR[\s\S]*IBV_EVENT_PORT_ACTIVE')
-    guest.wait_for_port()
+    guest.devices[0].wait_for_port()
     check(path, '-n', 20)
 
 

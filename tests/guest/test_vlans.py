@@ -151,7 +151,8 @@ def ipv6(end):
 def second_link_local(end):
     """A VLAN has the NIC's MAC, and so the NIC's link-local address."""
     def gid(index):
-        return end.guest.try_read(f'{end.guest.port_path}/gids/{index}')
+        return end.guest.try_read(
+            f'{end.guest.devices[0].port_path}/gids/{index}')
 
     return wait_until(lambda: [index for index in range(1, 16)
                                if gid(index) == gid(0)], 'the GID')[0]

@@ -9,7 +9,9 @@
 """
 
 from .cluster import Cluster
+from .device import Device
 from .errors import CommandError, GuestGone, LabError, LabTimeout
+from .faults import Faults
 from .guest import Guest
 from .host import Command, wait_until
 from .network import Bridge, Network
@@ -18,7 +20,7 @@ from .spec import GuestSpec, Share
 from .switch import Switch
 
 __all__ = [
-    'Bridge', 'Cluster', 'Command', 'CommandError', 'Guest', 'GuestGone',
-    'GuestSpec', 'LabError', 'LabTimeout', 'Network', 'Process', 'Result',
-    'Share', 'Switch', 'wait_until',
+    'Bridge', 'Cluster', 'Command', 'CommandError', 'Device', 'Faults',
+    'Guest', 'GuestGone', 'GuestSpec', 'LabError', 'LabTimeout', 'Network',
+    'Process', 'Result', 'Share', 'Switch', 'wait_until',
 ]

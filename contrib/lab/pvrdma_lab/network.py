@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The Ethernet segment of a cluster, and its form as a Linux bridge."""
+"""The Ethernet segments of a cluster, and their form as Linux bridges."""
 
 import abc
 import itertools
@@ -19,7 +19,7 @@ MAX_MTU = 9000
 
 @dataclass(frozen=True)
 class Port:
-    """One QEMU's place on a network."""
+    """One NIC's place on a network."""
 
     netdev: str
     """Its -netdev option, less the id."""
@@ -30,8 +30,8 @@ class Port:
 
 class Network(abc.ABC):
     @abc.abstractmethod
-    def plug(self) -> Port:
-        """Make a port."""
+    def plug(self, segment: int = 0) -> Port:
+        """Make a port. No frame passes from one segment to another."""
 
     def unplug(self, port: Port) -> None:
         """Free a port whose QEMU has ended."""
@@ -54,6 +54,7 @@ class Bridge(Network):
         if os.geteuid():
             raise LabError('a network of taps needs root')
         self._taps = itertools.count()
+        self._bridges: dict[int, str] = {}
         self._holder = host.start(['unshare', '--net', 'sh', '-c',
                                    'echo; exec sleep infinity'],
                                   stdout=subprocess.PIPE)
@@ -64,14 +65,22 @@ class Bridge(Network):
         # The host's own IPv6 chatter would wake idle guests.
         self.run('f=/proc/sys/net/ipv6/conf/default/disable_ipv6\n'
                  'if [ -w $f ]; then echo 1 >$f; fi\n'
-                 'ip link set lo up &&\n'
-                 f'ip link add {self.name} up type bridge mcast_snooping 0')
+                 'ip link set lo up')
+        self._bridge(0)
 
-    def plug(self) -> Port:
+    def _bridge(self, segment: int) -> str:
+        if segment not in self._bridges:
+            name = f'segment{segment}' if segment else self.name
+            self.run(f'ip link add {name} up type bridge mcast_snooping 0')
+            self._bridges[segment] = name
+        return self._bridges[segment]
+
+    def plug(self, segment: int = 0) -> Port:
+        bridge = self._bridge(segment)
         tap = f'tap{next(self._taps)}'
         self.run(['ip', '-batch', '-'], stdin=(
             f'tuntap add {tap} mode tap\n'
-            f'link set {tap} mtu {MAX_MTU} master {self.name} up\n'))
+            f'link set {tap} mtu {MAX_MTU} master {bridge} up\n'))
         return Port(f'tap,ifname={tap},script=no,downscript=no', tap=tap)
 
     def unplug(self, port: Port) -> None:

@@ -16,9 +16,7 @@ from .network import Network, Port
 from .qmp import Qmp
 from .spec import Addresses, GuestSpec, Value
 
-DEVICE_ID = 'rdma0'
-NETDEV_ID = 'net0'
-
+_FIRST_SLOT = 0x10
 _SHARE_RAM = 'fabric-share-ram'
 _MACHINE = 'q35,sata=off,smbus=off,i8042=off,vmport=off'
 # Under emulation, five-level paging and byte-wise string moves only cost time.
@@ -42,6 +40,10 @@ class Site:
     @property
     def fabric(self) -> Path:
         return self.folder / 'fabric'
+
+
+def device_id(number: int) -> str:
+    return f'rdma{number}'
 
 
 def option(first: str, values: Mapping[str, Value | None]) -> str:
@@ -104,25 +106,43 @@ def _memory(site: Site, spec: GuestSpec) -> list[Word]:
             f'memory-backend-memfd,id=pc.ram,size={spec.memory}M']
 
 
-def _wiring(site: Site, spec: GuestSpec, index: int, port: Port) -> list[Word]:
-    netdev = ['-netdev', f'{port.netdev},id={NETDEV_ID}']
-    nic = (f'id=nic0,netdev={NETDEV_ID},mac={Addresses.of(index).mac},'
-           'romfile=,addr=10.0')
-    if spec.kind == 'rxe':
-        return [*netdev, '-device', f'virtio-net-pci,{nic}']
-    return [*netdev, '-device', f'vmxnet3,{nic},multifunction=on',
-            '-device', option('pvrdma', {
-                'id': DEVICE_ID, 'addr': '10.1', 'netdev': NETDEV_ID,
-                'fabric': site.fabric if spec.fabric else None,
-                _SHARE_RAM: _shares_ram(site, spec) or None,
-                **spec.properties})]
+def _properties(site: Site, spec: GuestSpec,
+                number: int) -> dict[str, Value | None]:
+    properties: dict[str, Value | None] = {
+        'fabric': site.fabric if spec.fabric else None,
+        _SHARE_RAM: _shares_ram(site, spec) or None, **spec.properties}
+    if number and properties.get('pcap'):
+        first = Path(str(properties['pcap']))
+        properties['pcap'] = first.with_stem(f'{first.stem}-{number}')
+    return properties
+
+
+def _wiring(site: Site, spec: GuestSpec, index: int,
+            ports: Sequence[Port]) -> list[Word]:
+    words: list[Word] = []
+    for number, port in enumerate(ports):
+        netdev, slot = f'net{number}', f'{_FIRST_SLOT + number:x}'
+        nic = (f'id=nic{number},netdev={netdev},'
+               f'mac={Addresses.of(index, number).mac},romfile=,addr={slot}.0')
+        words += ['-netdev', f'{port.netdev},id={netdev}']
+        if spec.kind == 'rxe':
+            words += ['-device', f'virtio-net-pci,{nic}']
+        else:
+            words += ['-device', f'vmxnet3,{nic},multifunction=on',
+                      '-device', option('pvrdma', {
+                          'id': device_id(number), 'addr': f'{slot}.1',
+                          'netdev': netdev,
+                          **_properties(site, spec, number)})]
+    return words
 
 
 class Qemu:
     def __init__(self, site: Site, spec: GuestSpec, index: int, folder: Path,
                  extra_args: Sequence[Word] = ()) -> None:
         self._network = site.network
-        self.port = Port(spec.netdev) if spec.netdev else site.network.plug()
+        self.ports = [
+            Port(spec.netdev) if spec.netdev else site.network.plug(0),
+            *map(site.network.plug, range(1, spec.devices))]
         self.agent_channel, agent = socket.socketpair()
         monitor_channel, monitor = socket.socketpair()
         self.qmp = Qmp(monitor_channel)
@@ -145,10 +165,11 @@ class Qemu:
             '-device', 'virtio-serial-pci,max_ports=2',
             '-device', 'virtserialport,chardev=agent,nr=1',
             *_files(site, spec, folder), *spec.qemu_args,
-            *(spec.wiring or _wiring(site, spec, index, self.port)),
+            *(spec.wiring or _wiring(site, spec, index, self.ports)),
             *extra_args])
 
-        inherited = list(filter(None, [agent, monitor, self.port.channel]))
+        inherited = [agent, monitor,
+                     *(port.channel for port in self.ports if port.channel)]
         with open(self._log, 'ab') as log:
             self._log_start = log.tell()
             self.process = host.start(
@@ -192,4 +213,5 @@ class Qemu:
         if not self.closed:
             self.closed = True
             self.qmp.close()
-            self._network.unplug(self.port)
+            for port in self.ports:
+                self._network.unplug(port)

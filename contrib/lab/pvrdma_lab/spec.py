@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from .errors import LabError
 from .host import SYSTEM_PATH, Word
 
 Kind = Literal['pvrdma', 'rxe']
 Value = str | int | bool | Path
 
 MAX_GUESTS = 250
+MAX_DEVICES = 8
 
 
 @dataclass(frozen=True)
@@ -35,11 +37,11 @@ class GuestSpec:
     disk: int = 0
     """The size in MiB of an empty /dev/vda."""
     properties: Mapping[str, Value | None] = field(default_factory=dict)
-    """For -device pvrdma. None removes one of the usual properties."""
+    """For each -device pvrdma. None removes one of the usual properties."""
     qemu_args: Sequence[Word] = ()
     kernel_args: Sequence[str] = ()
     netdev: str | None = None
-    """A -netdev option, less its id, in place of the cluster's network."""
+    """A -netdev option, less its id, in place of the first segment."""
     wiring: Sequence[Word] = ()
     """QEMU options in place of the netdev, the NIC and the device."""
     shares: Sequence[Share] = ()
@@ -58,6 +60,13 @@ class GuestSpec:
     """Another QEMU than the cluster's."""
     stock: bool = False
     """Programs get the distribution's provider, and not ours."""
+    devices: int = 1
+    """Each has its own NIC, Ethernet segment and subnet."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.devices <= MAX_DEVICES:
+            raise LabError(f'a guest has from 1 to {MAX_DEVICES} devices, '
+                           f'not {self.devices}')
 
     @property
     def all_modules(self) -> list[str]:
@@ -76,7 +85,9 @@ class Addresses:
     link_local: str
 
     @classmethod
-    def of(cls, index: int) -> 'Addresses':
+    def of(cls, index: int, device: int = 0) -> 'Addresses':
         host = index + 1
-        return cls(f'52:54:00:00:00:{host:02x}', f'10.77.0.{host}',
-                   f'fd77::{host}', f'fe80::5054:ff:fe00:{host:x}')
+        prefix = f'fd77:{device}' if device else 'fd77'
+        return cls(f'52:54:00:00:{device:02x}:{host:02x}',
+                   f'10.77.{device}.{host}', f'{prefix}::{host}',
+                   f'fe80::5054:ff:fe00:{device << 8 | host:x}')

@@ -20,6 +20,7 @@ _READ_SIZE = 1 << 18
 @dataclass(eq=False)
 class _Link:
     channel: socket.socket
+    segment: int
     partial: bytes = b''
     backlog: bytearray = field(default_factory=bytearray)
     events: int = selectors.EVENT_READ
@@ -28,7 +29,7 @@ class _Link:
 class Switch(Network):
     def __init__(self) -> None:
         self._links: list[_Link] = []
-        self._macs: dict[bytes, _Link] = {}
+        self._macs: dict[tuple[int, bytes], _Link] = {}
         self._arrivals: queue.SimpleQueue[_Link] = queue.SimpleQueue()
         self._bell, self._bell_pull = socket.socketpair()
         self._selector = selectors.DefaultSelector()
@@ -36,10 +37,10 @@ class Switch(Network):
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
-    def plug(self) -> Port:
+    def plug(self, segment: int = 0) -> Port:
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        self._arrivals.put(_Link(ours))
+        self._arrivals.put(_Link(ours, segment))
         self._bell_pull.send(b'!')
         return Port('stream,server=off,addr.type=fd,'
                     f'addr.str={theirs.fileno()}', channel=theirs)
@@ -100,10 +101,11 @@ class Switch(Network):
         source = record[middle:middle + _MAC_SIZE]
         if len(self._macs) >= _MAX_MACS:
             self._macs.clear()
-        self._macs[source] = origin
-        known = self._macs.get(record[_LENGTH_SIZE:middle])
+        self._macs[origin.segment, source] = origin
+        known = self._macs.get((origin.segment, record[_LENGTH_SIZE:middle]))
         for link in [known] if known else self._links:
-            if link is not origin and len(link.backlog) < _MAX_BACKLOG:
+            if (link is not origin and link.segment == origin.segment
+                    and len(link.backlog) < _MAX_BACKLOG):
                 link.backlog += record
 
     def _flush(self, link: _Link) -> None:

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What a guest runs after its boot, in place of a service manager."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+from .device import Device
+from .spec import GuestSpec
+
+_SHARE_OPTIONS = 'trans=virtio,version=9p2000.L,msize=512000,cache=mmap'
+
+
+def _names(name: str, hosts: Mapping[str, str]) -> list[str]:
+    table = ''.join(f'{ip} {host}\n' for host, ip in
+                    {'localhost': '127.0.0.1', **hosts}.items())
+    return [f'echo {name} >/proc/sys/kernel/hostname',
+            f'printf %s {shlex.quote(table)} >/etc/hosts']
+
+
+def _network(spec: GuestSpec, devices: Sequence[Device]) -> list[str]:
+    lines = [
+        'echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad',
+        'echo 0 >/proc/sys/net/ipv6/conf/default/router_solicitations',
+        'echo 1 >/proc/sys/net/ipv6/conf/default/keep_addr_on_down',
+        shlex.join(['modprobe', '--all', *spec.all_modules]),
+        'ip -batch - <<END',
+        'link set lo up']
+    for device in devices:
+        lines += [f'link set {device.nic} mtu {spec.mtu} up',
+                  f'address add {device.ip}/24 dev {device.nic}',
+                  f'address add {device.ip6}/64 dev {device.nic} nodad']
+    lines += ['END']
+    if spec.kind == 'rxe':
+        lines += [f'rdma link add {device.name} type rxe netdev {device.nic}'
+                  for device in devices]
+    return lines
+
+
+def _shares(spec: GuestSpec) -> list[str]:
+    if spec.programs is not None:
+        return []
+    return [shlex.join(['mount', '-n', '--mkdir', '-t', '9p', '-o',
+                        _SHARE_OPTIONS, f'share{number}', str(share.path)])
+            for number, share in enumerate(spec.shares)]
+
+
+def script(name: str, spec: GuestSpec, devices: Sequence[Device],
+           hosts: Mapping[str, str]) -> str:
+    return '\n'.join(['set -e', *_names(name, hosts),
+                      *_network(spec, devices), *_shares(spec)])

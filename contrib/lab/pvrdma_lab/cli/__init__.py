@@ -1,14 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """The pvrdma-lab command."""
 
-import os
 import signal
 import sys
-from argparse import Namespace
 
 from ..errors import LabError
 from . import control, doctor, options
 from .lab import Lab
+from .requests import Invocation, Request, Setup, Shell
 from .terminal import Status, Terminal, raw_input_mode
 
 
@@ -16,39 +15,35 @@ def _exit_on_signal(number: int, _: object) -> None:
     sys.exit(128 + number)
 
 
-def _in_new_lab(args: Namespace, terminal: Terminal) -> int:
-    with control.listen(args.name) as listener, Lab(args, terminal) as lab:
+def _in_new_lab(name: str | None, setup: Setup, request: Request,
+                terminal: Terminal) -> int:
+    with control.listen(name) as listener, Lab(setup, terminal) as lab:
         if listener:
             control.serve(listener, lab)
-        with raw_input_mode(args.action == 'shell'):
-            status = lab.perform(args, terminal)
+        with raw_input_mode(isinstance(request, Shell)):
+            status = lab.perform(request, terminal)
         lab.finish(status, terminal)
     return status
 
 
-def _in_lasting_lab(args: Namespace) -> int:
-    with raw_input_mode(args.action == 'shell'):
-        return control.request(args)
-
-
-def _dispatch(args: Namespace, terminal: Terminal) -> int:
-    if args.action == 'doctor':
-        return doctor.examine(terminal)
-    if args.action == 'up':
-        return control.start_lasting_lab(args, terminal)
-    if args.action == 'run' or getattr(args, 'guests', None):
-        return _in_new_lab(args, terminal)
-    return _in_lasting_lab(args)
+def _dispatch(asked: Invocation, terminal: Terminal) -> int:
+    name = asked.name or options.DEFAULT_NAME
+    if asked.setup and asked.request:
+        return _in_new_lab(asked.name, asked.setup, asked.request, terminal)
+    if asked.setup:
+        return control.start_lasting_lab(name, asked.setup, terminal)
+    if asked.request:
+        with raw_input_mode(isinstance(asked.request, Shell)):
+            return control.ask(name, asked.request)
+    return doctor.examine(terminal)
 
 
 def main(version: str) -> int:
-    args = options.parse(sys.argv[1:], version)
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
         signal.signal(number, _exit_on_signal)
     terminal = Terminal(0, 1, 2)
     try:
-        args.cwd = os.getcwd()
-        return _dispatch(args, terminal)
+        return _dispatch(options.parse(sys.argv[1:], version), terminal)
     except (LabError, OSError) as error:
         terminal.note(str(error))
         return Status.LAB_FAILED

@@ -2,24 +2,23 @@
 """How later commands reach a lab that stays.
 
 The process that owns the guests listens on an abstract Unix socket, which
-leaves no file. A client sends its standard streams and its parsed command
-line, and gets back an exit status. Closing the connection cancels the action.
+leaves no file. A client sends its standard streams and a request, and gets
+back an exit status. Closing the connection cancels the action.
 """
 
 import contextlib
 import errno
-import json
 import os
 import signal
 import socket
 import struct
 import threading
-from argparse import Namespace
 from collections.abc import Iterator
 
 from ..errors import LabError
+from . import wire
 from .lab import Lab
-from .options import DEFAULT_NAME
+from .requests import Down, Request, Setup, ShowStatus
 from .terminal import Status, Terminal
 
 _CREDENTIALS = struct.Struct('3i')
@@ -68,16 +67,20 @@ def _answer(connection: socket.socket, lab: Lab) -> None:
             connection.recv(1)
         terminal.gone.set()
 
+    request = None
     try:
         with connection.makefile('rb') as reader:
-            args = Namespace(**json.loads(reader.readline()))
+            request = wire.decode(reader.readline())
         threading.Thread(target=await_hangup, daemon=True).start()
-        status = lab.perform(args, terminal)
+        status = lab.perform(request, terminal)
+    except LabError as error:
+        terminal.note(str(error))
+        status = Status.LAB_FAILED
     finally:
         terminal.close()
     with contextlib.suppress(OSError):
         connection.sendall(bytes([status]))
-    if args.action == 'down':
+    if isinstance(request, Down):
         lab.ended.set()
         threading.Event().wait()  # the client returns when this process ends
 
@@ -99,8 +102,7 @@ def serve(listener: socket.socket, lab: Lab) -> None:
     threading.Thread(target=accept, daemon=True).start()
 
 
-def request(args: Namespace) -> int:
-    name = args.name or DEFAULT_NAME
+def ask(name: str, request: Request) -> int:
     with socket.socket(socket.AF_UNIX) as connection:
         try:
             connection.connect(_address(name))
@@ -110,7 +112,7 @@ def request(args: Namespace) -> int:
         if not _is_ours(connection):
             raise LabError(f'another user holds the name "{name}"')
         socket.send_fds(connection, [b'!'], _STREAMS)
-        connection.sendall(json.dumps(vars(args)).encode() + b'\n')
+        connection.sendall(wire.encode(request))
         with connection.makefile('rb') as reader:
             reply = reader.read()
     if not reply:
@@ -118,13 +120,12 @@ def request(args: Namespace) -> int:
     return reply[0]
 
 
-def _keep_lab(args: Namespace, terminal: Terminal, ready: int) -> None:
+def _keep_lab(name: str, setup: Setup, terminal: Terminal, ready: int) -> None:
     os.setsid()
-    with listen(args.name or DEFAULT_NAME) as listener, \
-            Lab(args, terminal) as lab:
+    with listen(name) as listener, Lab(setup, terminal) as lab:
         assert listener
         serve(listener, lab)
-        lab.perform(Namespace(action='status', print_qemu=False), terminal)
+        lab.perform(ShowStatus(), terminal)
         with open(os.devnull, 'r+') as nothing:
             for stream in _STREAMS:
                 os.dup2(nothing.fileno(), stream)
@@ -133,13 +134,13 @@ def _keep_lab(args: Namespace, terminal: Terminal, ready: int) -> None:
         lab.ended.wait()
 
 
-def start_lasting_lab(args: Namespace, terminal: Terminal) -> int:
+def start_lasting_lab(name: str, setup: Setup, terminal: Terminal) -> int:
     """Fork the lab's owner. The parent returns once the guests are ready."""
     awaited, ready = os.pipe()
     owner = os.fork()
     if not owner:
         os.close(awaited)
-        _keep_lab(args, terminal, ready)
+        _keep_lab(name, setup, terminal, ready)
         return 0
     os.close(ready)
     try:

@@ -66,7 +66,7 @@ class Job:
     """*members* run the command; lab-rsh reaches all of *guests*."""
 
     def __init__(self, guests: Sequence[Guest], members: Sequence[Guest],
-                 terminal: Terminal, cwd: str, env: Mapping[str, str],
+                 terminal: Terminal, cwd: Path, env: Mapping[str, str],
                  labels: bool, timeout: float = 0) -> None:
         self._guests = guests
         self._terminal = terminal

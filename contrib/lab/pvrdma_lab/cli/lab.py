@@ -7,9 +7,8 @@ import shlex
 import shutil
 import threading
 import time
-from argparse import Namespace
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from typing import Any
 
 from .. import host
 from ..cluster import Cluster
@@ -19,7 +18,8 @@ from ..process import Process
 from ..spec import GuestSpec, Share
 from . import stats
 from .job import GUEST_BIN, GUEST_DIR, Job, install_tools
-from .options import fault_properties
+from .requests import (Down, Exec, Fault, JobRequest, Kill, Mpirun, Request,
+                       Restart, Setup, Shell, ShowStats, ShowStatus)
 from .terminal import Status, Terminal, table
 
 _FAILED_RUNS_KEPT = 10
@@ -46,19 +46,19 @@ _MPI_SETTINGS = {
 }
 
 
-def _spec(args: Namespace, rank: int) -> GuestSpec:
+def _spec(setup: Setup, rank: int) -> GuestSpec:
     name = f'guest{rank}'
-    properties = {**fault_properties(args), **dict(args.property)}
-    if args.pcap:
-        properties['pcap'] = Path(args.pcap, f'{name}.pcap')
+    properties = {**setup.faults.properties, **setup.properties}
+    if setup.pcap:
+        properties['pcap'] = setup.pcap / f'{name}.pcap'
     return GuestSpec(
-        kind='rxe' if rank >= args.guests - args.rxe else 'pvrdma', name=name,
-        fabric=args.link == 'fabric', memory=args.memory, cpus=args.cpus,
-        mtu=args.mtu, disk=args.disk, properties=properties,
+        kind='rxe' if rank >= setup.guests - setup.rxe else 'pvrdma',
+        name=name, fabric=setup.link == 'fabric', memory=setup.memory,
+        cpus=setup.cpus, mtu=setup.mtu, disk=setup.disk, properties=properties,
         # An MPI launcher can hand one guest's variables to the rxe guests.
-        stock=args.stock or args.rxe == args.guests,
-        shares=[Share(Path(args.cwd), writable=True)],
-        qemu_args=[word for pattern in args.trace
+        stock=setup.stock or setup.rxe == setup.guests,
+        shares=[Share(setup.cwd, writable=True)],
+        qemu_args=[word for pattern in setup.trace
                    for word in ('-trace', pattern)])
 
 
@@ -77,28 +77,28 @@ def _forward_input(terminal: Terminal, process: Process) -> None:
 
 
 class Lab:
-    def __init__(self, args: Namespace, terminal: Terminal) -> None:
-        if args.cwd in _GUEST_OWN:
+    def __init__(self, setup: Setup, terminal: Terminal) -> None:
+        if str(setup.cwd) in _GUEST_OWN:
             raise LabError(f'the current directory is shared with the guests, '
-                           f'and {args.cwd} cannot be; change to another')
-        for folder in args.pcap, args.logs:
+                           f'and {setup.cwd} cannot be; change to another')
+        for folder in setup.pcap, setup.logs:
             if folder:
                 os.makedirs(folder, exist_ok=True)
         self.ended = threading.Event()
-        self._logs = Path(args.logs) if args.logs else None
+        self._logs = setup.logs
         self._life = threading.Lock()
-        self._cluster = Cluster(kernel=(Path(args.kernel), Path(args.modules))
-                                if args.kernel else None)
+        self._cluster = Cluster(kernel=(setup.kernel, setup.modules)
+                                if setup.kernel and setup.modules else None)
         self.guests: list[Guest] = []
         try:
             self.guests = self._cluster.boot(
-                *(_spec(args, rank) for rank in range(args.guests)))
+                *(_spec(setup, rank) for rank in range(setup.guests)))
             for guest in self.guests:
                 self._prepare(guest)
         except BaseException:
             self._cluster.close()
             raise
-        if args.print_qemu:
+        if setup.print_qemu:
             terminal.write(2, os.fsencode(self._command_lines() + '\n'))
 
     def __enter__(self) -> 'Lab':
@@ -108,16 +108,22 @@ class Lab:
         self._close()
         self.ended.set()
 
-    def perform(self, args: Namespace, terminal: Terminal) -> int:
-        """Carry out an action, and return the exit status."""
-        actions: dict[str, Callable[[Namespace, Terminal], int | None]] = {
-            'run': self._exec, 'exec': self._exec, 'mpirun': self._mpirun,
-            'shell': self._shell, 'status': self._status, 'stats': self._stats,
-            'fault': self._fault, 'kill': self._kill, 'restart': self._restart,
-            'down': lambda *_: self._close()}
+    def perform(self, request: Request, terminal: Terminal) -> int:
+        """Carry out a request, and return the exit status."""
+        actions: dict[type[Request], Callable[[Any, Terminal], int | None]] = {
+            Exec: self._exec,
+            Mpirun: self._mpirun,
+            Shell: self._shell,
+            ShowStatus: self._status,
+            ShowStats: self._stats,
+            Fault: self._fault,
+            Kill: self._kill,
+            Restart: self._restart,
+            Down: lambda *_: self._close(),
+        }
         try:
-            status = actions[args.action](args, terminal) or 0
-            if getattr(args, 'stats', False):
+            status = actions[type(request)](request, terminal) or 0
+            if isinstance(request, JobRequest) and request.stats:
                 terminal.print(stats.render(stats.collect(self.guests)))
         except LabError as error:
             terminal.note(str(error))
@@ -177,31 +183,32 @@ class Lab:
             raise LabError('all guests are down')
         return chosen
 
-    def _job(self, args: Namespace, terminal: Terminal,
+    def _job(self, request: JobRequest, terminal: Terminal,
              members: Sequence[Guest], labels: bool = False,
              presets: Mapping[str, str] | None = None) -> Job:
-        env = {**(presets or {}), **args.inherited, **dict(args.env)}
+        env = {**(presets or {}), **request.env}
         env['PATH'] = ':'.join(filter(None, [env.get('PATH'), GUEST_BIN,
                                              host.SYSTEM_PATH]))
-        return Job(self.guests, members, terminal, args.cwd, env, labels,
-                   getattr(args, 'timeout', 0))
+        return Job(self.guests, members, terminal, request.cwd, env, labels,
+                   request.timeout)
 
-    def _exec(self, args: Namespace, terminal: Terminal) -> int:
-        members = clients = self._running(args.on)
-        command, server = args.command, None
-        with self._job(args, terminal, members, not args.no_labels) as job:
-            if args.server or args.pair:
+    def _exec(self, request: Exec, terminal: Terminal) -> int:
+        members = clients = self._running(request.on)
+        command, server = request.command, None
+        with self._job(request, terminal, members,
+                       not request.no_labels) as job:
+            if request.server or request.pair:
                 first, clients = members[0], members[1:] or members
-                server = job.start_server(first, args.server or command)
-                command = [*command, first.ip] if args.pair else command
+                server = job.start_server(first, request.server or command)
+                command = [*command, first.ip] if request.pair else command
             if job.verdict() is None:
                 for guest in clients:
                     job.start(guest, command).close_stdin()
-            status = job.wait(args.keep_going,
-                              server if args.stop_server else None)
+            status = job.wait(request.keep_going,
+                              server if request.stop_server else None)
         return status
 
-    def _mpirun(self, args: Namespace, terminal: Terminal) -> int:
+    def _mpirun(self, request: Mpirun, terminal: Terminal) -> int:
         members = self._running([])
         for flavour, separator in ('openmpi', ' slots='), ('mpich', ':'):
             members[0].write(f'{GUEST_DIR}/hosts.{flavour}', ''.join(
@@ -211,20 +218,21 @@ class Lab:
         if any(guest.spec.kind == 'rxe' for guest in members):
             # UCX takes rxe's IPv4 datagrams for IPv6, and drops them.
             presets['UCX_IB_GID_INDEX'] = '0'
-        with self._job(args, terminal, members, presets=presets) as job:
-            job.start(members[0], [args.launcher, *args.command]).close_stdin()
+        with self._job(request, terminal, members, presets=presets) as job:
+            job.start(members[0],
+                      [request.launcher, *request.command]).close_stdin()
             status = job.wait()
         return status
 
-    def _shell(self, args: Namespace, terminal: Terminal) -> int:
-        guest, = self._running([args.guest])
+    def _shell(self, request: Shell, terminal: Terminal) -> int:
+        guest, = self._running([request.guest])
         stdin = terminal.descriptors[0]
         command = 'exec bash --norc'
         if interactive := os.isatty(stdin):
             columns, rows = os.get_terminal_size(stdin)
             command = (f'stty rows {rows} columns {columns}; '
                        f"PS1='\\h:\\w# ' {command}")
-        with self._job(args, terminal, [guest]) as job:
+        with self._job(request, terminal, [guest]) as job:
             shell = job.start(guest, command, terminal=interactive)
             _forward_input(terminal, shell)
             status = job.wait()
@@ -233,40 +241,42 @@ class Lab:
     def _command_lines(self) -> str:
         return '\n'.join(shlex.join(guest.qemu.argv) for guest in self.guests)
 
-    def _status(self, args: Namespace, terminal: Terminal) -> None:
+    def _status(self, request: ShowStatus, terminal: Terminal) -> None:
         def row(guest: Guest) -> list[object]:
             state = 'down'
             if guest.alive:
-                state = 'active' if guest.port_active() else 'port down'
+                active = guest.devices[0].port_active()
+                state = 'active' if active else 'port down'
             return [guest.name, state, guest.device, guest.ip,
                     guest.env['PVRDMA_GID_INDEX'],
                     guest.provider_in_use() if guest.alive else '-',
                     self._cluster.site.accelerator,
                     guest.pid if guest.alive else '-']
 
-        terminal.print(self._command_lines() if args.print_qemu else table([
+        terminal.print(self._command_lines() if request.print_qemu else table([
             ['guest', 'state', 'device', 'address', 'GID', 'provider',
              'accelerator', 'QEMU'], *map(row, self.guests)]))
 
-    def _stats(self, args: Namespace, terminal: Terminal) -> None:
-        stats.show(self._running(args.on), terminal, args.watch, args.json)
+    def _stats(self, request: ShowStats, terminal: Terminal) -> None:
+        stats.show(self._running(request.on), terminal, request.watch,
+                   request.json)
 
-    def _fault(self, args: Namespace, terminal: Terminal) -> None:
-        devices = [guest for guest in self._running(args.on)
+    def _fault(self, request: Fault, terminal: Terminal) -> None:
+        devices = [guest for guest in self._running(request.on)
                    if guest.spec.kind == 'pvrdma']
         if not devices:
             raise LabError('faults need a guest with the pvrdma device')
         for guest in devices:
-            for name, value in fault_properties(args).items():
-                guest.set(name, value)
+            for device in guest.devices:
+                device.set_faults(request.faults)
         terminal.print(stats.render_faults(devices))
 
-    def _kill(self, args: Namespace, _: Terminal) -> None:
+    def _kill(self, request: Kill, _: Terminal) -> None:
         with self._life:
-            self._find(args.guest).kill()
+            self._find(request.guest).kill()
 
-    def _restart(self, args: Namespace, _: Terminal) -> None:
-        guest = self._find(args.guest)
+    def _restart(self, request: Restart, _: Terminal) -> None:
+        guest = self._find(request.guest)
         with self._life:
             if guest not in self._cluster.guests:
                 raise LabError('the lab has ended')

@@ -1,20 +1,24 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""The command line. The result holds only what JSON can carry."""
+"""The command line, and the requests that it makes."""
 
+import dataclasses
 import os
 import re
+import typing
 from argparse import (REMAINDER, ArgumentParser, ArgumentTypeError, Namespace,
                       RawDescriptionHelpFormatter)
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
 
+from ..faults import Faults
 from ..network import MAX_MTU
-from ..spec import MAX_GUESTS, Value
+from ..spec import MAX_GUESTS
+from .requests import ACTIONS, Invocation, Setup
 
 DEFAULT_NAME = 'default'
-PPM_PER_PERCENT = 10_000
-_FAULT_PROPERTIES = ('loss', 'corrupt', 'reorder', 'delay_us', 'seed',
-                     'link_down')
+_INHERITED = ('PATH', 'LANG', 'LC_ALL', 'TERM')
+_Filled = TypeVar('_Filled')
 _Number = TypeVar('_Number', int, float)
 
 _EXAMPLES = '''examples:
@@ -37,13 +41,12 @@ def _number(kind: Callable[[str], _Number], low: int,
     return number
 
 
-def percentage(text: str) -> int:
-    percent = _number(float, 0, 100)(text.removesuffix('%'))
-    return round(percent * PPM_PER_PERCENT)
+def percentage(text: str) -> float:
+    return _number(float, 0, 100)(text.removesuffix('%'))
 
 
-def _path(text: str) -> str:
-    return os.path.abspath(text)
+def _path(text: str) -> Path:
+    return Path(os.path.abspath(text))
 
 
 def _lab_name(text: str) -> str:
@@ -65,12 +68,6 @@ def _variable(text: str) -> tuple[str, str]:
     if text not in os.environ:
         raise ArgumentTypeError(f'{text} is not set; give NAME=VALUE')
     return text, os.environ[text]
-
-
-def fault_properties(args: Namespace) -> dict[str, Value]:
-    return {f'fault-{name.replace("_", "-")}': getattr(args, name)
-            for name in _FAULT_PROPERTIES
-            if getattr(args, name, None) is not None}
 
 
 def _add_faults(parser: ArgumentParser) -> None:
@@ -110,7 +107,7 @@ def _add_lab(parser: ArgumentParser, guests: int | None) -> None:
     add('--modules', type=_path, metavar='DIR',
         help="that kernel's lib/modules/RELEASE folder")
     add('--property', type=_assignment, action='append', default=[],
-        metavar='NAME=VALUE', help='for -device pvrdma')
+        dest='properties', metavar='NAME=VALUE', help='for -device pvrdma')
     add('--pcap', type=_path, metavar='DIR',
         help="capture each device's packets in DIR/GUEST.pcap")
     add('--trace', action='append', default=[], metavar='PATTERN',
@@ -218,6 +215,29 @@ def _make_parser(version: str) -> ArgumentParser:
     return parser
 
 
+def _fill(kind: type[_Filled], given: Mapping[str, Any]) -> _Filled:
+    """Make a dataclass from the options that are named as its fields."""
+    values: dict[str, Any] = {}
+    for name, hint in typing.get_type_hints(kind).items():
+        if dataclasses.is_dataclass(hint):
+            values[name] = _fill(hint, given)
+        elif name in given:
+            pairs = typing.get_origin(hint) is dict
+            values[name] = dict(given[name]) if pairs else given[name]
+    return kind(**values)
+
+
+def _invocation(args: Namespace) -> Invocation:
+    inherited = [(name, os.environ[name]) for name in _INHERITED
+                 if name in os.environ]
+    given: dict[str, Any] = {**vars(args), 'cwd': Path.cwd()}
+    given['env'] = inherited + given.get('env', [])
+    kind = ACTIONS.get('exec' if args.action == 'run' else args.action)
+    return Invocation(given.get('name'),
+                      _fill(Setup, given) if given.get('guests') else None,
+                      _fill(kind, given) if kind else None)
+
+
 def _mistake(args: Namespace) -> str | None:
     given = vars(args)
     if given.get('command') == []:
@@ -239,12 +259,13 @@ def _mistake(args: Namespace) -> str | None:
         return '--kernel and --modules go together'
     if args.trace and not args.logs:
         return '--trace needs --logs'
-    if args.rxe == args.guests and (fault_properties(args) or args.pcap):
+    if args.rxe == args.guests and (_fill(Faults, given).properties
+                                    or args.pcap):
         return 'faults and --pcap need a guest with the pvrdma device'
     return None
 
 
-def parse(argv: list[str], version: str) -> Namespace:
+def parse(argv: list[str], version: str) -> Invocation:
     parser = _make_parser(version)
     # argparse would drop a further "--" from the command.
     split = argv.index('--') if '--' in argv else len(argv)
@@ -255,6 +276,4 @@ def parse(argv: list[str], version: str) -> Namespace:
         parser.error(f'{args.action} takes no command')
     if mistake := _mistake(args):
         parser.error(mistake)
-    args.inherited = {name: os.environ[name] for name in
-                      ('PATH', 'LANG', 'LC_ALL', 'TERM') if name in os.environ}
-    return args
+    return _invocation(args)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..guest import Guest
-from .options import PPM_PER_PERCENT
 from .terminal import Terminal, table
 
 Snapshot = dict[str, dict[str, Any]]
@@ -95,12 +94,11 @@ def show(guests: Sequence[Guest], terminal: Terminal, watch: bool,
 
 
 def render_faults(guests: Sequence[Guest]) -> str:
-    shares = ('loss', 'corrupt', 'reorder')
-    return table([
-        ['guest', *(f'{name} %' for name in shares), 'delay us', 'seed',
-         'link'],
-        *([guest.name,
-           *(guest.get(f'fault-{name}') / PPM_PER_PERCENT for name in shares),
-           guest.get('fault-delay-us'), guest.get('fault-seed'),
-           'down' if guest.get('fault-link-down') else 'up']
-          for guest in guests)])
+    def row(guest: Guest) -> list[object]:
+        faults = guest.devices[0].faults()
+        return [guest.name, faults.loss, faults.corrupt, faults.reorder,
+                faults.delay_us, faults.seed,
+                'down' if faults.link_down else 'up']
+
+    return table([['guest', 'loss %', 'corrupt %', 'reorder %', 'delay us',
+                   'seed', 'link'], *map(row, guests)])

@@ -37,13 +37,21 @@ subdir('contrib/provider')
 subdir('contrib/qemu')
 subdir('contrib/rdma-check')
 subdir('contrib/rdmacm-mux')
-subdir('tests/guest/programs')
-subdir('tests/unit/harness')
-subdir('tests/bench')
 
-if get_option('tests')
-  subdir('tests/unit')
-  if get_option('fuzzers')
-    subdir('tests/fuzz')
-  endif
+unit_tests_wanted = get_option('tests') or get_option('fuzzers')
+if get_option('test_programs') or unit_tests_wanted
+  subdir('tests/guest/programs')
+  subdir('tests/unit/harness')
+  subdir('tests/bench')
 endif
+if unit_tests_wanted
+  subdir('tests/unit')
+endif
+if get_option('fuzzers')
+  subdir('tests/fuzz')
+endif
+
+# Each install rewrites this file.  If root's made it, no user could install
+# after that.
+run_command('touch', meson.project_build_root() / 'meson-logs/install-log.txt',
+            check: true)

@@ -14,6 +14,14 @@ PYTHON=/usr/bin/python3
 JOBS=${PVRDMA_JOBS:-$(nproc)}
 export CACHE PYTHON JOBS
 
+# After a run under sudo, the checkout's owner can still build there.
+give_back_build() {
+    if [ "$EUID" = 0 ] && [ ! -O "$ROOT" ] && [ -d "$BUILD" ]; then
+        chown --recursive --no-dereference --reference="$ROOT" "$BUILD"
+    fi
+}
+trap give_back_build EXIT
+
 say() {
     printf '==> %s\n' "$*" >&2
 }

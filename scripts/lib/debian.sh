@@ -22,8 +22,8 @@ missing_packages() {
 install_packages() {
     local missing sudo=()
     command -v dpkg-query >/dev/null ||
-        die 'this script needs Debian; elsewhere, use scripts/graft' \
-            '(see docs/installing.md)'
+        die 'this script needs Debian 12 or 13.' \
+            'Elsewhere, use Meson or the container: see docs/installing.md.'
     mapfile -t missing < <(missing_packages "$@")
     if [ ${#missing[@]} = 0 ]; then
         return

@@ -30,8 +30,8 @@ link_programs() {
 make_contrib() {
     local qemu=$BUILD/qemu-system-x86_64
     [ -f "$qemu" ] || qemu=
-    meson_setup contrib meson setup --buildtype=debugoptimized -Dtests=false \
-        -Dqemu="$qemu"
+    meson_setup contrib meson setup --buildtype=debugoptimized \
+        -Dtest_programs=true -Dqemu="$qemu"
     step contrib 'Building the tools' ninja -C "$BUILD/contrib" -j "$JOBS"
     link_programs
 }

@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""An installed pvrdma works with its checkout gone."""
+"""An installed pvrdma works with its checkout gone.
+
+scripts/fresh-root installs the package, and makes the OCI image.
+"""
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import tempfile
@@ -11,31 +13,13 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.soak
-
 ROOT = Path(__file__).resolve().parents[2]
 # -N needs our provider.
 PINGPONG = ['run', '-n', '2', '--pair', '--timeout', '300', '--', 'sh', '-c',
             'exec ibv_rc_pingpong -g "$PVRDMA_GID_INDEX" -n 100 -N "$@"', 'sh']
-
-# This runs in a mount namespace, where overlays take dpkg's changes and the
-# checkout is hidden. The user is a new one: no root, and an empty cache.
-INSTALL_AND_RUN = '''
-    mkdir layers home
-    mount -t tmpfs tmpfs layers
-    for folder in usr etc var; do
-        layer=$PWD/layers/$folder
-        mkdir "$layer" "$layer.work"
-        mount -t overlay overlay "/$folder" \\
-            -o "lowerdir=/$folder,upperdir=$layer,workdir=$layer.work"
-    done
-    dpkg --install pvrdma.deb
-    mount -t tmpfs tmpfs {checkout}
-    mount -t tmpfs -o uid=nobody tmpfs home
-    cd home
-    exec setpriv --reuid=nobody --regid=nogroup --clear-groups \\
-        env -i HOME="$PWD" PATH=/usr/bin:/bin pvrdma-lab "$@"
-'''
+PROGRAMS = {'pvrdma-lab', 'pvrdma-libvirt', 'rdma-check', 'rdmacm-mux'}
+AS_NOBODY = ['setpriv', '--reuid=nobody', '--regid=nogroup', '--clear-groups',
+             'env', '-i', 'PATH=/usr/bin:/bin']
 
 
 def run(*argv, cwd=None):
@@ -53,6 +37,59 @@ def check_pingpong(output):
     assert sorted(finished) == ['guest0', 'guest1'], output
 
 
+def check_programs(prefix, wanted):
+    programs = list(prefix.glob('*bin/*'))
+    assert {program.name for program in programs} >= wanted
+    assert list(prefix.glob('lib*/**/libpvrdma-mcast.so'))
+    assert (next(prefix.glob('lib*/**/pvrdma/libpvrdma-rdmav65.so'))
+            .resolve().is_file())
+    for program in programs:
+        assert 'usage' in run(program, '--help').lower()
+        assert re.search(r'\d+\.\d+', run(program, '--version'))
+        assert list(prefix.glob(f'share/man/man?/{program.name}.*'))
+
+
+@pytest.fixture
+def nobodys_checkout():
+    with tempfile.TemporaryDirectory() as folder:
+        run('rsync', '--archive', '--exclude=/.git', '--exclude=/build',
+            '--chown=nobody:nogroup', f'{ROOT}/', folder)
+        yield Path(folder)
+
+
+def test_user_installs_after_root(nobodys_checkout):
+    def install(prefix, *user):
+        run(*user, 'meson', 'install', '-C', 'build', '--no-rebuild',
+            '--tags=man', '--destdir', nobodys_checkout / prefix,
+            cwd=nobodys_checkout)
+        assert list(nobodys_checkout.glob(f'{prefix}/**/pvrdma-lab.1'))
+
+    run(*AS_NOBODY, 'meson', 'setup', 'build', cwd=nobodys_checkout)
+    install('by-root')
+    install('by-user', *AS_NOBODY)
+
+
+def test_user_builds_after_root(nobodys_checkout):
+    step = ['bash', '-eo', 'pipefail', '-c', '. scripts/lib/common.sh; '
+            'locked build/lock step name Title echo "$0"']
+    run(*step, 'root', cwd=nobodys_checkout)
+    run(*AS_NOBODY, 'HOME=/nonexistent', *step, 'user', cwd=nobodys_checkout)
+    assert (nobodys_checkout / 'build/logs/name.log').read_text() == 'user\n'
+
+
+@pytest.mark.full
+def test_plain_meson_needs_no_script_or_test(tmp_path):
+    clone, prefix = tmp_path / 'clone', tmp_path / 'prefix'
+    run('git', 'clone', ROOT.as_uri(), clone)
+    for folder in 'debian', 'scripts', 'tests':
+        shutil.rmtree(clone / folder)
+    run('meson', 'setup', '--prefix', prefix, 'build', cwd=clone)
+    run('meson', 'install', '-C', 'build', cwd=clone)
+    shutil.rmtree(clone)
+    check_programs(prefix, PROGRAMS)
+
+
+@pytest.mark.soak
 def test_meson_install_from_a_clone(tmp_path):
     clone, prefix = tmp_path / 'clone', tmp_path / 'prefix'
     run('git', 'clone', ROOT.as_uri(), clone)
@@ -63,33 +100,9 @@ def test_meson_install_from_a_clone(tmp_path):
     check_pingpong(run(prefix / 'bin/pvrdma-lab', *PINGPONG, cwd=tmp_path))
 
 
-@pytest.fixture(scope='module')
-def package():
+@pytest.mark.soak
+def test_packaged_programs_describe_themselves(tmp_path):
     run(ROOT / 'scripts/package')
-    [built] = (ROOT / 'build/package').glob('pvrdma_*.deb')
-    return built
-
-
-def test_packaged_programs_describe_themselves(package, tmp_path):
+    [package] = (ROOT / 'build/package').glob('pvrdma_*.deb')
     run('dpkg-deb', '--extract', package, tmp_path)
-    programs = list(tmp_path.glob('usr/*bin/*'))
-    assert {program.name for program in programs} >= {
-        'qemu-system-x86_64-pvrdma', 'pvrdma-lab', 'pvrdma-libvirt',
-        'rdma-check', 'rdmacm-mux'}
-    assert list(tmp_path.glob('usr/lib/*/libpvrdma-mcast.so'))
-    assert (next(tmp_path.glob('usr/lib/*/pvrdma/libpvrdma-rdmav65.so'))
-            .resolve().is_file())
-    for program in programs:
-        assert 'usage' in run(program, '--help').lower()
-        assert re.search(r'\d+\.\d+', run(program, '--version'))
-        assert list(tmp_path.glob(f'usr/share/man/man?/{program.name}.?.gz'))
-
-
-def test_installed_package(package):
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chmod(scratch, 0o755)
-        shutil.copy(package, f'{scratch}/pvrdma.deb')
-        script = INSTALL_AND_RUN.format(checkout=shlex.quote(str(ROOT)))
-        sudo = ['sudo', '--non-interactive'] if os.geteuid() else []
-        check_pingpong(run(*sudo, 'unshare', '--mount', 'sh', '-ec', script,
-                           'sh', *PINGPONG, cwd=scratch))
+    check_programs(tmp_path / 'usr', {*PROGRAMS, 'qemu-system-x86_64-pvrdma'})

@@ -4,6 +4,7 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include "mr.h"
+#include "object.h"
 
 static bool grants(const RdmaMr *mr, uint32_t access)
 {
@@ -84,6 +85,9 @@ static bool mr_copy(const RdmaMr *mr, uint64_t addr, uint8_t *to_host,
         if (to_host ? !rdma_memory_read(mem, guest, to_host + done, part)
                     : !rdma_memory_write(mem, guest, from_host + done, part)) {
             return false;
+        }
+        if (G_UNLIKELY(mem->needs_rewrite) && !to_host) {
+            rdma_rewrite_note(mr, guest, part);
         }
     }
     return true;

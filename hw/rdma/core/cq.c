@@ -54,6 +54,28 @@ static bool wakes(const RdmaCq *cq, const RdmaWc *wc)
             (wc->status != RDMA_WC_SUCCESS || (wc->flags & RDMA_WC_SOLICITED)));
 }
 
+static void overflow(RdmaCq *cq)
+{
+    RdmaDevice *dev = cq->obj.dev;
+
+    rdma_guest_error("CQ %u overflowed", cq->obj.handle);
+    dev->counters[RDMA_CQ_OVERFLOWS]++;
+    cq->failed = true;
+    dev->frontend->event(dev, RDMA_EVENT_CQ_ERR, cq->obj.handle);
+}
+
+void rdma_cq_append(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
+{
+    if (!cq->failed && !cq->obj.dev->frontend->complete(cq, qp, wc)) {
+        overflow(cq);
+    }
+    if (cq->failed) {
+        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
+    } else if (wakes(cq, wc)) {
+        rdma_cq_notify(cq);
+    }
+}
+
 void rdma_cq_complete(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
 {
     RdmaDevice *dev = cq->obj.dev;
@@ -63,15 +85,13 @@ void rdma_cq_complete(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc)
         dev->counters[RDMA_ERROR_COMPLETIONS]++;
     }
 
-    if (!cq->failed && !dev->frontend->complete(cq, qp, wc)) {
-        rdma_guest_error("CQ %u overflowed", cq->obj.handle);
-        dev->counters[RDMA_CQ_OVERFLOWS]++;
-        cq->failed = true;
-        dev->frontend->event(dev, RDMA_EVENT_CQ_ERR, cq->obj.handle);
+    if (G_UNLIKELY(dev->rewrite.pending) && !cq->failed &&
+        cq->obj.context == RDMA_KERNEL_CONTEXT) {
+        if (cq->delayed < cq->depth) {
+            rdma_rewrite_delay(cq, qp, wc);
+            return;
+        }
+        overflow(cq);
     }
-    if (cq->failed) {
-        rdma_qp_fail(qp, RDMA_EVENT_QP_FATAL);
-    } else if (wakes(cq, wc)) {
-        rdma_cq_notify(cq);
-    }
+    rdma_cq_append(cq, qp, wc);
 }

@@ -18,6 +18,7 @@ static void free_members(RdmaObject *obj)
         rdma_queue_free(dev, ((RdmaQp *)obj)->rq);
         g_free(((RdmaQp *)obj)->recv);
         rdma_inline_reset((RdmaQp *)obj);
+        rdma_rewrite_forget_qp((RdmaQp *)obj);
         break;
     case RDMA_KIND_SRQ:
         rdma_queue_free(dev, ((RdmaSrq *)obj)->queue);

@@ -94,6 +94,7 @@ void rdma_device_cleanup(RdmaDevice *dev)
         g_clear_pointer(&dev->tables[kind].slots, g_free);
         g_clear_pointer(&dev->tables[kind].marks, g_free);
     }
+    g_clear_pointer(&dev->rewrite.ranges, g_array_unref);
     g_clear_pointer(&dev->key_buckets, g_free);
     g_clear_pointer(&dev->groups, g_tree_destroy);
 }

@@ -15,6 +15,7 @@ rdma_sources += files(
   'qp-attr.c',
   'qp.c',
   'random.c',
+  'rewrite.c',
   'srq.c',
   'state.c',
   'window.c',

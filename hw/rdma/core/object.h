@@ -17,6 +17,15 @@ void rdma_object_mark(RdmaObject *obj, RdmaMark mark);
 /* Call it when the state has changed, before the transport hears of it. */
 void rdma_qp_mark(RdmaQp *qp);
 
+/* As rdma_cq_complete(), but at once. */
+void rdma_cq_append(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+
+/* Data for @mr has landed at this guest address. */
+void rdma_rewrite_note(const RdmaMr *mr, uint64_t addr, uint64_t len);
+void rdma_rewrite_delay(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+/* The driver drops the completions of a QP that it resets or destroys. */
+void rdma_rewrite_forget_qp(RdmaQp *qp);
+
 bool rdma_queue_size_valid(const RdmaDevice *dev, const RdmaQueueSize *size);
 /* Accepts NULL. */
 void rdma_queue_free(RdmaDevice *dev, RdmaQueue *queue);

@@ -157,6 +157,7 @@ static void reset(RdmaQp *qp)
     qp->recv_held = false;
     qp->last_wqe_reported = false;
     rdma_inline_reset(qp);
+    rdma_rewrite_forget_qp(qp);
     frontend->restart(qp->sq);
     if (qp->rq) {
         frontend->restart(qp->rq);

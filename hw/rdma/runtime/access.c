@@ -30,6 +30,9 @@ static unsigned pass_and_leave(PvrdmaRuntime *rt)
 
     runtime_pass(rt, RUNTIME_VCPU_BUDGET);
     rt->rung = true;
+    if (rt->remote_guest) {
+        pvrdma_watch_polls(&rt->dev);
+    }
     /* The guest has what it polled for, and may now spin on memory. */
     if (rt->dev.completions != completions &&
         runtime_may_watch_memory(&rt->dev.rdma)) {

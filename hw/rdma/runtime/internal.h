@@ -94,6 +94,7 @@ struct PvrdmaRuntime {
     RdmaBackend *backend;
     RuntimeContext *contexts;
     bool loop_has_core;
+    bool remote_guest;
     /* For the lease's watchdog and the ioeventfds. */
     RdmaPoller poller;
 

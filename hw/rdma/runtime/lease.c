@@ -53,7 +53,8 @@ static void renew(RuntimeLease *lease, int64_t now)
 /* The next polls may never reach us, or need not. */
 static bool is_withheld(const PvrdmaRuntime *rt)
 {
-    return rt->ioeventfds || rdma_load_relaxed(&rt->spin.on);
+    return rt->ioeventfds || rt->remote_guest ||
+           rdma_load_relaxed(&rt->spin.on);
 }
 
 bool runtime_lease_is_stale(const PvrdmaRuntime *rt, int64_t now)

@@ -48,7 +48,8 @@ static void publish_deadline(PvrdmaRuntime *rt)
 
     rdma_store_relaxed(&rt->deadline, deadline);
     /* A timer that is too early costs less than moving it for each packet. */
-    if (deadline < rt->timer_at && !rt->lease.watched) {
+    if (deadline < rt->timer_at && !rt->lease.watched &&
+        !rt->dev.rdma.rewrite.pending) {
         rt->timer_at = deadline;
         rt->ops->set_timer(rt->owner, deadline);
     }
@@ -72,7 +73,7 @@ static bool has_output(PvrdmaRuntime *rt)
 {
     return rdma_load_relaxed(&rt->interrupts) ||
            rdma_load_relaxed(&rt->ioeventfds_stale) ||
-           runtime_fetch_is_stale(rt) ||
+           runtime_fetch_is_stale(rt) || rdma_rewrite_is_due(&rt->dev.rdma) ||
            (rt->link && (rdma_link_nic_pending(rt->link) ||
                          (rdma_link_netdev_pending(rt->link) &&
                           !rdma_load_acquire(&rt->netdev_full))));

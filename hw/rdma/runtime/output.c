@@ -91,6 +91,26 @@ void runtime_deliver_frames(PvrdmaRuntime *rt)
     pthread_mutex_unlock(&rt->output_lock);
 }
 
+static void ask_for_rewrite(PvrdmaRuntime *rt)
+{
+    g_autoptr(GArray) ranges = NULL;
+
+    runtime_lock(rt);
+    ranges = rdma_rewrite_begin(&rt->dev.rdma);
+    runtime_unlock(rt);
+    if (ranges) {
+        rt->ops->rewrite(rt->owner, (RdmaRange *)ranges->data, ranges->len);
+    }
+}
+
+void pvrdma_runtime_rewritten(PvrdmaRuntime *rt)
+{
+    runtime_lock(rt);
+    rdma_rewrite_end(&rt->dev.rdma);
+    rt->kicked = true;
+    runtime_unlock(rt);
+}
+
 void pvrdma_runtime_deliver(PvrdmaRuntime *rt)
 {
     pthread_mutex_lock(&rt->output_lock);
@@ -102,6 +122,9 @@ void pvrdma_runtime_deliver(PvrdmaRuntime *rt)
         /* Before the guest hears that its command is done. */
         runtime_ioeventfds_update(rt);
         raise_interrupts(rt);
+        if (rdma_load_relaxed(&rt->dev.rdma.rewrite.pending)) {
+            ask_for_rewrite(rt);
+        }
         if (rt->link) {
             ask_nic(rt);
             send_frames(rt);

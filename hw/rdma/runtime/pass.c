@@ -8,9 +8,15 @@
 /* Enough for a request and its ACK to cross the loopback. */
 #define ROUNDS 3
 
-bool runtime_has_work(PvrdmaRuntime *rt)
+static bool may_run(PvrdmaRuntime *rt)
 {
     return rdma_load_relaxed(&rt->running) &&
+           !rdma_load_relaxed(&rt->dev.rdma.rewrite.pending);
+}
+
+bool runtime_has_work(PvrdmaRuntime *rt)
+{
+    return may_run(rt) &&
            (rdma_load_relaxed(&rt->unfinished) ||
             rt->backend->has_work(rt->backend));
 }
@@ -43,7 +49,7 @@ void runtime_pass(PvrdmaRuntime *rt, int budget)
     bool more = false;
 
     rt->unanswered_frames = 0;
-    for (int round = 0; rt->running && round < ROUNDS; round++) {
+    for (int round = 0; may_run(rt) && round < ROUNDS; round++) {
         more = pvrdma_device_run(&rt->dev, budget);
         if (more || !rt->backend->has_work(rt->backend)) {
             break;

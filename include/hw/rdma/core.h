@@ -128,6 +128,7 @@ typedef struct RdmaCq {
     uint32_t depth;
     RdmaArm arm;
     bool failed;
+    uint32_t delayed;       /* completions that wait for a rewrite */
 } RdmaCq;
 
 typedef struct RdmaQueueSize {
@@ -385,9 +386,18 @@ typedef struct RdmaTable {
     uint32_t next;
 } RdmaTable;
 
+typedef struct RdmaRewrite {
+    /* Atomic.  While it holds, the transport should not run. */
+    bool pending;
+    bool begun;
+    GArray *ranges;         /* those that the owner has yet to hear of */
+    GQueue completions;
+} RdmaRewrite;
+
 struct RdmaDevice {
     RdmaLimits limits;
     RdmaMemory memory;
+    RdmaRewrite rewrite;
     RdmaPort port;
     int64_t now;
     /* Frames may wait where the owner cannot read them just now. */
@@ -593,6 +603,17 @@ void rdma_cq_arm(RdmaCq *cq, RdmaArm arm);
 void rdma_cq_notify(RdmaCq *cq);
 /* If the CQ overflows, it fails, and so does @qp. */
 void rdma_cq_complete(RdmaCq *cq, RdmaQp *qp, const RdmaWc *wc);
+
+/* rewrite.c */
+
+static inline bool rdma_rewrite_is_due(const RdmaDevice *dev)
+{
+    return dev->rewrite.ranges && !dev->rewrite.begun;
+}
+
+/* If one is due, returns its RdmaRanges, for the caller to free; or NULL. */
+GArray *rdma_rewrite_begin(RdmaDevice *dev);
+void rdma_rewrite_end(RdmaDevice *dev);
 
 /* srq.c */
 

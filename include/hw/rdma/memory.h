@@ -34,7 +34,14 @@ typedef struct RdmaMemory {
     unsigned count;
     /* Optional.  Called after each write, to mark pages dirty. */
     void (*written)(const RdmaRam *ram, uint64_t offset, uint64_t len);
+    /* An emulator runs code from it, and hears of no write; see rewrite.c. */
+    bool needs_rewrite;
 } RdmaMemory;
+
+typedef struct RdmaRange {
+    uint64_t addr;
+    uint64_t len;
+} RdmaRange;
 
 /* The range that holds @addr, or NULL. */
 const RdmaRam *rdma_memory_find(const RdmaMemory *mem, uint64_t addr);

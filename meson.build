@@ -37,6 +37,7 @@ subdir('contrib/provider')
 subdir('contrib/qemu')
 subdir('contrib/rdma-check')
 subdir('contrib/rdmacm-mux')
+subdir('contrib/vfio-user')
 
 unit_tests_wanted = get_option('tests') or get_option('fuzzers')
 if get_option('test_programs') or unit_tests_wanted

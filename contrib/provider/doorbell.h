@@ -11,6 +11,7 @@
 #define POSTS_PER_DOORBELL 16
 /* The device's thread may have lost its CPU; a doorbell lends it ours. */
 #define POLLS_PER_DOORBELL 4096
+#define POLLS_PER_READ (16 * POLLS_PER_DOORBELL)
 
 /* Threads may lose each other's counts, which does no harm. */
 static inline bool every(uint32_t *count, uint32_t period)
@@ -69,11 +70,18 @@ static inline void end_burst(Cq *cq)
 static inline void announce_poll(Cq *cq)
 {
     Context *context = context_of(cq->ibv.context);
+    uint32_t polls = cq->empty_polls++;
 
+    if (cq->orphaned) {
+        return;
+    }
     if (!peek(&context->mailbox->watch.polls) ||
-        every(&cq->quiet_polls, POLLS_PER_DOORBELL)) {
+        polls % POLLS_PER_DOORBELL == POLLS_PER_DOORBELL - 1) {
         ring_doorbell(&context->ibv, PVRDMA_DOORBELL_CQ,
                       PVRDMA_CQ_POLL | cq->handle);
+    }
+    if (polls % POLLS_PER_READ == POLLS_PER_READ - 1) {
+        cq->orphaned = peek(context->doorbells) == UINT32_MAX;
     }
 }
 

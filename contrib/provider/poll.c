@@ -66,6 +66,7 @@ int provider_poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *wc)
     if (count) {
         ring_consume(ring, count);
     }
+    count = count ?: cq->orphaned ? -ENODEV : 0;
     finish_polling(cq);
     return count;
 }
@@ -87,6 +88,11 @@ static void take(Cq *cq)
     cq->ex.status = cq->current.status;
 }
 
+static int why_empty(const Cq *cq)
+{
+    return cq->orphaned ? ENODEV : ENOENT;
+}
+
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
     Cq *cq = (Cq *)ex;
@@ -96,8 +102,10 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
     }
     ring_lock(&cq->ring);
     if (!wait_briefly(cq)) {
+        int error = why_empty(cq);
+
         ring_unlock(&cq->ring);
-        return ENOENT;
+        return error;
     }
     poke(&cq->poller, pthread_self());
     take(cq);
@@ -108,7 +116,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 static int next_poll(struct ibv_cq_ex *ex)
 {
     if (!wait_briefly((Cq *)ex)) {
-        return ENOENT;
+        return why_empty((Cq *)ex);
     }
     take((Cq *)ex);
     return 0;

@@ -46,7 +46,9 @@ typedef struct Cq {
     uint32_t handle;
     Buffer buffer;
     Extent *extent;
-    uint32_t quiet_polls;
+    uint32_t empty_polls;
+    /* The device reads as all ones, as when its server was killed. */
+    bool orphaned;
     bool just_armed;
     /* From ibv_start_poll() on, which keeps the ring's lock; or 0. */
     pthread_t poller;

@@ -59,8 +59,9 @@ def wait_for_traffic(guest, link, amount=MIB):
 class Guests:
     """Boots guests on demand, and checks on them after each test."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, vfio_user=False):
         self.cluster = cluster
+        self.vfio_user = vfio_user
         self.stock = False
         self._session = {}
         self._may_die = set()
@@ -71,6 +72,7 @@ class Guests:
         return self.cluster.boot(*(
             dataclasses.replace(spec, shares=[Share(ROOT), *spec.shares],
                                 search_path=f'{BIN}:{SYSTEM_PATH}',
+                                vfio_user=self.vfio_user,
                                 stock=spec.stock or self._wants_stock(spec))
             for spec in specs))
 

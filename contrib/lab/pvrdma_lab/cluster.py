@@ -57,11 +57,13 @@ def choose_accelerator(site: Site) -> str:
 class Cluster:
     """It owns *network*, which is a Switch by default.
 
-    *kernel* is a kernel image and its lib/modules/RELEASE folder.
+    *kernel* is a kernel image and its lib/modules/RELEASE folder. *qemu*
+    takes the place of ours; see GuestSpec.vfio_user.
     """
 
     def __init__(self, network: Network | None = None, *,
-                 kernel: tuple[Path, Path] | None = None) -> None:
+                 kernel: tuple[Path, Path] | None = None,
+                 qemu: Path | None = None) -> None:
         self.guests: list[Guest] = []
         self.network = network or Switch()
         self._scratch = host.ScratchDir()
@@ -69,7 +71,7 @@ class Cluster:
         self._booted = 0
         self.folder = self._scratch.path
         try:
-            site = Site(host.find_qemu(), 'tcg',
+            site = Site(qemu or host.find_qemu(), 'tcg',
                         image.user_image(*kernel, self.folder) if kernel
                         else image.ensure_image(), self.network, self.folder)
             site.fabric.mkdir(mode=0o700)

@@ -55,6 +55,7 @@ class Device:
         self.link_local = addresses.link_local
         self.mtu = spec.mtu
         self.port_path = f'/sys/class/infiniband/{self.name}/ports/1'
+        self._is_served = spec.vfio_user and spec.kind == 'pvrdma'
         self._guest = guest
         self._control = control
 
@@ -94,6 +95,8 @@ class Device:
         if mtu != self.mtu:
             self._guest.run(['ip', 'link', 'set', self.nic, 'mtu', mtu])
             self.mtu = mtu
+            if self._is_served:
+                self.set('mtu', mtu)
             self.wait_for_port()
 
     def _read_port(self, file: str) -> str | None:

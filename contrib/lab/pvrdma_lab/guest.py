@@ -99,6 +99,9 @@ class Guest(Commands):
 
         Running commands go on. If it fails, the guest stays where it is.
         """
+        if self.qemu.servers:
+            raise LabError(f'{self.name} cannot migrate: its device is a '
+                           'pvrdma-server')
         return migration.migrate(self, timeout, **changes)
 
     def console(self) -> str:
@@ -133,6 +136,8 @@ class Guest(Commands):
         return 'ours' if 'hca_core_clock:' in report else 'stock'
 
     def _control(self, number: int) -> Control:
+        if self.qemu.servers:
+            return self.qemu.servers[number]
         return QomControl(self.qmp, device_id(number))
 
     def _make_files(self) -> None:

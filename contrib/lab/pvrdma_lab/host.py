@@ -21,7 +21,6 @@ Command = str | Sequence[Word]
 
 T = TypeVar('T')
 
-_INSTALLED_QEMU = 'qemu-system-x86_64-pvrdma'
 SYSTEM_PATH = '/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin'
 
 
@@ -44,20 +43,24 @@ def cache_dir() -> Path:
     return Path(base, 'pvrdma').absolute()
 
 
-def find_qemu() -> Path:
-    """Return $PVRDMA_QEMU, the checkout's build, or the installed QEMU."""
-    if chosen := os.environ.get('PVRDMA_QEMU'):
+def find_program(name: str, built: str, variable: str) -> Path:
+    """Return $*variable*, the checkout's build/*built*, or the installed."""
+    if chosen := os.environ.get(variable):
         if not (found := shutil.which(chosen)):
-            raise LabError(f'PVRDMA_QEMU is {chosen}, which is no program')
+            raise LabError(f'{variable} is {chosen}, which is no program')
         return Path(found).absolute()
-    for place in (Path(__file__).resolve().parent / '../../../build'
-                  / 'qemu-system-x86_64',
-                  Path(sys.argv[0]).resolve().parent / _INSTALLED_QEMU,
-                  _INSTALLED_QEMU):
+    for place in (Path(__file__).resolve().parent / '../../../build' / built,
+                  Path(sys.argv[0]).resolve().parent / name, name):
         if found := shutil.which(str(place)):
             return Path(os.path.abspath(found))
-    raise LabError('no QEMU with the pvrdma device: run scripts/build, '
-                   f'install {_INSTALLED_QEMU}, or set PVRDMA_QEMU')
+    raise LabError(f'{name} is not there: run scripts/build, install it, or '
+                   f'set {variable}')
+
+
+def find_qemu() -> Path:
+    """Return a QEMU with the pvrdma device."""
+    return find_program('qemu-system-x86_64-pvrdma', 'qemu-system-x86_64',
+                        'PVRDMA_QEMU')
 
 
 def environment() -> dict[str, str]:

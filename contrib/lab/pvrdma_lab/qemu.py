@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """One QEMU process: its command line, its channels and its end."""
 
+import contextlib
 import functools
 import os
 import socket
@@ -14,7 +15,8 @@ from .host import Word
 from .image import Image
 from .network import Network, Port
 from .qmp import Qmp
-from .spec import Addresses, GuestSpec, Value
+from .server import Server, check_qemu
+from .spec import Addresses, GuestSpec, Value, value_text
 
 _FIRST_SLOT = 0x10
 _SHARE_RAM = 'fabric-share-ram'
@@ -48,13 +50,9 @@ def device_id(number: int) -> str:
 
 def option(first: str, values: Mapping[str, Value | None]) -> str:
     """Return a QEMU option, with commas in its values escaped."""
-    def text(value: Value) -> str:
-        if isinstance(value, bool):
-            return 'on' if value else 'off'
-        return str(value).replace(',', ',,')
-
-    return ','.join([first, *(f'{name}={text(value)}' for name, value
-                              in values.items() if value is not None)])
+    return ','.join([first, *(
+        f'{name}={value_text(value).replace(",", ",,")}'
+        for name, value in values.items() if value is not None)])
 
 
 def _export(tag: str, path: Path, writable: bool = False) -> list[str]:
@@ -95,11 +93,11 @@ def _shares_ram(site: Site, spec: GuestSpec) -> bool:
             and bool(spec.properties.get(_SHARE_RAM, True))
             and not any('memory-backend' in str(word)
                         for word in spec.qemu_args)
-            and _can_share_ram(spec.qemu or site.qemu))
+            and (spec.vfio_user or _can_share_ram(spec.qemu or site.qemu)))
 
 
 def _memory(site: Site, spec: GuestSpec) -> list[Word]:
-    if not _shares_ram(site, spec):
+    if not (spec.vfio_user or _shares_ram(site, spec)):
         return ['-m', spec.memory]
     # Under QEMU's own name for it, so that it migrates to any other guest.
     return ['-m', spec.memory, '-machine', 'memory-backend=pc.ram', '-object',
@@ -117,8 +115,8 @@ def _properties(site: Site, spec: GuestSpec,
     return properties
 
 
-def _wiring(site: Site, spec: GuestSpec, index: int,
-            ports: Sequence[Port]) -> list[Word]:
+def _wiring(site: Site, spec: GuestSpec, index: int, ports: Sequence[Port],
+            servers: Sequence[Server]) -> list[Word]:
     words: list[Word] = []
     for number, port in enumerate(ports):
         netdev, slot = f'net{number}', f'{_FIRST_SLOT + number:x}'
@@ -127,26 +125,47 @@ def _wiring(site: Site, spec: GuestSpec, index: int,
         words += ['-netdev', f'{port.netdev},id={netdev}']
         if spec.kind == 'rxe':
             words += ['-device', f'virtio-net-pci,{nic}']
+            continue
+        words += ['-device', f'vmxnet3,{nic},multifunction=on']
+        if servers:
+            words += servers[number].words(device_id(number), netdev,
+                                           _FIRST_SLOT + number)
         else:
-            words += ['-device', f'vmxnet3,{nic},multifunction=on',
-                      '-device', option('pvrdma', {
-                          'id': device_id(number), 'addr': f'{slot}.1',
-                          'netdev': netdev,
-                          **_properties(site, spec, number)})]
+            words += ['-device', option('pvrdma', {
+                'id': device_id(number), 'addr': f'{slot}.1', 'netdev': netdev,
+                **_properties(site, spec, number)})]
     return words
+
+
+def _start_servers(site: Site, spec: GuestSpec, index: int,
+                   log: Path) -> list[Server]:
+    if not spec.vfio_user or spec.kind == 'rxe':
+        return []
+    check_qemu(spec.qemu or site.qemu)
+    with contextlib.ExitStack() as undo:
+        servers = [undo.enter_context(contextlib.closing(Server(
+            log.parent / device_id(number),
+            {'mac': Addresses.of(index, number).mac, 'mtu': spec.mtu,
+             **_properties(site, spec, number)}, log)))
+            for number in range(spec.devices)]
+        undo.pop_all()
+    return servers
 
 
 class Qemu:
     def __init__(self, site: Site, spec: GuestSpec, index: int, folder: Path,
                  extra_args: Sequence[Word] = ()) -> None:
         self._network = site.network
+        self._log = folder / 'qemu.log'
+        self._log.touch()
+        self._log_start = self._log.stat().st_size
+        self.servers = _start_servers(site, spec, index, self._log)
         self.ports = [
             Port(spec.netdev) if spec.netdev else site.network.plug(0),
             *map(site.network.plug, range(1, spec.devices))]
         self.agent_channel, agent = socket.socketpair()
         monitor_channel, monitor = socket.socketpair()
         self.qmp = Qmp(monitor_channel)
-        self._log = folder / 'qemu.log'
         self.closed = False
         self.argv = host.to_argv([
             spec.qemu or site.qemu, '-name', folder.name, '-nodefaults',
@@ -165,22 +184,25 @@ class Qemu:
             '-device', 'virtio-serial-pci,max_ports=2',
             '-device', 'virtserialport,chardev=agent,nr=1',
             *_files(site, spec, folder), *spec.qemu_args,
-            *(spec.wiring or _wiring(site, spec, index, self.ports)),
+            *(spec.wiring or _wiring(site, spec, index, self.ports,
+                                     self.servers)),
             *extra_args])
 
         inherited = [agent, monitor,
                      *(port.channel for port in self.ports if port.channel)]
         with open(self._log, 'ab') as log:
-            self._log_start = log.tell()
             self.process = host.start(
                 site.network.wrap(self.argv), stdout=log, stderr=log,
                 pass_fds=[channel.fileno() for channel in inherited])
         for channel in inherited:
             channel.close()
+        # Without its server, a guest would wait for its NIC in vain.
+        for server in self.servers:
+            server.on_death(self.process.kill)
 
     @property
     def messages(self) -> str:
-        """What QEMU has printed."""
+        """What QEMU and its servers have printed."""
         try:
             printed = self._log.read_bytes()[self._log_start:]
         except FileNotFoundError:
@@ -192,8 +214,12 @@ class Qemu:
             status = self.process.wait(5)
         except subprocess.TimeoutExpired:
             return 'QEMU closed its channel'
+        who = 'QEMU'
+        for server in self.servers:
+            if server.died:
+                who, status = 'pvrdma-server', server.process.returncode
         how = f'by signal {-status}' if status < 0 else f'with status {status}'
-        return f'QEMU ended {how}\n{self.messages[-4000:]}'.rstrip()
+        return f'{who} ended {how}\n{self.messages[-4000:]}'.rstrip()
 
     def cpu_seconds(self) -> float:
         stat = Path(f'/proc/{self.process.pid}/stat').read_text()
@@ -213,5 +239,7 @@ class Qemu:
         if not self.closed:
             self.closed = True
             self.qmp.close()
+            for server in self.servers:
+                server.close()
             for port in self.ports:
                 self._network.unplug(port)

@@ -16,6 +16,12 @@ MAX_GUESTS = 250
 MAX_DEVICES = 8
 
 
+def value_text(value: Value) -> str:
+    if isinstance(value, bool):
+        return 'on' if value else 'off'
+    return str(value)
+
+
 @dataclass(frozen=True)
 class Share:
     """A host folder that the guest sees live, under the same name."""
@@ -58,6 +64,8 @@ class GuestSpec:
     """Further host files and folders to copy along with *programs*."""
     qemu: Path | None = None
     """Another QEMU than the cluster's."""
+    vfio_user: bool = False
+    """Each device is a pvrdma-server, so that QEMU may be an unpatched one."""
     stock: bool = False
     """Programs get the distribution's provider, and not ours."""
     devices: int = 1

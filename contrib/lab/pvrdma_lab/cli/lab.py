@@ -57,6 +57,7 @@ def _spec(setup: Setup, rank: int) -> GuestSpec:
         cpus=setup.cpus, mtu=setup.mtu, disk=setup.disk, properties=properties,
         # An MPI launcher can hand one guest's variables to the rxe guests.
         stock=setup.stock or setup.rxe == setup.guests,
+        vfio_user=bool(setup.vfio_user),
         shares=[Share(setup.cwd, writable=True)],
         qemu_args=[word for pattern in setup.trace
                    for word in ('-trace', pattern)])
@@ -88,7 +89,8 @@ class Lab:
         self._logs = setup.logs
         self._life = threading.Lock()
         self._cluster = Cluster(kernel=(setup.kernel, setup.modules)
-                                if setup.kernel and setup.modules else None)
+                                if setup.kernel and setup.modules else None,
+                                qemu=setup.vfio_user)
         self.guests: list[Guest] = []
         try:
             self.guests = self._cluster.boot(
@@ -239,7 +241,8 @@ class Lab:
         return status
 
     def _command_lines(self) -> str:
-        return '\n'.join(shlex.join(guest.qemu.argv) for guest in self.guests)
+        return '\n'.join(shlex.join(program.argv) for guest in self.guests
+                         for program in [*guest.qemu.servers, guest.qemu])
 
     def _status(self, request: ShowStatus, terminal: Terminal) -> None:
         def row(guest: Guest) -> list[object]:

@@ -4,6 +4,7 @@
 import dataclasses
 import os
 import re
+import shutil
 import typing
 from argparse import (REMAINDER, ArgumentParser, ArgumentTypeError, Namespace,
                       RawDescriptionHelpFormatter)
@@ -55,6 +56,12 @@ def _lab_name(text: str) -> str:
     return text
 
 
+def _program(text: str) -> Path:
+    if not (found := shutil.which(text)):
+        raise ArgumentTypeError(f'{text} is no program')
+    return _path(found)
+
+
 def _assignment(text: str) -> tuple[str, str]:
     name, equals, value = text.partition('=')
     if not (name and equals):
@@ -92,6 +99,9 @@ def _add_lab(parser: ArgumentParser, guests: int | None) -> None:
         help="the last N guests use Linux's rxe, not the pvrdma device")
     add('--stock', action='store_true',
         help="programs get the distribution's libibverbs provider, not ours")
+    add('--vfio-user', type=_program, metavar='QEMU',
+        help='run this unpatched QEMU, 10.1 or later, with a pvrdma-server '
+        'for each device')
     add('--link', choices=['fabric', 'wire'], default='fabric',
         help='shared memory (default), or RoCE v2 frames on the Ethernet')
     add('--mtu', type=_number(int, 1280, MAX_MTU), default=1500,

@@ -19,6 +19,7 @@ class Setup:
     guests: int
     rxe: int
     stock: bool
+    vfio_user: Path | None
     link: Literal['fabric', 'wire']
     mtu: int
     memory: int

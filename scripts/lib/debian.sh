@@ -41,8 +41,10 @@ install_packages() {
     say 'Updating the package lists'
     # Another vendor's broken source need not stop us: the next step tells.
     "${apt[@]}" -qq update >&2 || true
+    # Proxmox's QEMU, for one, conflicts with Debian's firmware.
     step packages "Installing ${#missing[@]} packages: ${missing[*]}" \
-        "${apt[@]}" install --yes --no-install-recommends "${missing[@]}"
+        "${apt[@]}" install --yes --no-remove --no-install-recommends \
+        "${missing[@]}"
 }
 
 debian_mirror() {
@@ -54,7 +56,8 @@ debian_mirror() {
     fi
     [ -n "$mirror" ] ||
         die "apt's lists name no Debian mirror." \
-            'Run apt-get update, or set PVRDMA_MIRROR to the address of one.'
+            'Run apt-get update, or set PVRDMA_MIRROR to the address of one.' \
+            'If this is not Debian, see docs/installing.md.'
     echo "$mirror"
 }
 

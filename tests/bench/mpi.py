@@ -21,7 +21,7 @@ exec sleep infinity
 '''
 _SETTINGS = {'plm_rsh_agent': _LAUNCHER, 'plm_rsh_no_tree_spawn': '1',
              'orte_leave_session_attached': '1',
-             'oob_tcp_if_include': Guest.nic,
+             'oob_tcp_if_include': 'eth0',
              'hwloc_base_binding_policy': 'none'}
 _WAY_SETTINGS = {
     RDMA: {'pml': 'ucx', 'btl': 'self', 'pml_ucx_devices': 'any',

@@ -88,7 +88,7 @@ def test_cmtime_with_500_connections(path):
     with path.server.guest.serve(options, port=7471) as server:
         client = path.client.guest.run([*options, '-s', path.server.ip],
                                        timeout=240)
-    assert re.search(r'^connect\s+:', client.stdout, re.MULTILINE)
+    assert re.search(r'^(cm )?connect\s', client.stdout, re.MULTILINE)
     assert not re.search('error|fail', client.output + server.output)
 
 

@@ -17,7 +17,8 @@ ROOT = Path(__file__).resolve().parents[2]
 # -N needs our provider.
 PINGPONG = ['run', '-n', '2', '--pair', '--timeout', '300', '--', 'sh', '-c',
             'exec ibv_rc_pingpong -g "$PVRDMA_GID_INDEX" -n 100 -N "$@"', 'sh']
-PROGRAMS = {'pvrdma-lab', 'pvrdma-libvirt', 'rdma-check', 'rdmacm-mux'}
+PROGRAMS = {'pvrdma-lab', 'pvrdma-libvirt', 'pvrdma-server', 'rdma-check',
+            'rdmacm-mux'}
 AS_NOBODY = ['setpriv', '--reuid=nobody', '--regid=nogroup', '--clear-groups',
              'env', '-i', 'PATH=/usr/bin:/bin']
 

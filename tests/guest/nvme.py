@@ -15,7 +15,6 @@ MODULES = ('configfs', 'nvme_rdma', 'nvmet_rdma')
 
 NQN = 'nqn.2025-01.org.example:disk'
 PORT = 4420
-_HOST_ID = '6f1c7a52-0d3e-4b8a-9c41-5e2f8d7b3a10'
 _NAMESPACE_ID = '0b9d4e36-7a21-4c5f-8e63-d1a4f2c87b59'
 _CONFIG = '/sys/kernel/config/nvmet'
 _SUBSYSTEM = f'{_CONFIG}/subsystems/{NQN}'
@@ -82,8 +81,7 @@ class Target:
 def nvme_command(verb, target, *options):
     """Return an `nvme connect` or `nvme discover` for this target."""
     return ['nvme', verb, '-t', 'rdma', '-a', target.address, '-s', PORT,
-            '-I', _HOST_ID,
-            '-q', f'nqn.2014-08.org.nvmexpress:uuid:{_HOST_ID}', *options]
+            *options]
 
 
 class Disk:

@@ -66,7 +66,7 @@ class Guest(Commands):
         try:
             self.agent.wait_for_boot(self._boots + 1, timeout)
             self._boots = self.agent.boots
-            self.run(startup.script(self.name, self.spec, self.devices,
+            self.run(startup.script(self.folder, self.spec, self.devices,
                                     self._hosts), timeout=timeout)
             self.set_stock(self.spec.stock, timeout)
             for device in self.devices:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import host
+from . import host, identity
 from .host import Word
 from .image import Image
 from .network import Network, Port
@@ -169,6 +169,7 @@ class Qemu:
         self.closed = False
         self.argv = host.to_argv([
             spec.qemu or site.qemu, '-name', folder.name, '-nodefaults',
+            '-uuid', str(identity.uuid_of(folder)),
             '-no-user-config', '-display', 'none', '-no-reboot',
             # The HPET wakes an idle QEMU all the time, but without it a second
             # CPU has no timer to fall back on.

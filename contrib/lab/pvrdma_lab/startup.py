@@ -3,18 +3,19 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from . import identity
 from .device import Device
 from .spec import GuestSpec
 
 _SHARE_OPTIONS = 'trans=virtio,version=9p2000.L,msize=512000,cache=mmap'
 
 
-def _names(name: str, hosts: Mapping[str, str]) -> list[str]:
+def _names(hosts: Mapping[str, str]) -> list[str]:
     table = ''.join(f'{ip} {host}\n' for host, ip in
                     {'localhost': '127.0.0.1', **hosts}.items())
-    return [f'echo {name} >/proc/sys/kernel/hostname',
-            f'printf %s {shlex.quote(table)} >/etc/hosts']
+    return [f'printf %s {shlex.quote(table)} >/etc/hosts']
 
 
 def _network(spec: GuestSpec, devices: Sequence[Device]) -> list[str]:
@@ -44,7 +45,7 @@ def _shares(spec: GuestSpec) -> list[str]:
             for number, share in enumerate(spec.shares)]
 
 
-def script(name: str, spec: GuestSpec, devices: Sequence[Device],
+def script(folder: Path, spec: GuestSpec, devices: Sequence[Device],
            hosts: Mapping[str, str]) -> str:
-    return '\n'.join(['set -e', *_names(name, hosts),
+    return '\n'.join(['set -e', *identity.commands(folder), *_names(hosts),
                       *_network(spec, devices), *_shares(spec)])

@@ -156,6 +156,32 @@ def test_capture_and_trace(user):
 
 
 @pytest.mark.full
+def test_link_of_one_device_of_many(user):
+    def act(action, *words, **options):
+        return user.lab(action, '--name', f'many-{os.getpid()}', *words,
+                        **options)
+
+    def ports():
+        return re.findall(r'(?m)^guest0 +(active|port down) +vmw_pvrdma\d +'
+                          r'10\.77\.\d\.1 ', act('status').stdout)
+
+    act('up', '-n', 1, '--devices', 8, '--pcap', 'many')
+    try:
+        assert ports() == ['active'] * 8
+        assert len(list((user.work / 'many').glob('guest0*.pcap'))) == 8
+        act('fault', '--device', 1, '--device', 'vmw_pvrdma7', '--link-down')
+        wait_until(lambda: ports() == ['active', 'port down', *['active'] * 5,
+                                       'port down'], 'two ports to go down')
+        assert 'no device "8"' in act('fault', '--device', 8, '--link-up',
+                                      status=125).stderr
+        out = act('exec', '--stats', '--server', 'rping -s -C 1', '--',
+                  'rping', '-c', '-V', '-C', 1, '-a', '10.77.5.1').stdout
+        assert re.findall(r'guest0/(\w+) +loopback', out) == ['vmw_pvrdma5']
+    finally:
+        act('down')
+
+
+@pytest.mark.full
 def test_doctor_passes(user):
     assert re.search('ok +a guest: port active.* our provider',
                      user.lab('doctor').stdout)
@@ -172,6 +198,7 @@ def test_doctor_says_how_to_mend(user):
 
 @pytest.mark.parametrize('line, status, message', [
     ('run -n 0 -- true', 2, 'not from 1 to 250'),
+    ('run --devices 9 -- true', 2, 'not from 1 to 8'),
     ('run -n 2', 2, 'needs a command'),
     ('run --loss 101 -- true', 2, 'not from 0 to 100'),
     ('run --loss nan -- true', 2, 'not from 0 to 100'),
@@ -212,6 +239,20 @@ def test_guests_know_their_place(lab):
         f'{rank}/3 guest0 guest1 guest2', 'a b unset 0 unlimited', '10.77.0.3',
         f'0000:0000:0000:0000:0000:ffff:0a4d:000{rank + 1}', '9000', '16384']
         for rank in range(3)}
+
+
+def identities(lab, *options):
+    files = ['/etc/hostname', '/etc/machine-id', '/var/lib/dbus/machine-id',
+             '/etc/nvme/hostid', '/etc/iscsi/initiatorname.iscsi',
+             '/sys/class/dmi/id/product_uuid']
+    return by_guest(lab('exec', *options, '--', 'sh', '-ec',
+                        'cat "$@"; hostid; /sbin/nvme show-hostnqn', 'sh',
+                        *files).stdout)
+
+
+def test_each_guest_has_its_own_identity(lab):
+    found = identities(lab)
+    assert [len(set(kind)) for kind in zip(*found.values())] == [3] * 8
 
 
 def test_only_the_current_directory_is_shared(user, lab):
@@ -310,12 +351,14 @@ def test_labs_do_not_meet(user, lab):
 
 def test_kill_and_restart(lab):
     lab('exec', '--on', 1, '--', 'sh', '-c', 'echo kept >/dev/vda; sync')
+    before = identities(lab, '--on', 1)
     lab('kill', 'guest1')
     assert re.search(r'guest1 +down', lab('status').stdout)
     assert 'is down' in lab('exec', '--on', 1, '--', 'true', status=125).stderr
     lab('restart', 'guest1')
     assert re.findall(r' active .* (ours|stock) ', lab('status').stdout) \
         == ['ours', 'ours', 'stock']
+    assert identities(lab, '--on', 1) == before
     assert 'kept' in lab('exec', '--on', 1, '--', 'head', '-c', 5,
                          '/dev/vda').stdout
     lab('exec', '--on', 1, '--on', 0, '--pair', '--', 'ibv_rc_pingpong',
@@ -335,6 +378,18 @@ def test_faults_change_at_run_time(lab):
     finally:
         lab('fault', '--loss', 0)
     assert resent() > before
+
+
+def test_stats_of_a_command_are_its_own(lab):
+    def pingpong():
+        return lab('exec', '--on', 0, '--on', 1, '--stats', '--pair', '--',
+                   'ibv_rc_pingpong', '-g', 1, '-s', 4000, '-n', 50).stdout
+
+    for out in pingpong(), pingpong():
+        sent = sum(bytes_sent(out, 'fabric') + bytes_sent(out, 'netdev'))
+        assert 400_000 < sent < 600_000, out
+    idle = lab('exec', '--on', 1, '--stats', '--', 'true').stdout
+    assert 'no traffic' in idle and 'guest0' not in idle
 
 
 def test_stats_show_live_qps(user, lab):

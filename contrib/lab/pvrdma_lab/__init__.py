@@ -14,6 +14,7 @@ from .errors import CommandError, GuestGone, LabError, LabTimeout
 from .faults import Faults
 from .guest import Guest
 from .host import Command, wait_until
+from .meter import Meter
 from .network import Bridge, Network
 from .process import Process, Result
 from .spec import GuestSpec, Share
@@ -21,6 +22,6 @@ from .switch import Switch
 
 __all__ = [
     'Bridge', 'Cluster', 'Command', 'CommandError', 'Device', 'Faults',
-    'Guest', 'GuestGone', 'GuestSpec', 'LabError', 'LabTimeout', 'Network',
-    'Process', 'Result', 'Share', 'Switch', 'wait_until',
+    'Guest', 'GuestGone', 'GuestSpec', 'LabError', 'LabTimeout', 'Meter',
+    'Network', 'Process', 'Result', 'Share', 'Switch', 'wait_until',
 ]

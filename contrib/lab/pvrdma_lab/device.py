@@ -1,20 +1,22 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """One RDMA device of a guest, with its NIC: from inside, and from outside."""
 
+import contextlib
 import ipaddress
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
 from .commands import Commands
-from .errors import LabError
+from .errors import GuestGone, LabError
 from .faults import Faults
 from .host import wait_until
 from .qmp import Qmp
 from .spec import Addresses, GuestSpec, Value
 
 _GID_SLOTS_SEARCHED = 64
+GAUGES = {'fabric-peers'}
 
 
 class Control(Protocol):
@@ -56,6 +58,7 @@ class Device:
         self.mtu = spec.mtu
         self.port_path = f'/sys/class/infiniband/{self.name}/ports/1'
         self._is_served = spec.vfio_user and spec.kind == 'pvrdma'
+        self.restarts = 0
         self._guest = guest
         self._control = control
 
@@ -115,9 +118,23 @@ class Device:
     def counters(self) -> dict[str, int]:
         return dict(self.get('counters'))
 
+    def totals(self) -> dict[str, int]:
+        return self.counters()
+
     def faults(self) -> Faults:
         return Faults.read(self.get)
 
     def set_faults(self, faults: Faults) -> None:
         for name, value in faults.properties.items():
             self.set(name, value)
+
+    @contextlib.contextmanager
+    def faulty(self, faults: Faults) -> Iterator[None]:
+        """Have these faults within a `with` block."""
+        before = self.faults()
+        try:
+            self.set_faults(faults)
+            yield
+        finally:
+            with contextlib.suppress(GuestGone):
+                self.set_faults(before)

@@ -84,6 +84,8 @@ class Guest(Commands):
     def restart(self) -> None:
         """Boot in a new QEMU, with the same addresses and scratch disk."""
         self.kill()
+        for device in self.devices:
+            device.restarts += 1
         self._launch()
         self.wait_ready()
 

@@ -79,7 +79,7 @@ class Job:
         self._barrier = _Barrier(members)
         self._processes: list[Process] = []
         self._sinks: list[LineSink] = []
-        self._served: list[Guest] = []
+        self.served: list[Guest] = []
         self._unfinished: set[Process] = set()
         self._failure: tuple[int, float] | None = None
         self._lock = threading.Lock()
@@ -96,7 +96,7 @@ class Job:
         for process in self._processes:
             with contextlib.suppress(LabError):
                 process.stop(timeout=2)
-        for guest in self._served:
+        for guest in self.served:
             with contextlib.suppress(LabError):
                 # What the job wrote must reach the host before the guest ends.
                 guest.run(f'rm -rf {self._folder}; sync -f .', cwd=self._cwd,
@@ -170,7 +170,7 @@ class Job:
         with self._lock:
             if self._closed:
                 raise LabError('the job has ended')
-            if guest not in self._served:
+            if guest not in self.served:
                 self._serve_requests(guest)
             process = guest.spawn(command, env=self._env, cwd=self._cwd,
                                   terminal=terminal, sink=sink)
@@ -182,7 +182,7 @@ class Job:
 
     def _serve_requests(self, guest: Guest) -> None:
         guest.run(f'mkdir {self._folder} && mkfifo {self._folder}/requests')
-        self._served.append(guest)
+        self.served.append(guest)
         self._processes.append(guest.spawn(
             f'exec cat <>{self._folder}/requests',
             sink=self._request_sink(guest)))

@@ -1,17 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A lab: its guests, and the actions on them."""
 
+import contextlib
 import os
 import select
 import shlex
 import shutil
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import host
 from ..cluster import Cluster
+from ..device import Device
 from ..errors import LabError
 from ..guest import Guest
 from ..process import Process
@@ -55,12 +57,25 @@ def _spec(setup: Setup, rank: int) -> GuestSpec:
         kind='rxe' if rank >= setup.guests - setup.rxe else 'pvrdma',
         name=name, fabric=setup.link == 'fabric', memory=setup.memory,
         cpus=setup.cpus, mtu=setup.mtu, disk=setup.disk, properties=properties,
+        devices=setup.devices,
         # An MPI launcher can hand one guest's variables to the rxe guests.
         stock=setup.stock or setup.rxe == setup.guests,
         vfio_user=bool(setup.vfio_user),
         shares=[Share(setup.cwd, writable=True)],
         qemu_args=[word for pattern in setup.trace
                    for word in ('-trace', pattern)])
+
+
+def _chosen_devices(guest: Guest, names: Sequence[str]) -> list[Device]:
+    """Return the devices named, or else all."""
+    known = {name: device for device in guest.devices
+             for name in (str(device.number), device.name, device.nic)}
+    for name in names:
+        if name not in known:
+            last = guest.devices[-1]
+            raise LabError(f'there is no device "{name}"; the last one is '
+                           f'{last.number}, or {last.name}')
+    return [known[name] for name in names] or guest.devices
 
 
 def _forward_input(terminal: Terminal, process: Process) -> None:
@@ -125,8 +140,6 @@ class Lab:
         }
         try:
             status = actions[type(request)](request, terminal) or 0
-            if isinstance(request, JobRequest) and request.stats:
-                terminal.print(stats.render(stats.collect(self.guests)))
         except LabError as error:
             terminal.note(str(error))
             return Status.LAB_FAILED
@@ -164,6 +177,8 @@ class Lab:
             PVRDMA_RANK=str(guest.index), PVRDMA_SIZE=str(len(self.guests)),
             PVRDMA_GUESTS=' '.join(each.name for each in self.guests),
             PVRDMA_ADDR=guest.ip, PVRDMA_DEVICE=guest.device,
+            PVRDMA_ADDRS=' '.join(each.ip for each in guest.devices),
+            PVRDMA_DEVICES=' '.join(each.name for each in guest.devices),
             PVRDMA_GID_INDEX=str(guest.gid_index()))
 
     def _find(self, name: str) -> Guest:
@@ -185,14 +200,18 @@ class Lab:
             raise LabError('all guests are down')
         return chosen
 
+    @contextlib.contextmanager
     def _job(self, request: JobRequest, terminal: Terminal,
              members: Sequence[Guest], labels: bool = False,
-             presets: Mapping[str, str] | None = None) -> Job:
+             presets: Mapping[str, str] | None = None) -> Iterator[Job]:
         env = {**(presets or {}), **request.env}
         env['PATH'] = ':'.join(filter(None, [env.get('PATH'), GUEST_BIN,
                                              host.SYSTEM_PATH]))
-        return Job(self.guests, members, terminal, request.cwd, env, labels,
-                   request.timeout)
+        job = Job(self.guests, members, terminal, request.cwd, env, labels,
+                  request.timeout)
+        with (stats.metered(self.guests, job.served, terminal)
+              if request.stats else contextlib.nullcontext()), job:
+            yield job
 
     def _exec(self, request: Exec, terminal: Terminal) -> int:
         members = clients = self._running(request.on)
@@ -245,33 +264,35 @@ class Lab:
                          for program in [*guest.qemu.servers, guest.qemu])
 
     def _status(self, request: ShowStatus, terminal: Terminal) -> None:
-        def row(guest: Guest) -> list[object]:
+        def row(guest: Guest, device: Device) -> list[object]:
             state = 'down'
             if guest.alive:
-                active = guest.devices[0].port_active()
-                state = 'active' if active else 'port down'
-            return [guest.name, state, guest.device, guest.ip,
+                state = 'active' if device.port_active() else 'port down'
+            return [guest.name, state, device.name, device.ip,
                     guest.env['PVRDMA_GID_INDEX'],
                     guest.provider_in_use() if guest.alive else '-',
                     self._cluster.site.accelerator,
                     guest.pid if guest.alive else '-']
 
+        rows = (row(guest, device) for guest in self.guests
+                for device in guest.devices)
         terminal.print(self._command_lines() if request.print_qemu else table([
             ['guest', 'state', 'device', 'address', 'GID', 'provider',
-             'accelerator', 'QEMU'], *map(row, self.guests)]))
+             'accelerator', 'QEMU'], *rows]))
 
     def _stats(self, request: ShowStats, terminal: Terminal) -> None:
         stats.show(self._running(request.on), terminal, request.watch,
                    request.json)
 
     def _fault(self, request: Fault, terminal: Terminal) -> None:
-        devices = [guest for guest in self._running(request.on)
-                   if guest.spec.kind == 'pvrdma']
+        devices = {stats.label(guest, device): device
+                   for guest in self._running(request.on)
+                   if guest.spec.kind == 'pvrdma'
+                   for device in _chosen_devices(guest, request.device)}
         if not devices:
             raise LabError('faults need a guest with the pvrdma device')
-        for guest in devices:
-            for device in guest.devices:
-                device.set_faults(request.faults)
+        for device in devices.values():
+            device.set_faults(request.faults)
         terminal.print(stats.render_faults(devices))
 
     def _kill(self, request: Kill, _: Terminal) -> None:

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from ..faults import Faults
 from ..network import MAX_MTU
-from ..spec import MAX_GUESTS
+from ..spec import MAX_DEVICES, MAX_GUESTS
 from .requests import ACTIONS, Invocation, Setup
 
 DEFAULT_NAME = 'default'
@@ -97,6 +97,8 @@ def _add_lab(parser: ArgumentParser, guests: int | None) -> None:
         'boot N guests for this alone, rather than use the lab that is up')
     add('--rxe', type=_number(int, 0, MAX_GUESTS), default=0, metavar='N',
         help="the last N guests use Linux's rxe, not the pvrdma device")
+    add('--devices', type=_number(int, 1, MAX_DEVICES), default=1, metavar='N',
+        help='RDMA devices in each guest, each on its own subnet (default: 1)')
     add('--stock', action='store_true',
         help="programs get the distribution's libibverbs provider, not ours")
     add('--vfio-user', type=_program, metavar='QEMU',
@@ -146,7 +148,7 @@ def _add_job(parser: ArgumentParser, metavar: str) -> None:
     add('--timeout', type=_number(float, 0, 10**8), default=0, metavar='S',
         help='stop the command after S seconds, and exit with 124')
     add('--stats', action='store_true',
-        help="print the devices' counters at the end")
+        help="print what the devices counted while it ran")
     add('command', nargs=REMAINDER, metavar=f'-- {metavar}')
 
 
@@ -212,6 +214,8 @@ def _make_parser(version: str) -> ArgumentParser:
     sub.add_argument('--json', action='store_true', help='print JSON')
     sub = action('fault', 'change the faults, and show them')
     _add_targets(sub)
+    sub.add_argument('--device', action='append', default=[],
+                     help='only this device, by number or name; may repeat')
     for state in 'down', 'up':
         sub.add_argument(f'--link-{state}', dest='link_down', default=None,
                          action='store_const', const=state == 'down',

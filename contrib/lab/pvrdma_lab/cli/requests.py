@@ -18,6 +18,7 @@ class Setup:
     cwd: Path
     guests: int
     rxe: int
+    devices: int
     stock: bool
     vfio_user: Path | None
     link: Literal['fabric', 'wire']
@@ -85,6 +86,7 @@ class ShowStats(Request):
 @dataclass(frozen=True, kw_only=True)
 class Fault(Request):
     on: list[str]
+    device: list[str]
     faults: Faults
 
 

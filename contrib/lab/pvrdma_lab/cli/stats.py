@@ -1,17 +1,21 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Tables of what the devices have counted."""
 
+import contextlib
 import json
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ..device import Device
+from ..errors import GuestGone
 from ..guest import Guest
+from ..meter import Meter
 from .terminal import Terminal, table
 
 Snapshot = dict[str, dict[str, Any]]
-"""For each guest's name, the device's `counters` and `qps`."""
+"""For each device's label, its `counters` and `qps`."""
 
 _LINKS = ('fabric', 'netdev', 'socket', 'loopback')
 _FIRST_QP_COLUMNS = ('guest', 'qpn', 'type', 'state')
@@ -19,9 +23,35 @@ _MAX_QP_ROWS = 32
 _CLEAR_SCREEN = '\033[H\033[J'
 
 
+def label(guest: Guest, device: Device) -> str:
+    return f'{guest.name}/{device.name}' if guest.devices[1:] else guest.name
+
+
+def _devices(guests: Sequence[Guest]) -> dict[str, Device]:
+    return {label(guest, device): device for guest in guests
+            if guest.spec.kind == 'pvrdma' and guest.alive
+            for device in guest.devices}
+
+
 def collect(guests: Sequence[Guest]) -> Snapshot:
-    return {guest.name: {'counters': guest.counters(), 'qps': guest.get('qps')}
-            for guest in guests if guest.spec.kind == 'pvrdma' and guest.alive}
+    return {name: {'counters': device.totals(), 'qps': device.get('qps')}
+            for name, device in _devices(guests).items()}
+
+
+@contextlib.contextmanager
+def metered(guests: Sequence[Guest], used: Sequence[Guest],
+            terminal: Terminal) -> Iterator[None]:
+    """Print what the block adds to the counters of *used*, which may grow."""
+    meters = {name: Meter(device) for name, device in _devices(guests).items()}
+    yield
+    now: Snapshot = {}
+    for name, device in _devices([guest for guest in guests
+                                  if guest in used]).items():
+        with contextlib.suppress(GuestGone):
+            # One that was down at the start has counted nothing else.
+            counts = meters[name].read() if name in meters else device.totals()
+            now[name] = {'counters': counts, 'qps': device.get('qps')}
+    terminal.print(render(now))
 
 
 def _traffic(now: Snapshot, before: Snapshot, seconds: float) -> str:
@@ -73,7 +103,7 @@ def _qps(now: Snapshot) -> str:
 def render(now: Snapshot, before: Snapshot | None = None,
            seconds: float = 1) -> str:
     if not now:
-        return 'no guest with the pvrdma device is up'
+        return 'none of these guests is up with a pvrdma device'
     return '\n\n'.join([_traffic(now, before or {}, seconds), _troubles(now),
                         _qps(now)]).rstrip()
 
@@ -93,12 +123,12 @@ def show(guests: Sequence[Guest], terminal: Terminal, watch: bool,
         before, then = now, instant
 
 
-def render_faults(guests: Sequence[Guest]) -> str:
-    def row(guest: Guest) -> list[object]:
-        faults = guest.devices[0].faults()
-        return [guest.name, faults.loss, faults.corrupt, faults.reorder,
+def render_faults(devices: Mapping[str, Device]) -> str:
+    def row(name: str) -> list[object]:
+        faults = devices[name].faults()
+        return [name, faults.loss, faults.corrupt, faults.reorder,
                 faults.delay_us, faults.seed,
                 'down' if faults.link_down else 'up']
 
     return table([['guest', 'loss %', 'corrupt %', 'reorder %', 'delay us',
-                   'seed', 'link'], *map(row, guests)])
+                   'seed', 'link'], *map(row, devices)])

@@ -18,7 +18,6 @@ PORT = 4420
 _NAMESPACE_ID = '0b9d4e36-7a21-4c5f-8e63-d1a4f2c87b59'
 _CONFIG = '/sys/kernel/config/nvmet'
 _SUBSYSTEM = f'{_CONFIG}/subsystems/{NQN}'
-_LINK = f'{_CONFIG}/ports/1/subsystems/{NQN}'
 # Each run writes other bytes, so an earlier run's blocks cannot pass for its.
 _seeds = itertools.count(1)
 
@@ -26,9 +25,12 @@ _seeds = itertools.count(1)
 class Target:
     """Serves *device*, by default 256 MiB of RAM, within a `with` block."""
 
-    def __init__(self, guest, address=None, device=None):
+    def __init__(self, guest, address=None, device=None, also_at=None):
         self.guest = guest
         self.address = address or guest.ip
+        self.also_at = also_at
+        self._ports = {f'{_CONFIG}/ports/{number}': address for number, address
+                       in enumerate([self.address, also_at], 1) if address}
         self.device = device or '/tmp/nvme-namespace'
         self._in_ram = not device
 
@@ -48,32 +50,37 @@ class Target:
         self.guest.run(f'''set -e
             modprobe nvmet_rdma
             [ -d {_CONFIG} ] || mount -t configfs none /sys/kernel/config
-            mkdir {_SUBSYSTEM} {_SUBSYSTEM}/namespaces/1 {_CONFIG}/ports/1
+            mkdir {_SUBSYSTEM} {_SUBSYSTEM}/namespaces/1
             cd {_SUBSYSTEM}
             echo 1 >attr_allow_any_host
             echo pvrdma-test >attr_serial
             echo {_NAMESPACE_ID} >namespaces/1/device_uuid
             echo {int(self._in_ram)} >namespaces/1/buffered_io
             echo {self.device} >namespaces/1/device_path
-            echo 1 >namespaces/1/enable
-            cd {_CONFIG}/ports/1
-            echo rdma >addr_trtype
-            echo ipv{6 if ':' in self.address else 4} >addr_adrfam
-            echo {self.address} >addr_traddr
-            echo {PORT} >addr_trsvcid''')
+            echo 1 >namespaces/1/enable''')
+        for port, address in self._ports.items():
+            self.guest.run(f'''set -e
+                mkdir {port}
+                cd {port}
+                echo rdma >addr_trtype
+                echo ipv{6 if ':' in address else 4} >addr_adrfam
+                echo {address} >addr_traddr
+                echo {PORT} >addr_trsvcid''')
         self.listen()
 
     def listen(self):
-        self.guest.run(['ln', '-s', _SUBSYSTEM, _LINK])
+        for port in self._ports:
+            self.guest.run(['ln', '-s', _SUBSYSTEM, f'{port}/subsystems'])
 
     def hang_up(self):
         """Stop listening, and end every connection."""
-        self.guest.run(['rm', '-f', _LINK])
+        self.guest.run(['rm', '-f', *(f'{port}/subsystems/{NQN}'
+                                      for port in self._ports)])
 
     def stop(self):
         self.hang_up()
-        self.guest.run(['rmdir', f'{_CONFIG}/ports/1',
-                        f'{_SUBSYSTEM}/namespaces/1', _SUBSYSTEM])
+        self.guest.run(['rmdir', *self._ports, f'{_SUBSYSTEM}/namespaces/1',
+                        _SUBSYSTEM])
         if self._in_ram:
             self.guest.run(['rm', self.device])
 
@@ -106,6 +113,10 @@ class Disk:
         with contextlib.suppress(GuestGone):
             self.guest.run(['nvme', 'disconnect', '-n', NQN])
 
+    def add_path(self, address):
+        """Connect to another port of the target too."""
+        self.guest.run([*self._connect, '-a', address])
+
     def attribute(self, name):
         return self.guest.read(f'{self._controller}/{name}').strip()
 
@@ -120,9 +131,10 @@ class Disk:
     def wait_for_io(self, requests=200):
         """Wait until that many more reads, and writes, have completed."""
         def done():
-            stat = self.guest.run(f'cat {self._controller}/nvme*n1/stat')
-            fields = stat.stdout.split()
-            return int(fields[0]), int(fields[4])
+            stat = self.guest.run('cat /sys/class/nvme/*/nvme*n1/stat')
+            paths = [line.split() for line in stat.stdout.splitlines()]
+            return [sum(int(path[field]) for path in paths)
+                    for field in (0, 4)]
 
         before = done()
         wait_until(lambda: all(new >= old + requests for new, old

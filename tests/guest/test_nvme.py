@@ -114,6 +114,18 @@ def test_target_hangs_up_and_returns(path):
 
 
 @pytest.mark.full
+def test_target_tells_two_hosts_apart(guests):
+    server, *clients = guests.get('wire0', 'wire1', 'rxe')
+    with Target(server) as target, Disk(clients[0], target) as first, \
+            Disk(clients[1], target) as second:
+        for name in 'hostnqn', 'hostid':
+            assert first.attribute(name) != second.attribute(name)
+        log = server.kernel_log()
+        for disk in first, second:
+            assert f"for NQN {disk.attribute('hostnqn')}" in log
+
+
+@pytest.mark.full
 def test_target_loses_power_and_boots_again(boot):
     client, server = boot(GuestSpec(fabric=True),
                           GuestSpec(fabric=True, disk=16))

@@ -2,6 +2,7 @@
 """pvrdma-libvirt, run as a user runs it, against libvirt's own schema."""
 
 import codecs
+import os
 import pathlib
 import re
 import subprocess
@@ -9,7 +10,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-FOLDER = pathlib.Path(__file__).resolve().parents[2] / 'contrib/libvirt'
+ROOT = pathlib.Path(__file__).resolve().parents[2]
+FOLDER = ROOT / 'contrib/libvirt'
+BUILT_QEMU = os.environ.get('PVRDMA_QEMU', ROOT / 'build/qemu-system-x86_64')
 SCHEMA = '/usr/share/libvirt/schemas/domain.rng'
 QEMU = 'http://libvirt.org/schemas/domain/qemu/1.0'
 
@@ -18,7 +21,7 @@ DOMAIN = """\
   <!-- Zoë's <devices> and </domain> -->
   <name>vm1</name>
   <metadata>
-    <app:x xmlns:app="urn:x"><devices a="1>2"/></app:x>
+    <app:x xmlns:app="urn:x"><devices a="1&gt;2"/></app:x>
   </metadata>
   <memory>1048576</memory>
   <os><type arch="x86_64" machine="q35">hvm</type></os>
@@ -28,11 +31,27 @@ DOMAIN = """\
 </domain>
 """
 DEVICE = ['-device', 'pvrdma,id=rdma0,addr=10.1']
+HOST_DEVICE = ['--ibdev', 'rxe0', '--mux', '/run/m',
+               '--set', 'gid-subnet=192.0.2.65']
 
 
 def tool(*words, stdin=b''):
-    return subprocess.run([FOLDER / 'pvrdma_libvirt.py', *words], input=stdin,
-                          capture_output=True, timeout=60)
+    """Its libvirt is a mock, whatever runs on this machine."""
+    return subprocess.run(
+        [FOLDER / 'pvrdma_libvirt.py', '--connect', 'test:///default', *words],
+        input=stdin, capture_output=True, timeout=60,
+        env={**os.environ, 'PATH': f'{ROOT}/build/bin:{os.defpath}'})
+
+
+def edit(xml, *options):
+    result = tool('--offline', *options, '-',
+                  stdin=xml if isinstance(xml, bytes) else xml.encode())
+    assert not result.returncode, result.stderr.decode()
+    return result.stdout
+
+
+def canonical(xml):
+    return ElementTree.canonicalize(xml, with_comments=True, strip_text=True)
 
 
 def assert_valid(xml):
@@ -43,12 +62,10 @@ def assert_valid(xml):
 
 def add(xml, *options):
     """Return a valid result, which a second run leaves alone."""
-    result = tool(*options, '-',
-                  stdin=xml if isinstance(xml, bytes) else xml.encode())
-    assert (result.returncode, result.stderr) == (0, b'')
-    assert tool(*options, '-', stdin=result.stdout).stdout == result.stdout
-    assert_valid(result.stdout)
-    return result.stdout
+    result = edit(xml, *options)
+    assert edit(result, *options) == result
+    assert_valid(result)
+    return result
 
 
 def arguments(xml):
@@ -103,21 +120,24 @@ SAVED = {
 
 
 @pytest.mark.parametrize('form', SAVED)
-def test_adds_and_keeps_every_byte(form):
+def test_adds_and_removes(form):
     result = add(SAVED[form])
     assert arguments(result) == DEVICE
     assert nic(result) == {
-        'source': {'network': 'default'}, 'model': {'type': 'vmxnet3'},
+        'source': {'network': 'pvrdma'}, 'model': {'type': 'vmxnet3'},
         'address': {'type': 'pci', 'domain': '0x0000', 'bus': '0x00',
                     'slot': '0x10', 'function': '0x0', 'multifunction': 'on'}}
-    rest = iter(result)
-    assert all(byte in rest for byte in SAVED[form])
+    assert "<!-- Zoë's <devices> and </domain> -->" in result.decode()
+    # An empty element goes with the last thing that it held.
+    if not form.startswith('empty-'):
+        assert canonical(edit(result, '--remove')) == canonical(SAVED[form])
 
 
 def test_new_lines_look_like_the_old():
-    result = add(DOMAIN.replace('  ', '\t').replace('\n', '\r\n'))
-    assert result.count(b'\n') == result.count(b'\r\n')
-    assert b"\r\n\t\t\t<model type='vmxnet3'/>\r\n" in result
+    original = b'<!-- a -->\n' + SAVED['tabs'] + b'<!-- b -->\n'
+    result = add(original, *HOST_DEVICE, '--emulator', '/opt/qemu')
+    assert b'\n\t\t\t<model type="vmxnet3"/>\n' in result
+    assert edit(result, '--remove') == original
 
 
 @pytest.mark.parametrize('xml, slot', [
@@ -150,14 +170,62 @@ def test_escapes_values():
 @pytest.mark.parametrize('backing', [
     '', '<memoryBacking><access mode="private"></access></memoryBacking>'])
 def test_host_device_shares_memory(backing):
-    result = add(with_section(backing), '--ibdev', 'rxe0', '--mux', '/run/m',
-                 '--set', 'gid-subnet=192.0.2.65')
+    result = add(with_section(backing), *HOST_DEVICE)
     assert arguments(result) == [
         '-chardev', 'socket,id=rdmacm-mux,path=/run/m', '-device',
-        f'{DEVICE[1]},ibdev=rxe0,mad-chardev=rdmacm-mux,gid-subnet=192.0.2.65']
+        f'{DEVICE[1]},ibdev=rxe0,gid-subnet=192.0.2.65,mad-chardev=rdmacm-mux']
     assert sorted((part.tag, *part.attrib.values()) for part in
                   ElementTree.fromstring(result).find('memoryBacking')) == [
         ('access', 'shared'), ('locked',), ('source', 'memfd')]
+    assert nic(result)['source'] == {'network': 'default'}
+    assert (canonical(edit(result, '--remove'))
+            == canonical(with_section(backing)))
+
+
+def test_second_run_changes_what_it_names():
+    result = add(DOMAIN, *HOST_DEVICE, '--set', 'uso=off')
+    result = add(result, '--bridge', 'br0')
+    assert nic(result)['source'] == {'bridge': 'br0'}
+    assert 'ibdev=rxe0' in arguments(result)[-1]
+    result = add(result, '--fabric', '/f', '--set', 'pkeys=0xffff')
+    assert arguments(result) == [
+        '-device', f'{DEVICE[1]},uso=off,fabric=/f,pkeys=0xffff']
+    assert b'memoryBacking' not in result
+    result = add(result, '--unset', 'uso', '--unset', 'pkeys', '--unset',
+                 'fabric', '--network', 'pvrdma')
+    assert result == add(DOMAIN)
+
+
+def test_changes_a_device_written_by_hand():
+    written = with_arguments(
+        '-device', '{"driver": "pvrdma", "addr": "0.1", "bus": "pci.3", '
+        '"id": "mine", "uso": false}', '-S').replace('  </devices>', '''
+        <interface type="user"><address type="pci" bus="3" slot="0"/>
+        </interface></devices>''')
+    assert add(written) == written.encode()
+    result = add(written, '--fabric', '/f', '--bridge', 'br0')
+    assert arguments(result) == [
+        '-device', 'pvrdma,id=mine,bus=pci.3,addr=0.1,uso=off,fabric=/f', '-S']
+    assert nic(result)['source'] == {'bridge': 'br0'}
+
+
+def test_second_device_has_its_own_slot_and_network():
+    one = add(DOMAIN, '--emulator', '/opt/qemu')
+    two = add(one, '--id', 'rdma1')
+    assert arguments(two) == [*DEVICE, '-device', 'pvrdma,id=rdma1,addr=11.1']
+    assert [source.get('network') for source in ElementTree.fromstring(
+        two).iterfind('devices/interface/source')] == ['pvrdma', 'pvrdma1']
+    assert edit(two, '--remove', '--id', 'rdma1') == one
+
+
+def test_removal_keeps_what_the_admin_chose_since():
+    result = add(DOMAIN, *HOST_DEVICE, '--emulator', '/opt/qemu').replace(
+        b'>/opt/qemu<', b'>/opt/newer<').replace(b'  </devices>', b'''
+        <filesystem><driver type="virtiofs"/></filesystem></devices>''')
+    domain = ElementTree.fromstring(edit(result, '--remove'))
+    assert domain.findtext('devices/emulator') == '/opt/newer'
+    assert domain.find('memoryBacking/access').get('mode') == 'shared'
+    assert domain.find('memoryBacking/locked') is None
 
 
 @pytest.mark.parametrize('xml, options, message', [
@@ -165,21 +233,81 @@ def test_host_device_shares_memory(backing):
     (DOMAIN.replace('</name>', ''), [], 'line 12'),
     ('<network/>', [], 'not a libvirt domain'),
     ('<!DOCTYPE domain [<!ENTITY a "b">]>' + DOMAIN, [], 'DOCTYPE'),
-    (declared('klingon'), [], 'save it as UTF-8'),
+    (declared('klingon'), [], 'klingon'),
+    (DOMAIN * 2, [], '--print-xml 2'),
     (with_slots(*map(hex, range(0x03, 0x20))), [], 'no free slot'),
     (with_slots('ten'), [], '"ten"'),
-    (with_arguments(*DEVICE), ['--fabric', '/f'], 'without fabric=/f'),
+    (with_arguments(*DEVICE), ['--fabric', '/f'], 'rdma0 has no NIC'),
+    (with_arguments(*DEVICE), ['--remove', '--id', 'x'], 'one of rdma0'),
+    (with_arguments('-device', 'e1000,id=rdma0'), [], 'another device'),
+    (DOMAIN, ['--remove'], 'no pvrdma device'),
+    (DOMAIN, ['--mux', '/m'], 'needs --ibdev'),
+    (DOMAIN, ['--server', *HOST_DEVICE], 'cannot use a host device'),
+    (DOMAIN.replace('  </devices>', '<iommu/></devices>'), [], 'IOMMU'),
     (with_section('<memoryBacking><hugepages/></memoryBacking>'),
      ['--ibdev', 'rxe0', '--set', 'gid-subnet=::1'], 'remove <hugepages>'),
 ], ids=lambda value: value[:20] if isinstance(value, str) else '')
 def test_refusal_leaves_the_file(tmp_path, xml, options, message):
     file = tmp_path / 'vm.xml'
     file.write_text(xml)
-    result = tool('--in-place', *options, file)
+    result = tool('--offline', '--in-place', *options, file)
     assert (result.returncode, result.stdout) == (1, b'')
     assert message in result.stderr.decode()
     assert result.stderr.count(b'\n') == 1
     assert file.read_text() == xml
+
+
+def runnable(devices='', machine='q35'):
+    return (DOMAIN.replace('"kvm"', '"qemu"').replace('q35', machine)
+            .replace('/usr/bin/kvm', str(BUILT_QEMU))
+            .replace('</os>', '</os><features><acpi/></features>')
+            .replace('  </devices>', f'{devices}</devices>').encode())
+
+
+def test_fit_emulator_is_accepted():
+    result = tool('--bridge', 'br0', '--set', 'dev-caps-max-qp=64', '-',
+                  stdin=runnable('''<disk type="volume"><target dev="vda"/>
+                      <source pool="p" volume="v"/></disk>'''))
+    assert (result.returncode, result.stderr) == (0, b'')
+    assert arguments(result.stdout)[1].endswith(',dev-caps-max-qp=64')
+
+
+@pytest.mark.parametrize('xml, options, message', [
+    (runnable('<graphics type="spice"/>'), [], 'spice'),
+    (runnable('<interface type="user"><model type="rtl8139"/></interface>'
+              '<disk><driver type="vmdk"/><source file="/d"/>'
+              '<target dev="vda"/></disk>'), [],
+     'lacks the device rtl8139, the disk driver vmdk'),
+    pytest.param(runnable(machine='pc-q35-noble'), [], 'pc-q35-noble',
+                 marks=pytest.mark.full),
+    (runnable(), ['--set', 'colour=red'], "'pvrdma.colour' not found"),
+    (runnable(), ['--set', 'pkeys=1'], 'pkeys'),
+    (runnable(), ['--emulator', '/absent'], 'cannot run /absent'),
+], ids=['spice', 'devices', 'machine', 'property', 'value', 'absent'])
+def test_unfit_emulator_is_refused(xml, options, message):
+    result = tool(*options, '-', stdin=xml)
+    assert (result.returncode, result.stdout) == (1, b'')
+    assert message in result.stderr.decode()
+
+
+@pytest.mark.parametrize('listing, message', [
+    ('name "e1000"', 'no pvrdma device; use --emulator'),
+    ('name "vfio-user-pci"', ', or --server'),
+    ('name "pvrdma", bus PCI', "QEMU's old pvrdma"),
+])
+def test_emulator_without_the_device(tmp_path, listing, message):
+    qemu = tmp_path / 'qemu'
+    qemu.write_text(f"#!/bin/sh\necho '{listing}'\n")
+    qemu.chmod(0o755)
+    result = tool('--emulator', qemu, '-', stdin=DOMAIN.encode())
+    assert (result.returncode, result.stdout) == (1, b'')
+    assert message in result.stderr.decode()
+
+
+def test_neither_file_nor_domain():
+    result = tool('vm.xml')
+    assert result.returncode == 1
+    assert b'vm.xml: no such file or domain' in result.stderr
 
 
 def test_host_device_needs_addresses():
@@ -192,7 +320,7 @@ def test_in_place_keeps_link_and_mode(tmp_path):
     file.write_text(DOMAIN)
     file.chmod(0o640)
     link.symlink_to(file)
-    assert tool('-i', link).returncode == 0
+    assert tool('--offline', '-i', link).returncode == 0
     assert arguments(file.read_bytes()) == DEVICE
     assert file.stat().st_mode & 0o777 == 0o640
     assert sorted(tmp_path.iterdir()) == [link, file]

@@ -92,6 +92,7 @@ qemu_source() {
             rsync --recursive --links --perms --update --delete \
             --exclude=.git --exclude=/build --exclude=/roms \
             --exclude=/hw/rdma --exclude=/include/hw/rdma \
+            --exclude=/hw/pvrdma-lab \
             --exclude='/tests/qtest/pvrdma*' --exclude=pvrdma.mak \
             --exclude=__pycache__ "$QEMU_SRC/" "$src/"
     elif [ -n "$QEMU_SRC" ]; then

@@ -18,7 +18,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,16 +27,15 @@
 #define MAX_JOBS 1024
 #define CHUNK_SIZE 32000
 #define RECONNECT_POLL_US 10000
-#define STATUS_CANNOT_RUN 126
-#define STATUS_NOT_FOUND 127
-#define STATUS_SIGNALLED 128
 
 typedef enum MessageType {
     /* From the host.  Strings end with a NUL. */
     MSG_SPAWN = 1,  /* arg: use a terminal; directory, variables, "", argv */
     MSG_STDIN,      /* bytes; none closes the input */
-    MSG_SIGNAL,     /* arg: the signal, for the job's process group */
+    MSG_SIGNAL,     /* arg: the signal, for the job's keeper to pass on */
     MSG_READ,       /* path; answered like a job that prints the file */
+    MSG_SWEEP,      /* arg: a job; answered once all its processes are dead */
+    MSG_HOLD,       /* answered; nothing follows until the next request */
     /* To the host */
     MSG_READY,
     MSG_STDOUT,
@@ -53,12 +51,11 @@ typedef struct Header {
     uint32_t len;
 } Header;
 
-enum { STREAM_IN, STREAM_OUT, STREAM_ERR, STREAM_COUNT };
-
-/* A job lasts until it has exited and its children have closed its output. */
+/* A job lasts until its keeper has ended and its output is closed. */
 typedef struct Job {
     uint32_t id;
-    pid_t pid;
+    uint32_t sweep_id;
+    pid_t keeper;
     bool exited;
     int fd[STREAM_COUNT];
     char *input;
@@ -139,45 +136,6 @@ static Job *find_job(uint32_t id)
     return NULL;
 }
 
-static _Noreturn void exec_child(const int fd[STREAM_COUNT], bool terminal,
-                                 char *strings, size_t len)
-{
-    const char *end = strings + len;
-    char *next = strings + strlen(strings) + 1;
-    char **argv = resize(NULL, (len + 1) * sizeof(*argv));
-    size_t argc = 0;
-    sigset_t none;
-    int error;
-
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-    setsid();
-    for (int i = 0; i < STREAM_COUNT; i++) {
-        dup2(fd[i], i);
-    }
-    if (terminal) {
-        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
-    }
-
-    clearenv();
-    for (; next < end && *next; next += strlen(next) + 1) {
-        putenv(next);
-    }
-    for (next++; next < end; next += strlen(next) + 1) {
-        argv[argc++] = next;
-    }
-    argv[argc] = NULL;
-
-    if (!argc || chdir(strings)) {
-        perror(strings);
-        _exit(STATUS_CANNOT_RUN);
-    }
-    execvp(argv[0], argv);
-    error = errno;
-    perror(argv[0]);
-    _exit(error == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN);
-}
-
 static bool open_pipes(int ours[STREAM_COUNT], int theirs[STREAM_COUNT])
 {
     for (int i = 0; i < STREAM_COUNT; i++) {
@@ -211,7 +169,7 @@ static bool open_terminal(int ours[STREAM_COUNT], int theirs[STREAM_COUNT])
 
 static void spawn_job(const Header *request, char *strings)
 {
-    Job job = { .id = request->id, .pid = -1, .fd = { -1, -1, -1 } };
+    Job job = { .id = request->id, .keeper = -1, .fd = { -1, -1, -1 } };
     int theirs[STREAM_COUNT] = { -1, -1, -1 };
     bool terminal = request->arg;
     int error;
@@ -219,10 +177,10 @@ static void spawn_job(const Header *request, char *strings)
     errno = EAGAIN;
     if (job_count < MAX_JOBS &&
         (terminal ? open_terminal : open_pipes)(job.fd, theirs)) {
-        job.pid = fork();
+        job.keeper = fork();
     }
-    if (!job.pid) {
-        exec_child(theirs, terminal, strings, request->len);
+    if (!job.keeper) {
+        keeper_run(theirs, terminal, strings, request->len);
     }
     error = errno;
 
@@ -230,13 +188,13 @@ static void spawn_job(const Header *request, char *strings)
         if (theirs[i] >= 0) {
             close(theirs[i]);
         }
-        if (job.pid < 0) {
+        if (job.keeper < 0) {
             close_stream(&job, i);
         } else if (job.fd[i] >= 0) {
             fcntl(job.fd[i], F_SETFL, O_NONBLOCK);
         }
     }
-    if (job.pid < 0) {
+    if (job.keeper < 0) {
         host_send(MSG_STDERR, job.id, 0,
                   snprintf(outgoing.payload, CHUNK_SIZE,
                            "cannot start a process: %s\n", strerror(error)));
@@ -312,7 +270,26 @@ static void send_file(uint32_t id, const char *path)
     }
 }
 
-static void serve_request(void)
+static void signal_job(const Job *job, int number)
+{
+    if (job->keeper) {
+        sigqueue(job->keeper, SIG_KEEPER,
+                 (union sigval) { .sival_int = number });
+    }
+}
+
+static void sweep_job(uint32_t id, Job *job)
+{
+    if (job && job->keeper) {
+        job->sweep_id = id;
+        signal_job(job, SIGKILL);
+    } else {
+        host_send(MSG_EXIT, id, 0, 0);
+    }
+}
+
+/* Returns whether the host wants silence until its next request. */
+static bool serve_request(void)
 {
     Header request;
     char *payload;
@@ -331,12 +308,14 @@ static void serve_request(void)
     } else if (request.type == MSG_STDIN && job) {
         queue_input(job, payload, request.len);
     } else if (request.type == MSG_SIGNAL && job) {
-        /* A child that has not run yet has no group of its own. */
-        if (kill(-job->pid, (int)request.arg) && !job->exited) {
-            kill(job->pid, (int)request.arg);
-        }
+        signal_job(job, (int)request.arg);
+    } else if (request.type == MSG_SWEEP) {
+        sweep_job(request.id, find_job(request.arg));
+    } else if (request.type == MSG_HOLD) {
+        host_send(MSG_EXIT, request.id, 0, 0);
     }
     free(payload);
+    return request.type == MSG_HOLD;
 }
 
 static void finish_job(Job *job, int status)
@@ -355,12 +334,28 @@ static void finish_job(Job *job, int status)
     close_stream(job, STREAM_IN);
     job->input_len = 0;
     job->exited = true;
-    host_send(MSG_EXIT, job->id,
-              WIFEXITED(status) ? WEXITSTATUS(status)
-                                : STATUS_SIGNALLED + WTERMSIG(status), 0);
+    host_send(MSG_EXIT, job->id, status, 0);
 }
 
-static void reap_children(int signals)
+static void hear_keeper(pid_t keeper, int status, bool ended)
+{
+    for (Job *job = jobs; job < jobs + job_count; job++) {
+        if (job->keeper != keeper) {
+            continue;
+        }
+        if (!job->exited) {
+            finish_job(job, status);
+        }
+        if (ended) {
+            job->keeper = 0;
+            if (job->sweep_id) {
+                host_send(MSG_EXIT, job->sweep_id, 0, 0);
+            }
+        }
+    }
+}
+
+static void take_signal(int signals)
 {
     struct signalfd_siginfo info;
     int status;
@@ -369,12 +364,11 @@ static void reap_children(int signals)
     if (read(signals, &info, sizeof(info)) < 0) {
         die("signalfd");
     }
+    if ((int)info.ssi_signo == SIG_KEEPER) {
+        hear_keeper((pid_t)info.ssi_pid, info.ssi_int, false);
+    }
     while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
-        for (size_t i = 0; i < job_count; i++) {
-            if (jobs[i].pid == pid && !jobs[i].exited) {
-                finish_job(&jobs[i], status);
-            }
-        }
+        hear_keeper(pid, shell_status(status), true);
     }
 }
 
@@ -383,7 +377,8 @@ static void forget_finished_jobs(void)
     for (size_t i = job_count; i--;) {
         Job *job = &jobs[i];
 
-        if (job->exited && job->fd[STREAM_OUT] < 0 && job->fd[STREAM_ERR] < 0) {
+        if (!job->keeper && job->fd[STREAM_OUT] < 0 &&
+            job->fd[STREAM_ERR] < 0) {
             free(job->input);
             *job = jobs[--job_count];
         }
@@ -423,10 +418,12 @@ static void serve_once(int signals)
         }
     }
     if (fds[POLL_SIGNALS].revents) {
-        reap_children(signals);
+        take_signal(signals);
     }
     if (fds[POLL_HOST].revents & POLLIN) {
-        serve_request();
+        while (serve_request()) {
+            /* held */
+        }
     } else if (fds[POLL_HOST].revents) {
         usleep(RECONNECT_POLL_US); /* the host's end is not connected */
     }
@@ -440,6 +437,7 @@ _Noreturn void agent_serve(int port)
 
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGCHLD);
+    sigaddset(&blocked, SIG_KEEPER);
     signals = signalfd(-1, &blocked, SFD_CLOEXEC);
     sigaddset(&blocked, SIGPIPE);
     if (signals < 0 || sigprocmask(SIG_BLOCK, &blocked, NULL)) {

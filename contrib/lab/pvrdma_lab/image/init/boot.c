@@ -69,16 +69,20 @@ static void load_boot_modules(void)
     globfree(&found);
 }
 
-static void enter_host_root(void)
+/* Returns the folder of the guest's changes, which is then out of reach. */
+static int enter_host_root(void)
 {
+    int changes;
+
     mount_at("/host", "9p", "root", MS_RDONLY, NINEP_OPTIONS);
     mount_at("/changes", "tmpfs", "tmpfs", 0, "mode=755");
     make_dir("/changes/upper");
     make_dir("/changes/work");
     mount_at("/merged", "overlay", "overlay", 0,
              "lowerdir=/host,upperdir=/changes/upper,workdir=/changes/work");
-    if (chdir("/merged") || mount(".", "/", NULL, MS_MOVE, NULL) ||
-        chroot(".") || chdir("/")) {
+    changes = open("/changes/upper", O_PATH | O_CLOEXEC);
+    if (changes < 0 || chdir("/merged") ||
+        mount(".", "/", NULL, MS_MOVE, NULL) || chroot(".") || chdir("/")) {
         die("entering the root");
     }
     mount_at("/tmp", "tmpfs", "tmpfs", 0, NULL);
@@ -86,6 +90,19 @@ static void enter_host_root(void)
 
     /* The host's module options and blacklists are not meant for us. */
     mount_at("/etc/modprobe.d", "tmpfs", "tmpfs", 0, "mode=755");
+    return changes;
+}
+
+/* The lab looks there for files that will end with the guest. */
+static void show_changes(int changes)
+{
+    if (fchdir(changes)) {
+        die("fchdir");
+    }
+    mount_at("/run/changes", NULL, ".", MS_BIND, NULL);
+    if (chdir("/") || close(changes)) {
+        die("/run/changes");
+    }
 }
 
 static void mount_guest_filesystems(void)
@@ -143,11 +160,14 @@ static int open_agent_port(void)
 
 int main(void)
 {
+    int changes;
+
     load_boot_modules();
-    if (access("/bin/sh", F_OK)) {
-        enter_host_root();
-    }
+    changes = access("/bin/sh", F_OK) ? enter_host_root() : -1;
     mount_guest_filesystems();
+    if (changes >= 0) {
+        show_changes(changes);
+    }
     raise_limits();
     agent_serve(open_agent_port());
 }

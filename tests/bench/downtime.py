@@ -13,7 +13,7 @@ from measure import BIN
 from pvrdma_lab import Cluster, Guest, GuestSpec, LabError
 
 SPEC = GuestSpec(memory=384, programs=[BIN / 'many-qps'], qemu_args=[
-    '-global', 'migration.x-max-bandwidth=8G', '-msg', 'timestamp=on',
+    '-global', 'migration.x-downtime-limit=300', '-msg', 'timestamp=on',
     '-trace', 'vmstate_downtime_*'])
 COLUMNS = ('save', 'load', 'whole pause')
 

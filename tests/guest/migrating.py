@@ -14,7 +14,7 @@ PATIENT = ('--ack-timeout', 20)
 def migratable(*programs, **options):
     return GuestSpec(
         programs=['rdma-check', *programs], memory=options.pop('memory', 384),
-        qemu_args=['-global', 'migration.x-max-bandwidth=8G'], **options)
+        **options)
 
 
 def wait_for_progress(guest, connections):

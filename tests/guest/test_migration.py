@@ -2,15 +2,20 @@
 """Live migration in mid-transfer."""
 
 import contextlib
+import os
+import statistics
+import time
 
 import pytest
 
 import nvme
 from checking import (EVERY_INTERFACE, EVERY_TRANSFER, FROM_RXE_UNDER_LOSS,
                       checked_load)
-from helpers import MIB, End, Path, full, wait_for_traffic
+from helpers import MIB, ROOT, End, Path, full, wait_for_traffic
 from migrating import load_both_ways, migratable, wait_for_progress
-from pvrdma_lab import LabError
+from pvrdma_lab import GuestSpec, LabError, Share
+
+FILE_USER = ['/usr/bin/python3', '-IS', ROOT / 'tests/guest/file_user.py']
 
 
 @contextlib.contextmanager
@@ -35,6 +40,40 @@ def test_in_a_row_with_rxe(guests, migrations):
         for _ in range(migrations):
             guest.migrate()
             wait_for_progress(guest, 4)
+
+
+@pytest.mark.soak
+def test_a_thousand_in_a_row(guests, tmp_path):
+    """PVRDMA_MIGRATIONS gives another number."""
+    count = int(os.environ.get('PVRDMA_MIGRATIONS', 1000))
+    peer, = guests.get('fabric0')
+    guest, = guests.boot(GuestSpec(fabric=True, memory=256,
+                                   shares=[Share(tmp_path, writable=True)]))
+    files = guest.spawn([*FILE_USER, '0.01'], cwd=tmp_path)
+    files.wait_for('^0$')
+    pauses = []
+    with load_both_ways(guest, peer):
+        wait_for_progress(guest, 2)
+        started = time.monotonic()
+        for _ in range(count):
+            pauses.append(guest.migrate()['pause'])
+            wait_for_progress(guest, 2)
+        seconds = time.monotonic() - started
+    (tmp_path / 'stop').touch()
+    assert files.wait().stdout.endswith('\nintact\n')
+    print(f'\n{count} migrations in {seconds:.0f} s; pauses: median '
+          f'{statistics.median(pauses):.0f} ms, longest {max(pauses):.0f} ms')
+
+
+@pytest.mark.full
+def test_guest_that_never_stops_writing_its_memory(boot):
+    guest, = boot(GuestSpec(memory=384, qemu_args=[
+        '-global', 'migration.x-downtime-limit=1']))
+    with guest.spawn('dd if=/dev/zero of=/dev/null bs=128M '
+                     'status=progress') as writer:
+        writer.wait_for('copied')
+        assert guest.migrate()['ram']['dirty-sync-count'] > 4
+        assert writer.running
 
 
 def test_from_fabric_to_wire_and_back(guests):

@@ -9,7 +9,7 @@ import pytest
 from checking import EVERY_INTERFACE, EVERY_TRANSFER, LISTENING, passed
 from helpers import full
 from migrating import migratable, wait_for_progress
-from pvrdma_lab import wait_until
+from pvrdma_lab import GuestSpec, Share, wait_until
 from pvrdma_lab.migration import incoming, move_to
 from pvrdma_lab.rdma import join_fabric
 from stepping import RETRY_EXCEEDED, SUCCESS, connect
@@ -128,6 +128,32 @@ def test_only_a_peer_that_has_gone_on_fails(guests, way, peer):
 
     assert (writer('write', 3), target('peek')) == (RETRY_EXCEEDED, '2')
     assert (idle('write', 3), idle_target('peek')) == (SUCCESS, '3')
+
+
+@pytest.mark.full
+@pytest.mark.parametrize('way', [Snapshot, SavedFile])
+def test_open_files_of_the_host_go_on(boot, tmp_path, way):
+    (tmp_path / 'lines').write_text('first\nsecond\n')
+    guest, = boot(GuestSpec(memory=256, shares=[Share(tmp_path)]))
+    reader = guest.spawn('exec 3<lines; read a <&3; echo $a; read _; cat <&3',
+                         cwd=tmp_path)
+    reader.wait_for('first')
+    way(guest).load()
+    guest.qmp('cont')
+    reader.close_stdin()
+    assert reader.wait().stdout == 'first\nsecond\n'
+
+
+@pytest.mark.full
+def test_load_names_an_open_file_that_is_gone(boot, tmp_path):
+    (tmp_path / 'lines').touch()
+    guest, = boot(GuestSpec(memory=256, shares=[Share(tmp_path)]))
+    guest.spawn('exec 3<lines; echo open; read _',
+                cwd=tmp_path).wait_for('open')
+    Snapshot(guest)
+    (tmp_path / 'lines').unlink()
+    assert 'lines again: No such file' in guest.qmp(
+        'human-monitor-command', command_line='loadvm first')
 
 
 @pytest.mark.full

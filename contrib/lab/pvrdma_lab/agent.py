@@ -57,12 +57,21 @@ class Agent:
         """Its status is an errno. This is far cheaper than running cat."""
         return self._request(title, Message.READ, 0, os.fsencode(path), None)
 
+    def sweep(self, process: Process) -> Process:
+        """Kill all that it started, even if it has ended. Ends with them."""
+        return self._request(f'killing {process.title}', Message.SWEEP,
+                             process.job, b'', None)
+
     @contextlib.contextmanager
     def quiet(self) -> Iterator[None]:
-        """Keep the channel to the guest empty, so that nothing gets lost."""
+        """Keep the channel empty, so that nothing gets lost or repeated."""
         with self._sending:
-            self.read('the agent', os.devnull).wait()
-            yield
+            try:
+                self._request('the agent', Message.HOLD, 0, b'', None).wait()
+                yield
+            finally:
+                with contextlib.suppress(GuestGone):
+                    self.read('the agent', os.devnull)  # any request ends it
 
     def continue_on(self, channel: socket.socket) -> None:
         """Once the present channel ends, go on with this one."""
@@ -85,7 +94,7 @@ class Agent:
             except OSError:
                 raise GuestGone(f'{title}: {self._explain_end()}') from None
 
-        process = Process(title, send, sink)
+        process = Process(job, title, send, sink)
         with self._changed:
             if self._ended:
                 raise GuestGone(f'{title}: {self._ended}')

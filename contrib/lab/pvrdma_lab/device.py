@@ -57,6 +57,7 @@ class Device:
         self.link_local = addresses.link_local
         self.mtu = spec.mtu
         self.port_path = f'/sys/class/infiniband/{self.name}/ports/1'
+        self.earlier_counts: dict[str, int] = {}
         self._is_served = spec.vfio_user and spec.kind == 'pvrdma'
         self.restarts = 0
         self._guest = guest
@@ -119,7 +120,10 @@ class Device:
         return dict(self.get('counters'))
 
     def totals(self) -> dict[str, int]:
-        return self.counters()
+        """The counters since the boot; a migration starts those anew."""
+        return {name: count + self.earlier_counts.get(name, 0)
+                if name not in GAUGES else count
+                for name, count in self.counters().items()}
 
     def faults(self) -> Faults:
         return Faults.read(self.get)

@@ -86,6 +86,7 @@ class Guest(Commands):
         self.kill()
         for device in self.devices:
             device.restarts += 1
+            device.earlier_counts = {}
         self._launch()
         self.wait_ready()
 
@@ -100,10 +101,8 @@ class Guest(Commands):
         """Migrate live to a new QEMU, and return the source's last report.
 
         Running commands go on. If it fails, the guest stays where it is.
+        The report's "pause" is how long the guest stood still, in ms.
         """
-        if self.qemu.servers:
-            raise LabError(f'{self.name} cannot migrate: its device is a '
-                           'pvrdma-server')
         return migration.migrate(self, timeout, **changes)
 
     def console(self) -> str:

@@ -20,11 +20,13 @@ class Message(enum.IntEnum):
     STDIN = 2
     SIGNAL = 3
     READ = 4
-    READY = 5
-    STDOUT = 6
-    STDERR = 7
-    EXIT = 8
-    TAKEN = 9
+    SWEEP = 5
+    HOLD = 6
+    READY = 7
+    STDOUT = 8
+    STDERR = 9
+    EXIT = 10
+    TAKEN = 11
 
 
 Sink = Callable[[int, bytes], None]
@@ -46,8 +48,10 @@ class Result:
 class Process:
     """Output is kept, unless a sink takes it. Leaving `with` kills."""
 
-    def __init__(self, title: str, send: Callable[[Message, int, bytes], None],
+    def __init__(self, job: int, title: str,
+                 send: Callable[[Message, int, bytes], None],
                  sink: Sink | None) -> None:
+        self.job = job
         self.title = title
         self.status: int | None = None
         self._send = send
@@ -95,7 +99,7 @@ class Process:
         self._send(Message.STDIN, 0, b'')
 
     def kill(self, number: int = signal.SIGKILL) -> None:
-        """Signal the command's whole process group."""
+        """Signal its process group. SIGKILL reaches all that it started."""
         self._send(Message.SIGNAL, number, b'')
 
     def stop(self, timeout: float = 30) -> None:

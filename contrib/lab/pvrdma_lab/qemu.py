@@ -16,10 +16,14 @@ from .image import Image
 from .network import Network, Port
 from .qmp import Qmp
 from .server import Server, check_qemu
-from .spec import Addresses, GuestSpec, Value, value_text
+from .spec import Addresses, GuestSpec, Share, Value, value_text
 
 _FIRST_SLOT = 0x10
 _SHARE_RAM = 'fabric-share-ram'
+_SESSION = 'pvrdma-lab-9p-session'
+# A migration stays on this host. QEMU's own limits are for a network.
+_MIGRATION = ('-global', 'migration.x-max-bandwidth=64G',
+              '-global', 'migration.x-downtime-limit=50')
 _MACHINE = 'q35,sata=off,smbus=off,i8042=off,vmport=off'
 # Under emulation, five-level paging and byte-wise string moves only cost time.
 _CPUS = {'kvm': 'host', 'tcg': 'max,la57=off,erms=off,fsrm=off'}
@@ -55,23 +59,42 @@ def option(first: str, values: Mapping[str, Value | None]) -> str:
         for name, value in values.items() if value is not None)])
 
 
-def _export(tag: str, path: Path, writable: bool = False) -> list[str]:
-    return ['-fsdev', option('local', {
-        'id': tag, 'path': path, 'security_model': 'none',
-        'multidevs': 'remap', 'readonly': not writable}),
-        '-device', f'virtio-9p-pci,fsdev={tag},mount_tag={tag}']
+@functools.cache
+def _has_sessions(qemu: Path) -> bool:
+    """Only ours can save 9p's state; see contrib/lab/qemu."""
+    return _SESSION in subprocess.run(
+        [qemu, '-device', 'help'], capture_output=True, text=True,
+        check=False).stdout
+
+
+def _exports(site: Site, spec: GuestSpec) -> dict[str, Share]:
+    if spec.programs is not None:
+        return {}
+    return {'root': Share(Path('/')),
+            'modules': Share(site.image.modules.parent),
+            **{f'share{number}': share
+               for number, share in enumerate(spec.shares)}}
+
+
+def _export(qemu: Path, tag: str, share: Share) -> list[str]:
+    words = ['-fsdev', option('local', {
+        'id': tag, 'path': share.path, 'security_model': 'none',
+        'multidevs': 'remap', 'readonly': not share.writable}),
+        '-device',
+        f'virtio-9p-pci,id=export-{tag},fsdev={tag},mount_tag={tag}']
+    if _has_sessions(qemu):
+        words += ['-device', f'{_SESSION},id=session-{tag},'
+                  f'device=export-{tag}/virtio-backend']
+    return words
 
 
 def _files(site: Site, spec: GuestSpec, folder: Path) -> list[Word]:
     words: list[Word] = ['-kernel', site.image.kernel, '-append',
                          ' '.join([KERNEL_ARGS, *spec.kernel_args])]
-    if spec.programs is None:
-        words += ['-initrd', site.image.initramfs, *_export('root', Path('/')),
-                  *_export('modules', site.image.modules.parent)]
-        for number, share in enumerate(spec.shares):
-            words += _export(f'share{number}', share.path, share.writable)
-    else:
-        words += ['-initrd', folder / 'initramfs']
+    words += ['-initrd', site.image.initramfs if spec.programs is None
+              else folder / 'initramfs']
+    for tag, share in _exports(site, spec).items():
+        words += _export(spec.qemu or site.qemu, tag, share)
     if spec.disk:
         words += ['-drive', option('if=virtio', {
             'file': folder / 'disk', 'format': 'raw', 'cache': 'unsafe'})]
@@ -167,6 +190,8 @@ class Qemu:
         monitor_channel, monitor = socket.socketpair()
         self.qmp = Qmp(monitor_channel)
         self.closed = False
+        self._sessions = _has_sessions(spec.qemu or site.qemu)
+        self._exports = _exports(site, spec)
         self.argv = host.to_argv([
             spec.qemu or site.qemu, '-name', folder.name, '-nodefaults',
             '-uuid', str(identity.uuid_of(folder)),
@@ -184,7 +209,7 @@ class Qemu:
             '-chardev', f'socket,id=agent,fd={agent.fileno()}',
             '-device', 'virtio-serial-pci,max_ports=2',
             '-device', 'virtserialport,chardev=agent,nr=1',
-            *_files(site, spec, folder), *spec.qemu_args,
+            *_MIGRATION, *_files(site, spec, folder), *spec.qemu_args,
             *(spec.wiring or _wiring(site, spec, index, self.ports,
                                      self.servers)),
             *extra_args])
@@ -221,6 +246,16 @@ class Qemu:
                 who, status = 'pvrdma-server', server.process.returncode
         how = f'by signal {-status}' if status < 0 else f'with status {status}'
         return f'{who} ended {how}\n{self.messages[-4000:]}'.rstrip()
+
+    def cached_host_paths(self) -> set[str] | None:
+        """Return what the guest remembers of them, if this QEMU can tell."""
+        if not self._sessions:
+            return None
+        return {str(share.path / path)
+                for tag, share in self._exports.items()
+                if tag in ('root', 'modules')
+                for path in self.qmp('qom-get', path=f'session-{tag}',
+                                     property='paths')}
 
     def cpu_seconds(self) -> float:
         stat = Path(f'/proc/{self.process.pid}/stat').read_text()

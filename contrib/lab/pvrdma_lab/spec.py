@@ -58,7 +58,7 @@ class GuestSpec:
     programs: Sequence[str | Path] | None = None
     """If set, the guest has copies of only these and a few basic programs.
 
-    It then mounts no 9p, which would block migration, and has no shares.
+    It then mounts no 9p, so it has no shares, and can migrate in any QEMU.
     """
     files: Sequence[Path] = ()
     """Further host files and folders to copy along with *programs*."""

@@ -5,13 +5,14 @@ import contextlib
 import itertools
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import GuestGone, LabError
 from ..guest import Guest
 from ..host import Command
 from ..process import Process, Sink
+from .files import GuestFiles, name_unshared
 from .terminal import LineSink, Status, Terminal
 
 GUEST_DIR = '/run/lab'
@@ -65,7 +66,8 @@ class _Barrier:
 class Job:
     """*members* run the command; lab-rsh reaches all of *guests*."""
 
-    def __init__(self, guests: Sequence[Guest], members: Sequence[Guest],
+    def __init__(self, guests: Mapping[Guest, GuestFiles],
+                 members: Sequence[Guest],
                  terminal: Terminal, cwd: Path, env: Mapping[str, str],
                  labels: bool, timeout: float = 0) -> None:
         self._guests = guests
@@ -77,13 +79,14 @@ class Job:
         self._timeout = timeout
         self._started = time.monotonic()
         self._barrier = _Barrier(members)
-        self._processes: list[Process] = []
+        self._processes: list[tuple[Guest, Process]] = []
         self._sinks: list[LineSink] = []
         self.served: list[Guest] = []
         self._unfinished: set[Process] = set()
         self._failure: tuple[int, float] | None = None
         self._lock = threading.Lock()
         self._closed = False
+        self._cut_short = False
 
     def __enter__(self) -> 'Job':
         return self
@@ -93,16 +96,14 @@ class Job:
             self._closed = True
         for guest in self._guests:
             self._barrier.leave(guest)
-        for process in self._processes:
-            with contextlib.suppress(LabError):
-                process.stop(timeout=2)
-        for guest in self.served:
-            with contextlib.suppress(LabError):
-                # What the job wrote must reach the host before the guest ends.
-                guest.run(f'rm -rf {self._folder}; sync -f .', cwd=self._cwd,
-                          timeout=30)
+        self._kill_processes()
         for sink in self._sinks:
             sink.flush()
+        written = {}
+        for guest in self.served:
+            with self._tidying():
+                written[guest.name] = self._guests[guest].settle(self._folder)
+        name_unshared(written, self._terminal)
 
     def start(self, guest: Guest, command: Command,
               terminal: bool = False) -> Process:
@@ -140,6 +141,7 @@ class Job:
         grace = float('inf') if keep_going else _GRACE_SECONDS
         while self._unfinished - {except_for}:
             if (status := self.verdict(grace)) is not None:
+                self._cut_short = True
                 self._terminal.note(
                     f'timed out after {self._timeout:g} s'
                     if status == Status.TIMED_OUT and not self._failure else
@@ -147,6 +149,27 @@ class Job:
                 return status
             time.sleep(_POLL_SECONDS)
         return self._failure[0] if self._failure else 0
+
+    @contextlib.contextmanager
+    def _tidying(self) -> Iterator[None]:
+        try:
+            yield
+        except GuestGone:
+            pass
+        except LabError as error:
+            self._terminal.note(str(error))
+
+    def _kill_processes(self) -> None:
+        """Only a job that has run to its end may leave a daemon."""
+        sweeps = []
+        for guest, process in self._processes:
+            if process.running or self._cut_short:
+                with self._tidying():
+                    sweeps.append(guest.agent.sweep(process))
+        deadline = time.monotonic() + _GRACE_SECONDS
+        for sweep in sweeps:
+            with self._tidying():
+                sweep.wait(round(max(deadline - time.monotonic(), 0)))
 
     def _watch(self, guest: Guest, process: Process) -> None:
         try:
@@ -171,11 +194,12 @@ class Job:
             if self._closed:
                 raise LabError('the job has ended')
             if guest not in self.served:
+                self._guests[guest].refresh()
                 self._serve_requests(guest)
             process = guest.spawn(command, env=self._env, cwd=self._cwd,
                                   terminal=terminal, sink=sink)
             self._sinks.append(sink)
-            self._processes.append(process)
+            self._processes.append((guest, process))
         return process
 
     # The other end of guest-bin/lab-call
@@ -183,9 +207,9 @@ class Job:
     def _serve_requests(self, guest: Guest) -> None:
         guest.run(f'mkdir {self._folder} && mkfifo {self._folder}/requests')
         self.served.append(guest)
-        self._processes.append(guest.spawn(
+        self._processes.append((guest, guest.spawn(
             f'exec cat <>{self._folder}/requests',
-            sink=self._request_sink(guest)))
+            sink=self._request_sink(guest))))
 
     def _request_sink(self, guest: Guest) -> Sink:
         partial = b''

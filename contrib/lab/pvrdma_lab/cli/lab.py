@@ -17,15 +17,14 @@ from ..device import Device
 from ..errors import LabError
 from ..guest import Guest
 from ..process import Process
-from ..spec import GuestSpec, Share
-from . import stats
+from ..spec import GuestSpec
+from . import files, stats
 from .job import GUEST_BIN, GUEST_DIR, Job, install_tools
-from .requests import (Down, Exec, Fault, JobRequest, Kill, Mpirun, Request,
-                       Restart, Setup, Shell, ShowStats, ShowStatus)
+from .requests import (Down, Exec, Fault, JobRequest, Kill, Migrate, Mpirun,
+                       Request, Restart, Setup, Shell, ShowStats, ShowStatus)
 from .terminal import Status, Terminal, table
 
 _FAILED_RUNS_KEPT = 10
-_GUEST_OWN = ('/', '/dev', '/proc', '/run', '/sys')
 _RSH = f'{GUEST_BIN}/lab-rsh'
 _MPI_SETTINGS = {
     'UCX_TLS': 'rc_v,self',
@@ -61,7 +60,7 @@ def _spec(setup: Setup, rank: int) -> GuestSpec:
         # An MPI launcher can hand one guest's variables to the rxe guests.
         stock=setup.stock or setup.rxe == setup.guests,
         vfio_user=bool(setup.vfio_user),
-        shares=[Share(setup.cwd, writable=True)],
+        shares=files.shares(setup.cwd, setup.shares),
         qemu_args=[word for pattern in setup.trace
                    for word in ('-trace', pattern)])
 
@@ -94,24 +93,23 @@ def _forward_input(terminal: Terminal, process: Process) -> None:
 
 class Lab:
     def __init__(self, setup: Setup, terminal: Terminal) -> None:
-        if str(setup.cwd) in _GUEST_OWN:
-            raise LabError(f'the current directory is shared with the guests, '
-                           f'and {setup.cwd} cannot be; change to another')
+        specs = [_spec(setup, rank) for rank in range(setup.guests)]
         for folder in setup.pcap, setup.logs:
             if folder:
                 os.makedirs(folder, exist_ok=True)
         self.ended = threading.Event()
         self._logs = setup.logs
+        self._files: dict[Guest, files.GuestFiles] = {}
         self._life = threading.Lock()
         self._cluster = Cluster(kernel=(setup.kernel, setup.modules)
                                 if setup.kernel and setup.modules else None,
                                 qemu=setup.vfio_user)
         self.guests: list[Guest] = []
+        launched = time.time()
         try:
-            self.guests = self._cluster.boot(
-                *(_spec(setup, rank) for rank in range(setup.guests)))
+            self.guests = self._cluster.boot(*specs)
             for guest in self.guests:
-                self._prepare(guest)
+                self._prepare(guest, launched)
         except BaseException:
             self._cluster.close()
             raise
@@ -136,6 +134,7 @@ class Lab:
             Fault: self._fault,
             Kill: self._kill,
             Restart: self._restart,
+            Migrate: self._migrate,
             Down: lambda *_: self._close(),
         }
         try:
@@ -171,8 +170,9 @@ class Lab:
             shutil.copy(guest.folder / 'qemu.log',
                         self._logs / f'{guest.name}-qemu.log')
 
-    def _prepare(self, guest: Guest) -> None:
+    def _prepare(self, guest: Guest, launched: float) -> None:
         install_tools(guest)
+        self._files[guest] = files.GuestFiles(guest, launched)
         guest.env.update(
             PVRDMA_RANK=str(guest.index), PVRDMA_SIZE=str(len(self.guests)),
             PVRDMA_GUESTS=' '.join(each.name for each in self.guests),
@@ -207,7 +207,7 @@ class Lab:
         env = {**(presets or {}), **request.env}
         env['PATH'] = ':'.join(filter(None, [env.get('PATH'), GUEST_BIN,
                                              host.SYSTEM_PATH]))
-        job = Job(self.guests, members, terminal, request.cwd, env, labels,
+        job = Job(self._files, members, terminal, request.cwd, env, labels,
                   request.timeout)
         with (stats.metered(self.guests, job.served, terminal)
               if request.stats else contextlib.nullcontext()), job:
@@ -304,5 +304,15 @@ class Lab:
         with self._life:
             if guest not in self._cluster.guests:
                 raise LabError('the lab has ended')
+            launched = time.time()
             guest.restart()
-            self._prepare(guest)
+            self._prepare(guest, launched)
+
+    def _migrate(self, request: Migrate, terminal: Terminal) -> None:
+        with self._life:
+            guest, = self._running([request.guest])
+            with self._files[guest].lock:
+                report = guest.migrate()
+        terminal.print(f'{guest.name} migrated in '
+                       f'{report["total-time"] / 1000:.1f} s, with a pause of '
+                       f'{report["pause"]:.0f} ms')

@@ -114,6 +114,9 @@ def _add_lab(parser: ArgumentParser, guests: int | None) -> None:
         help='for each guest (default: 1)')
     add('--disk', type=_number(int, 0, 1 << 24), default=0, metavar='MIB',
         help='give each guest an empty /dev/vda')
+    add('--share', type=_path, action='append', default=[], dest='shares',
+        metavar='DIR', help='share this folder as the current one is: '
+        'writable and live; may repeat')
     add('--kernel', type=_path, metavar='FILE',
         help='boot this kernel; needs --modules')
     add('--modules', type=_path, metavar='DIR',
@@ -222,7 +225,9 @@ def _make_parser(version: str) -> ArgumentParser:
                          help=f'take the RDMA link {state}')
     _add_faults(sub)
     for name, summary in [('kill', "pull a guest's plug"),
-                          ('restart', 'boot a guest afresh')]:
+                          ('restart', 'boot a guest afresh'),
+                          ('migrate', 'move a running guest to a new QEMU, '
+                           'and print its pause')]:
         action(name, summary).add_argument('guest', metavar='GUEST')
     action('down', 'end the guests')
     action('doctor', 'check the host, and say how to mend it')

@@ -16,6 +16,7 @@ class Setup:
     """A new lab."""
 
     cwd: Path
+    shares: list[Path]
     guests: int
     rxe: int
     devices: int
@@ -101,6 +102,11 @@ class Restart(Request):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Migrate(Request):
+    guest: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Down(Request):
     pass
 
@@ -114,6 +120,7 @@ ACTIONS: dict[str, type[Request]] = {
     'fault': Fault,
     'kill': Kill,
     'restart': Restart,
+    'migrate': Migrate,
     'down': Down,
 }
 

@@ -1,11 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Other builds of rdma-core, unpacked in the cache."""
+"""Debian 13's rdma-core, unpacked in the cache."""
 
 import shlex
 
 from helpers import ROOT
+from packages import cached
 from pvrdma_lab import host
-from pvrdma_lab.image.kernel import step
 
 _TRIXIE = '''
     ibverbs-providers libibverbs-dev libibverbs1 librdmacm1t64 python3-pyverbs
@@ -13,12 +13,6 @@ _TRIXIE = '''
     libnl-route-3-200 libssl3t64 libzstd1 zlib1g
     libpython3.13 libpython3.13-minimal libpython3.13-stdlib python3-minimal
     python3.13-minimal'''.split()
-
-
-def _cached(name, make):
-    folder = host.cache_dir() / 'rdma-core'
-    folder.mkdir(parents=True, exist_ok=True)
-    return step(f'fetching rdma-core of {name}', folder / name, make)
 
 
 def debian_13():
@@ -31,7 +25,7 @@ def debian_13():
         host.run(['unshare', '--mount', 'sh', '-ec', _overlay(into) + (
             f'/usr/bin/python3 -m compileall -q {into}/usr/lib/python3.13')])
 
-    return _cached('trixie', unpack)
+    return cached('rdma-core/trixie', unpack)
 
 
 def _overlay(tree):
@@ -42,17 +36,3 @@ def _overlay(tree):
 def under(tree, line):
     """Return a command that runs a shell line with *tree* laid over /usr."""
     return ['unshare', '--mount', 'sh', '-ec', _overlay(tree) + line]
-
-
-def conda_forge(version):
-    """Return an environment.  It cannot move, as it holds its own path."""
-    prefix = host.cache_dir() / 'rdma-core' / f'conda-{version}'
-
-    def create(mark):
-        host.run(['micromamba', 'create', '--yes', '--prefix', prefix,
-                  '--override-channels', '--channel', 'conda-forge',
-                  f'rdma-core={version}'])
-        mark.touch()
-
-    _cached(f'{prefix.name}-whole', create)
-    return prefix

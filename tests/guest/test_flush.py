@@ -5,7 +5,7 @@ import dataclasses
 
 import pytest
 
-import libraries
+import packages
 from checking import (EVERY_INTERFACE, LOSS, build_rdma_check, check,
                       roce_rules)
 from helpers import ROOT, End, Path, paths
@@ -19,7 +19,7 @@ MIX = ('--ops', 'flush,write,read,atomic-write', '--size', '1:8K')
 
 @pytest.fixture(scope='module')
 def program():
-    prefix = libraries.conda_forge('65')
+    prefix = packages.conda_forge('rdma-core', 65)
     return build_rdma_check(
         'flush', ROOT / 'contrib/rdma-check', '-DHAVE_IBV_WR_FLUSH',
         f'-I{prefix}/include', f'-L{prefix}/lib', f'-Wl,-rpath,{prefix}/lib')

@@ -6,6 +6,7 @@ import pytest
 import libraries
 from checking import run_cases
 from helpers import ROOT, TOOL_PORT, paths
+from packages import conda_forge
 from pvrdma_lab import host
 
 pytestmark = [pytest.mark.full, pytest.mark.ours]
@@ -15,7 +16,7 @@ pytestmark = [pytest.mark.full, pytest.mark.ours]
 @pytest.mark.parametrize('version', [56, 57, 59, 63, 64, 65])
 @paths('fabric')
 def test_conda_forge(path, version):
-    prefix = libraries.conda_forge(version)
+    prefix = conda_forge('rdma-core', version)
     library = prefix / 'lib/libibverbs.so.1'
     program = prefix / 'bin/ibv_rc_pingpong'
     assert str(prefix) in host.run(f'ldd {program} | grep libibverbs')

@@ -5,9 +5,8 @@ import contextlib
 
 import pytest
 
-from helpers import KIB, MIB, ROOT
-from pvrdma_lab import host
-from pvrdma_lab.image.kernel import step
+from helpers import KIB, MIB
+from packages import unpacked
 
 pytestmark = pytest.mark.full
 
@@ -21,16 +20,7 @@ MANY_FILES = 300
 
 @pytest.fixture(scope='module')
 def nfs_utils():
-    """Unpacked, because installing them would start servers on the host."""
-    def unpack(into):
-        into.mkdir()
-        host.run(['apt-get', 'download', 'nfs-common', 'nfs-kernel-server',
-                  'rpcbind'], cwd=into)
-        for package in into.glob('*.deb'):
-            host.run(['dpkg-deb', '--extract', package, into])
-
-    tree = step('unpacking nfs-utils', ROOT / 'build/nfs-utils', unpack)
-    return {'PATH': f'{tree}/sbin:{tree}/usr/sbin:{host.SYSTEM_PATH}'}
+    return unpacked('nfs-utils', 'nfs-common', 'nfs-kernel-server', 'rpcbind')
 
 
 @contextlib.contextmanager

@@ -18,33 +18,13 @@ from ..errors import LabError
 from ..guest import Guest
 from ..process import Process
 from ..spec import GuestSpec
-from . import files, stats
-from .job import GUEST_BIN, GUEST_DIR, Job, install_tools
+from . import files, mpi, stats
+from .job import GUEST_BIN, Job, install_tools
 from .requests import (Down, Exec, Fault, JobRequest, Kill, Migrate, Mpirun,
                        Request, Restart, Setup, Shell, ShowStats, ShowStatus)
 from .terminal import Status, Terminal, table
 
 _FAILED_RUNS_KEPT = 10
-_RSH = f'{GUEST_BIN}/lab-rsh'
-_MPI_SETTINGS = {
-    'UCX_TLS': 'rc_v,self',
-    'OMPI_ALLOW_RUN_AS_ROOT': '1',
-    'OMPI_ALLOW_RUN_AS_ROOT_CONFIRM': '1',
-    'OMPI_MCA_plm_rsh_agent': _RSH,
-    'OMPI_MCA_orte_default_hostfile': f'{GUEST_DIR}/hosts.openmpi',
-    'OMPI_MCA_rmaps_base_oversubscribe': '1',
-    'OMPI_MCA_rmaps_base_mapping_policy': 'node',
-    'OMPI_MCA_hwloc_base_binding_policy': 'none',
-    'OMPI_MCA_pml': 'ucx',
-    'OMPI_MCA_osc': 'ucx',
-    'OMPI_MCA_btl': 'self',
-    # Left alone, Open MPI uses UCX only on one vendor's adapters.
-    'OMPI_MCA_pml_ucx_devices': 'any',
-    'OMPI_MCA_pml_ucx_tls': 'any',
-    'HYDRA_LAUNCHER': 'rsh',
-    'HYDRA_LAUNCHER_EXEC': _RSH,
-    'HYDRA_HOST_FILE': f'{GUEST_DIR}/hosts.mpich',
-}
 
 
 def _spec(setup: Setup, rank: int) -> GuestSpec:
@@ -231,19 +211,15 @@ class Lab:
 
     def _mpirun(self, request: Mpirun, terminal: Terminal) -> int:
         members = self._running([])
-        for flavour, separator in ('openmpi', ' slots='), ('mpich', ':'):
-            members[0].write(f'{GUEST_DIR}/hosts.{flavour}', ''.join(
-                f'{guest.name}{separator}{guest.spec.cpus}\n'
-                for guest in members))
-        presets = dict(_MPI_SETTINGS)
-        if any(guest.spec.kind == 'rxe' for guest in members):
-            # UCX takes rxe's IPv4 datagrams for IPv6, and drops them.
-            presets['UCX_IB_GID_INDEX'] = '0'
+        presets = mpi.prepare(members)
+        check = mpi.RdmaCheck(members)
         with self._job(request, terminal, members, presets=presets) as job:
             job.start(members[0],
                       [request.launcher, *request.command]).close_stdin()
             status = job.wait()
-        return status
+        if status or request.no_rdma_check:
+            return status
+        return check.verdict(terminal, needs_all=bool(request.guests))
 
     def _shell(self, request: Shell, terminal: Terminal) -> int:
         guest, = self._running([request.guest])

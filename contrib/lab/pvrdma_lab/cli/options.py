@@ -201,6 +201,8 @@ def _make_parser(version: str) -> ArgumentParser:
     sub = action('mpirun', 'run mpirun across the guests')
     sub.add_argument('--launcher', default='mpirun', metavar='PROGRAM',
                      help='such as mpirun.mpich (default: mpirun)')
+    sub.add_argument('--no-rdma-check', action='store_true',
+                     help='pass a job even if RDMA did not reach every guest')
     _add_lab(sub, None)
     _add_job(sub, 'MPIRUN_ARGUMENT...')
     sub = action('shell', 'open a shell in a guest')

@@ -65,6 +65,9 @@ class Exec(JobRequest):
 class Mpirun(JobRequest):
     command: list[str]
     launcher: str
+    guests: int | None
+    """How many were asked for, if the lab is this job's own."""
+    no_rdma_check: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -45,4 +45,6 @@ shared_module('misfit-verbs', 'misfit-verbs.c',
 executable('rc-steps', files('rc-steps.c', 'pair.c'),
   dependencies: [glib, ibverbs])
 
+executable('rds-check', 'rds-check.c', dependencies: glib)
+
 executable('sa-request', 'sa-request.c', dependencies: [glib, ibumad])

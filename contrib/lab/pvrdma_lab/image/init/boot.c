@@ -121,6 +121,14 @@ static void mount_guest_filesystems(void)
     mount_at("/dev/shm", "tmpfs", "tmpfs", 0, NULL);
     mount_at("/run", "tmpfs", "tmpfs", 0, "mode=755");
 
+    /* A kernel has these folders only if it has the file systems. */
+    if (!access("/sys/kernel/debug", F_OK)) {
+        mount_at("/sys/kernel/debug", "debugfs", "debugfs", 0, NULL);
+    }
+    if (!access("/sys/kernel/tracing", F_OK)) {
+        mount_at("/sys/kernel/tracing", "tracefs", "tracefs", 0, NULL);
+    }
+
     for (size_t i = 0; i < sizeof(links) / sizeof(links[0]); i++) {
         if (symlink(links[i][0], links[i][1])) {
             die(links[i][1]);

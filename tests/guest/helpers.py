@@ -27,8 +27,6 @@ _SESSION_SPECS = {
     'wire1': GuestSpec(memory=2048),
     'rxe': GuestSpec('rxe', memory=2048),
 }
-_KERNEL_FAULT = re.compile(r'\] (BUG:|Oops|WARNING: CPU|Kernel panic|'
-                           r'general protection|kernel BUG|watchdog: BUG)')
 
 
 def paths(*names):
@@ -96,10 +94,16 @@ class Guests:
 
     def faults(self):
         """Describe each guest that died, or whose kernel complained."""
-        return [fault for guest in self.cluster.guests
-                if (fault := self._fault(guest))]
+        # A QEMU that the test killed is no fault.
+        return [*map(str, self.cluster.kernel_reports()), *(
+            f'{guest.name} died: {guest.qemu.explain_end()}\n'
+            f'{self._new_console(guest)}' for guest in self.cluster.guests
+            if not (guest.alive or guest.qemu.closed or guest.crash()
+                    or guest in self._may_die))]
 
     def describe(self):
+        for report in self.cluster.kernel_reports():
+            yield f"{report.guest}'s kernel", report.text
         for guest in self.cluster.guests:
             text = self._new_console(guest)[-3000:]
             text += guest.qemu.messages[-3000:]
@@ -118,9 +122,9 @@ class Guests:
                 del self._session[guest.name]
             self.cluster.remove(guest)
             self._console_seen.pop(guest, None)
-            # A later guest of the same name starts with an empty console.
-            (guest.folder / 'console.log').unlink(missing_ok=True)
         self._may_die.clear()
+        if late := self.cluster.kernel_reports():
+            pytest.fail('\n'.join(map(str, late)), pytrace=False)
 
     def _restore(self, guest):
         try:
@@ -129,21 +133,11 @@ class Guests:
             guest.devices[0].set_mtu(guest.spec.mtu)
         except LabError:
             return False
-        healthy = guest.alive and not self._fault(guest)
         self._console_seen[guest] = len(guest.console())
-        return healthy
+        return guest.alive and not guest.serial.reports()
 
     def _new_console(self, guest):
         return guest.console()[self._console_seen.get(guest, 0):]
-
-    def _fault(self, guest):
-        console = self._new_console(guest)
-        if _KERNEL_FAULT.search(console):
-            return f'the kernel of {guest.name} complained:\n{console}'
-        # A QEMU that the test killed is no fault.
-        if not (guest.alive or guest.qemu.closed or guest in self._may_die):
-            return f'{guest.name} died: {guest.qemu.explain_end()}\n{console}'
-        return None
 
 
 class End:

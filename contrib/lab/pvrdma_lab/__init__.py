@@ -10,18 +10,20 @@
 
 from .cluster import Cluster
 from .device import Device
-from .errors import CommandError, GuestGone, LabError, LabTimeout
+from .errors import CommandError, GuestGone, KernelBug, LabError, LabTimeout
 from .faults import Faults
 from .guest import Guest
 from .host import Command, wait_until
 from .meter import Meter
 from .network import Bridge, Network
 from .process import Process, Result
+from .reports import KernelReport
 from .spec import GuestSpec, Share
 from .switch import Switch
 
 __all__ = [
     'Bridge', 'Cluster', 'Command', 'CommandError', 'Device', 'Faults',
-    'Guest', 'GuestGone', 'GuestSpec', 'LabError', 'LabTimeout', 'Meter',
-    'Network', 'Process', 'Result', 'Share', 'Switch', 'wait_until',
+    'Guest', 'GuestGone', 'GuestSpec', 'KernelBug', 'KernelReport', 'LabError',
+    'LabTimeout', 'Meter', 'Network', 'Process', 'Result', 'Share', 'Switch',
+    'wait_until',
 ]

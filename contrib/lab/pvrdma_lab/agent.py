@@ -29,6 +29,7 @@ class Agent:
         self._sending = threading.RLock()
         self._changed = threading.Condition()
         self._ended: str | None = None
+        self._end_told = False
         self.boots = 0
         threading.Thread(target=self._serve, daemon=True).start()
 
@@ -97,7 +98,11 @@ class Agent:
         process = Process(job, title, send, sink)
         with self._changed:
             if self._ended:
-                raise GuestGone(f'{title}: {self._ended}')
+                # The whole of it can run to pages, which once is enough for.
+                why = (self._ended.partition('\n')[0] if self._end_told
+                       else self._ended)
+                self._end_told = True
+                raise GuestGone(f'{title}: {why}')
             self._processes[job] = process
         send(kind, arg, payload)
         return process
@@ -155,5 +160,6 @@ class Agent:
             why = str(error)
         with self._changed:
             self._ended = why
+            self._end_told = bool(self._processes)
             self._channel.close()
             self._lose_processes(why)

@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import host, image
-from .errors import LabError
+from .errors import KernelBug, LabError
 from .guest import Guest
 from .network import Network
 from .qemu import Site
+from .reports import Console, KernelReport, Watch
 from .spec import MAX_GUESTS, GuestSpec
 from .switch import Switch
 
@@ -68,6 +69,7 @@ class Cluster:
         self.network = network or Switch()
         self._scratch = host.ScratchDir()
         self._hosts: dict[str, str] = {}
+        self._consoles: list[Console] = []
         self._booted = 0
         self.folder = self._scratch.path
         try:
@@ -84,8 +86,9 @@ class Cluster:
     def __enter__(self) -> 'Cluster':
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, _: object, error: BaseException | None,
+                 __: object) -> None:
+        self.close(error)
 
     def launch(self, spec: GuestSpec) -> Guest:
         """Start a guest, and leave Guest.wait_ready() to the caller."""
@@ -98,6 +101,7 @@ class Cluster:
         guest = Guest(self.site, spec, self._booted % MAX_GUESTS, self._hosts)
         self._booted += 1
         self._hosts[guest.name] = guest.ip
+        self._consoles.append(guest.serial)
         self.guests.append(guest)
         return guest
 
@@ -117,15 +121,32 @@ class Cluster:
             pool.shutdown()
         return guests
 
+    def watch(self) -> Watch:
+        return Watch(self._consoles)
+
+    def kernel_reports(self) -> list[KernelReport]:
+        """Return the bugs that kernels have reported since the last call."""
+        return self.watch().take()
+
     def remove(self, guest: Guest) -> None:
         guest.qemu.close(gently=True)
+        guest.serial.close()
         self.guests.remove(guest)
         self._hosts.pop(guest.name, None)
 
-    def close(self) -> None:
+    def close(self, error: BaseException | None = None) -> None:
+        """Raise KernelBug for the reports that nobody has asked for.
+
+        If an *error* is on its way already, they are added to that.
+        """
         try:
             while self.guests:
                 self.remove(self.guests[-1])
         finally:
             self.network.close()
             self._scratch.close()
+        if untold := '\n'.join(str(report) for report in self.kernel_reports()
+                               if report.text not in str(error)):
+            if not error:
+                raise KernelBug(untold)
+            error.add_note(untold)

@@ -16,3 +16,7 @@ class CommandError(LabError):
 
 class GuestGone(LabError):
     """A guest's QEMU has ended."""
+
+
+class KernelBug(LabError):
+    """A guest's kernel has reported a bug. The message is the report."""

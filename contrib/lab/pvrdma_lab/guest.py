@@ -13,6 +13,7 @@ from .errors import GuestGone, LabError, LabTimeout
 from .image import initramfs
 from .qemu import Qemu, Site, device_id
 from .qmp import Qmp
+from .reports import Console, KernelReport, Watch
 from .spec import GuestSpec
 
 BOOT_TIMEOUT = 180
@@ -40,6 +41,7 @@ class Guest(Commands):
         self._hosts = hosts
         self._boots = 0
         self._make_files()
+        self.serial = Console(self.name, self.folder / 'console.log')
         self._launch()
 
     def __repr__(self) -> str:
@@ -74,8 +76,11 @@ class Guest(Commands):
                 device.wait_for_port(timeout)
         except LabError as error:
             self.kill()
-            raise type(error)(f'{self.name} did not start: {error}\nIts '
-                              f'console:\n{self.console()[-6000:]}') from None
+            told = (list(map(str, Watch([self.serial]).take()))
+                    or [f'Its console:\n{self.console()[-6000:]}'])
+            raise type(error)('\n'.join([
+                f'{self.name} did not start: {error}',
+                *(text for text in told if text not in str(error))])) from None
 
     def kill(self) -> None:
         """Pull the plug."""
@@ -106,11 +111,16 @@ class Guest(Commands):
         return migration.migrate(self, timeout, **changes)
 
     def console(self) -> str:
-        """The kernel's warnings and errors, which outlive a dead guest."""
+        """The kernel's messages, less the boot's. They outlive the guest."""
         try:
             return (self.folder / 'console.log').read_text(errors='replace')
         except FileNotFoundError:
             return ''
+
+    def crash(self) -> KernelReport | None:
+        """Return the kernel's last report, if it has died of that."""
+        reports = self.serial.reports()[self._earlier_reports:]
+        return reports[-1] if reports and reports[-1].fatal else None
 
     def kernel_log(self) -> str:
         """All of it, or the console if the guest no longer answers."""
@@ -154,7 +164,12 @@ class Guest(Commands):
                     image.modules, spec.all_modules))
 
     def _launch(self) -> None:
+        self._earlier_reports = len(self.serial.reports())
         self.qemu = Qemu(self.site, self.spec, self.index, self.folder)
-        self.agent = Agent(self.qemu.agent_channel,
-                           lambda: self.qemu.explain_end())
+        self.agent = Agent(self.qemu.agent_channel, self._explain_end)
         self._boots = 0
+
+    def _explain_end(self) -> str:
+        how = self.qemu.explain_end()
+        crash = self.crash()
+        return f'{self.name} has crashed\n{crash}' if crash else how

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import identity
 from .device import Device
+from .reports import LOUD_CONSOLE
 from .spec import GuestSpec
 
 _SHARE_OPTIONS = 'trans=virtio,version=9p2000.L,msize=512000,cache=mmap'
@@ -47,5 +48,6 @@ def _shares(spec: GuestSpec) -> list[str]:
 
 def script(folder: Path, spec: GuestSpec, devices: Sequence[Device],
            hosts: Mapping[str, str]) -> str:
-    return '\n'.join(['set -e', *identity.commands(folder), *_names(hosts),
-                      *_network(spec, devices), *_shares(spec)])
+    return '\n'.join(['set -e', LOUD_CONSOLE, *identity.commands(folder),
+                      *_names(hosts), *_network(spec, devices),
+                      *_shares(spec)])

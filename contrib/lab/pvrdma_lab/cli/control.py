@@ -125,11 +125,12 @@ def _keep_lab(name: str, setup: Setup, terminal: Terminal, ready: int) -> None:
     with listen(name) as listener, Lab(setup, terminal) as lab:
         assert listener
         serve(listener, lab)
-        lab.perform(ShowStatus(), terminal)
+        if status := lab.perform(ShowStatus(), terminal):
+            terminal.note('the lab is up all the same')
         with open(os.devnull, 'r+') as nothing:
             for stream in _STREAMS:
                 os.dup2(nothing.fileno(), stream)
-        os.write(ready, b'!')
+        os.write(ready, bytes([status]))
         os.close(ready)
         lab.ended.wait()
 
@@ -144,8 +145,8 @@ def start_lasting_lab(name: str, setup: Setup, terminal: Terminal) -> int:
         return 0
     os.close(ready)
     try:
-        if os.read(awaited, 1):
-            return 0
+        if status := os.read(awaited, 1):
+            return status[0]
     except BaseException:
         os.kill(owner, signal.SIGTERM)
         os.waitpid(owner, 0)

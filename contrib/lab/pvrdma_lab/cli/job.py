@@ -12,6 +12,7 @@ from ..errors import GuestGone, LabError
 from ..guest import Guest
 from ..host import Command
 from ..process import Process, Sink
+from ..reports import Watch
 from .files import GuestFiles, name_unshared
 from .terminal import LineSink, Status, Terminal
 
@@ -69,7 +70,8 @@ class Job:
     def __init__(self, guests: Mapping[Guest, GuestFiles],
                  members: Sequence[Guest],
                  terminal: Terminal, cwd: Path, env: Mapping[str, str],
-                 labels: bool, timeout: float = 0) -> None:
+                 labels: bool, bugs: Watch, timeout: float = 0) -> None:
+        self._bugs = bugs
         self._guests = guests
         self._terminal = terminal
         self._cwd = cwd
@@ -127,9 +129,12 @@ class Job:
 
     def verdict(self, grace: float = 0) -> int | None:
         """Return a status if the job should not go on."""
-        now = time.monotonic()
         if self._terminal.gone.is_set():
             return Status.CANCELLED
+        # After a hung task, or a peer's oops, the command may never end.
+        if self._bugs.take() and not self._failure:
+            self._failure = (Status.LAB_FAILED, time.monotonic())
+        now = time.monotonic()
         late = self._timeout and now > self._started + self._timeout
         if self._failure and (late or now >= self._failure[1] + grace):
             return self._failure[0]
@@ -145,7 +150,7 @@ class Job:
                 self._terminal.note(
                     f'timed out after {self._timeout:g} s'
                     if status == Status.TIMED_OUT and not self._failure else
-                    'stopping the other guests\' commands')
+                    'stopping the remaining commands')
                 return status
             time.sleep(_POLL_SECONDS)
         return self._failure[0] if self._failure else 0
@@ -177,7 +182,8 @@ class Job:
             reason = f'{guest.name} exited with status {status}'
         except GuestGone as error:
             status = Status.LAB_FAILED
-            reason = f'{error}\n{guest.console()[-4000:]}'
+            reason = (f'{guest.name} has crashed' if guest.crash() else
+                      f'{error}\n{guest.console()[-4000:]}')
         with self._lock:
             if status and not self._failure and not self._closed:
                 self._failure = (status, time.monotonic())

@@ -20,6 +20,7 @@ from ..process import Process
 from ..spec import GuestSpec
 from . import files, mpi, stats
 from .job import GUEST_BIN, Job, install_tools
+from .reporter import Reporter
 from .requests import (Down, Exec, Fault, JobRequest, Kill, Migrate, Mpirun,
                        Request, Restart, Setup, Shell, ShowStats, ShowStatus)
 from .terminal import Status, Terminal, table
@@ -90,8 +91,8 @@ class Lab:
             self.guests = self._cluster.boot(*specs)
             for guest in self.guests:
                 self._prepare(guest, launched)
-        except BaseException:
-            self._cluster.close()
+        except BaseException as error:
+            self._cluster.close(error)
             raise
         if setup.print_qemu:
             terminal.write(2, os.fsencode(self._command_lines() + '\n'))
@@ -117,12 +118,13 @@ class Lab:
             Migrate: self._migrate,
             Down: lambda *_: self._close(),
         }
-        try:
-            status = actions[type(request)](request, terminal) or 0
-        except LabError as error:
-            terminal.note(str(error))
-            return Status.LAB_FAILED
-        return status
+        with Reporter(self._cluster.watch(), terminal) as reporter:
+            try:
+                status = actions[type(request)](request, terminal) or 0
+            except LabError as error:
+                reporter.explain(error)
+                return Status.LAB_FAILED
+        return Status.LAB_FAILED if reporter.told else status
 
     def finish(self, status: int, terminal: Terminal) -> None:
         """Keep the logs of a failed run, of which only the last few stay."""
@@ -188,7 +190,7 @@ class Lab:
         env['PATH'] = ':'.join(filter(None, [env.get('PATH'), GUEST_BIN,
                                              host.SYSTEM_PATH]))
         job = Job(self._files, members, terminal, request.cwd, env, labels,
-                  request.timeout)
+                  self._cluster.watch(), request.timeout)
         with (stats.metered(self.guests, job.served, terminal)
               if request.stats else contextlib.nullcontext()), job:
             yield job

@@ -43,7 +43,10 @@ class Terminal:
         self.write(1, os.fsencode(f'{text}\n'))
 
     def note(self, text: str) -> None:
-        self.write(2, os.fsencode(f'pvrdma-lab: {text.rstrip()}\n'))
+        # During `shell`, a terminal does not return the carriage by itself.
+        end = '\r\n' if os.isatty(self.descriptors[2]) else '\n'
+        self.write(2, os.fsencode(
+            f'pvrdma-lab: {text.rstrip()}\n'.replace('\n', end)))
 
     def close(self) -> None:
         self.gone.set()

@@ -4,7 +4,6 @@
 import contextlib
 import dataclasses
 import pathlib
-import re
 
 import pytest
 

@@ -5,12 +5,14 @@ import dataclasses
 import fcntl
 import os
 import sys
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import host, image
 from .errors import KernelBug, LabError
 from .guest import Guest
+from .image import kbuild
 from .network import Network
 from .qemu import Site
 from .reports import Console, KernelReport, Watch
@@ -24,7 +26,9 @@ def _boots_on_kvm(site: Site) -> bool:
     print('checking whether KVM works ...', file=sys.stderr, flush=True)
     spec = GuestSpec('rxe', name='kvm-check', netdev='hubport,hubid=0',
                      stock=True)
-    guest = Guest(dataclasses.replace(site, accelerator='kvm'), spec, 0, {})
+    # What a user's kernel lacks must not be held against KVM.
+    guest = Guest(dataclasses.replace(site, accelerator='kvm',
+                                      image=image.ensure_image()), spec, 0, {})
     try:
         guest.wait_ready(_KVM_BOOT_TIMEOUT)
     except LabError:
@@ -55,27 +59,32 @@ def choose_accelerator(site: Site) -> str:
     return verdict
 
 
+def _print_warnings(text: str) -> None:
+    sys.stderr.write(text)
+
+
 class Cluster:
     """It owns *network*, which is a Switch by default.
 
-    *kernel* is a kernel image and its lib/modules/RELEASE folder. *qemu*
-    takes the place of ours; see GuestSpec.vfio_user.
+    *kernel* is a build tree, or an image and its lib/modules/RELEASE folder.
+    *qemu* takes the place of ours; see GuestSpec.vfio_user.
     """
 
     def __init__(self, network: Network | None = None, *,
-                 kernel: tuple[Path, Path] | None = None,
+                 kernel: Path | tuple[Path, Path] | None = None,
                  qemu: Path | None = None) -> None:
         self.guests: list[Guest] = []
         self.network = network or Switch()
         self._scratch = host.ScratchDir()
+        self._kernel = kernel
+        self._builds: host.ScratchDir | None = None
         self._hosts: dict[str, str] = {}
         self._consoles: list[Console] = []
         self._booted = 0
         self.folder = self._scratch.path
         try:
-            site = Site(qemu or host.find_qemu(), 'tcg',
-                        image.user_image(*kernel, self.folder) if kernel
-                        else image.ensure_image(), self.network, self.folder)
+            site = Site(qemu or host.find_qemu(), 'tcg', self._image(),
+                        self.network, self.folder)
             site.fabric.mkdir(mode=0o700)
             self.site = dataclasses.replace(
                 site, accelerator=choose_accelerator(site))
@@ -90,8 +99,26 @@ class Cluster:
                  __: object) -> None:
         self.close(error)
 
+    def renew_kernel(self) -> None:
+        """Later guests boot what the build tree holds now."""
+        if self._builds:
+            self.site = dataclasses.replace(self.site, image=self._image())
+
+    def build_modules(self, source: str | Path, parameters: Sequence[str] = (),
+                      warn: Callable[[str], object] = _print_warnings
+                      ) -> list[kbuild.Module]:
+        """Build a folder's modules, or one .ko, for the guests' kernel."""
+        source = Path(source).absolute()
+        files = [source]
+        if kbuild.is_source(source):
+            files, warnings = kbuild.build(self.site.image.headers(), source)
+            if warnings:
+                warn(warnings)
+        return kbuild.describe(files, source, parameters)
+
     def launch(self, spec: GuestSpec) -> Guest:
         """Start a guest, and leave Guest.wait_ready() to the caller."""
+        self.site.image.check(spec.all_modules)
         # Addresses are reused late, as peers may still remember them.
         taken = {guest.index for guest in self.guests}
         if len(taken) == MAX_GUESTS:
@@ -145,8 +172,21 @@ class Cluster:
         finally:
             self.network.close()
             self._scratch.close()
+            if self._builds:
+                self._builds.close()
         if untold := '\n'.join(str(report) for report in self.kernel_reports()
                                if report.text not in str(error)):
             if not error:
                 raise KernelBug(untold)
             error.add_note(untold)
+
+    def _image(self) -> image.Image:
+        if not self._kernel:
+            return image.ensure_image()
+        if isinstance(self._kernel, tuple):
+            return image.user_image(*self._kernel, self.folder)
+        if not self._builds:
+            # Modules can come to gigabytes, and /tmp may be in memory.
+            host.cache_dir().mkdir(parents=True, exist_ok=True)
+            self._builds = host.ScratchDir(host.cache_dir())
+        return image.tree_image(Path(self._kernel), self._builds.path)

@@ -2,15 +2,16 @@
 """One guest: its life, and the parts that do its other jobs."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from . import migration, provider, startup
+from . import migration, modules, provider, startup
 from .agent import Agent
 from .commands import Commands
 from .device import Control, Device, QomControl
 from .errors import GuestGone, LabError, LabTimeout
 from .image import initramfs
+from .image.kbuild import Module
 from .qemu import Qemu, Site, device_id
 from .qmp import Qmp
 from .reports import Console, KernelReport, Watch
@@ -68,12 +69,14 @@ class Guest(Commands):
         try:
             self.agent.wait_for_boot(self._boots + 1, timeout)
             self._boots = self.agent.boots
+            modules.stage(self, self.spec.own_modules)
             self.run(startup.script(self.folder, self.spec, self.devices,
                                     self._hosts), timeout=timeout)
             self.set_stock(self.spec.stock, timeout)
             for device in self.devices:
                 device.mtu = self.spec.mtu
                 device.wait_for_port(timeout)
+            modules.insert(self, self.spec.own_modules)
         except LabError as error:
             self.kill()
             told = (list(map(str, Watch([self.serial]).take()))
@@ -109,6 +112,18 @@ class Guest(Commands):
         The report's "pause" is how long the guest stood still, in ms.
         """
         return migration.migrate(self, timeout, **changes)
+
+    def load(self, built: Sequence[Module]) -> None:
+        """Load outside modules in place of the old, now and at each boot."""
+        modules.stage(self, built)
+        modules.insert(self, built)
+        self.spec = self.spec.with_modules(built)
+        if any(module.name in self.spec.all_modules for module in built):
+            # A driver takes its devices with it.
+            self.run(startup.devices_script(self.spec, self.devices))
+            for device in self.devices:
+                device.mtu = self.spec.mtu
+                device.wait_for_port()
 
     def console(self) -> str:
         """The kernel's messages, less the boot's. They outlive the guest."""

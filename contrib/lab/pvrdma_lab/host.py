@@ -118,8 +118,8 @@ def wait_until(probe: Callable[[], T | None], what: str,
 class ScratchDir:
     """A private folder that is removed even if this process is killed."""
 
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix='pvrdma-lab-'))
+    def __init__(self, parent: Path | None = None) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix='pvrdma-lab-', dir=parent))
         # A dying QEMU may still add a file, so a failed removal is repeated.
         self._janitor = subprocess.Popen(
             ['/bin/sh', '-c', 'trap "" HUP INT TERM; read -r _; '

@@ -2,12 +2,13 @@
 """What a guest is made of, and the addresses that its number gives it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from .errors import LabError
 from .host import SYSTEM_PATH, Word
+from .image.kbuild import Module
 
 Kind = Literal['pvrdma', 'rxe']
 Value = str | int | bool | Path
@@ -70,11 +71,17 @@ class GuestSpec:
     """Programs get the distribution's provider, and not ours."""
     devices: int = 1
     """Each has its own NIC, Ethernet segment and subnet."""
+    own_modules: Sequence[Module] = ()
+    """From Cluster.build_modules(). They replace those of the same name."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.devices <= MAX_DEVICES:
             raise LabError(f'a guest has from 1 to {MAX_DEVICES} devices, '
                            f'not {self.devices}')
+
+    def with_modules(self, modules: Sequence[Module]) -> 'GuestSpec':
+        named = {each.name: each for each in (*self.own_modules, *modules)}
+        return replace(self, own_modules=list(named.values()))
 
     @property
     def all_modules(self) -> list[str]:

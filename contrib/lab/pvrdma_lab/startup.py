@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import identity
 from .device import Device
+from .image.needs import OPTIONAL_MODULES
 from .reports import LOUD_CONSOLE
 from .spec import GuestSpec
 
@@ -19,21 +20,29 @@ def _names(hosts: Mapping[str, str]) -> list[str]:
     return [f'printf %s {shlex.quote(table)} >/etc/hosts']
 
 
+def _modprobe(names: Sequence[str]) -> list[str]:
+    optional = [f'modprobe -q {name} || :' for name in names
+                if name in OPTIONAL_MODULES]
+    return [*optional, shlex.join(['modprobe', '--all', *(
+        name for name in names if name not in OPTIONAL_MODULES)])]
+
+
 def _network(spec: GuestSpec, devices: Sequence[Device]) -> list[str]:
     lines = [
         'echo 0 >/proc/sys/net/ipv6/conf/default/accept_dad',
         'echo 0 >/proc/sys/net/ipv6/conf/default/router_solicitations',
         'echo 1 >/proc/sys/net/ipv6/conf/default/keep_addr_on_down',
-        shlex.join(['modprobe', '--all', *spec.all_modules]),
+        *_modprobe(spec.all_modules),
         'ip -batch - <<END',
         'link set lo up']
     for device in devices:
         lines += [f'link set {device.nic} mtu {spec.mtu} up',
-                  f'address add {device.ip}/24 dev {device.nic}',
-                  f'address add {device.ip6}/64 dev {device.nic} nodad']
+                  f'address replace {device.ip}/24 dev {device.nic}',
+                  f'address replace {device.ip6}/64 dev {device.nic} nodad']
     lines += ['END']
     if spec.kind == 'rxe':
-        lines += [f'rdma link add {device.name} type rxe netdev {device.nic}'
+        lines += [f'[ -e {device.port_path} ] || '
+                  f'rdma link add {device.name} type rxe netdev {device.nic}'
                   for device in devices]
     return lines
 
@@ -44,6 +53,10 @@ def _shares(spec: GuestSpec) -> list[str]:
     return [shlex.join(['mount', '-n', '--mkdir', '-t', '9p', '-o',
                         _SHARE_OPTIONS, f'share{number}', str(share.path)])
             for number, share in enumerate(spec.shares)]
+
+
+def devices_script(spec: GuestSpec, devices: Sequence[Device]) -> str:
+    return '\n'.join(['set -e', *_network(spec, devices)])
 
 
 def script(folder: Path, spec: GuestSpec, devices: Sequence[Device],

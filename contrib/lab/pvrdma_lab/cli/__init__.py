@@ -20,6 +20,8 @@ def _in_new_lab(name: str | None, setup: Setup, request: Request,
     with control.listen(name) as listener, Lab(setup, terminal) as lab:
         if listener:
             control.serve(listener, lab)
+        if not isinstance(request, Shell):
+            lab.kernel.await_debugger(terminal)
         with raw_input_mode(isinstance(request, Shell)):
             status = lab.perform(request, terminal)
         lab.finish(status, terminal)

@@ -20,9 +20,11 @@ from ..process import Process
 from ..spec import GuestSpec
 from . import files, mpi, stats
 from .job import GUEST_BIN, Job, install_tools
+from .kernel import KernelWork
 from .reporter import Reporter
-from .requests import (Down, Exec, Fault, JobRequest, Kill, Migrate, Mpirun,
-                       Request, Restart, Setup, Shell, ShowStats, ShowStatus)
+from .requests import (Down, Exec, Fault, JobRequest, Kill, Load, Migrate,
+                       Mpirun, Request, Restart, Setup, Shell, ShowStats,
+                       ShowStatus)
 from .terminal import Status, Terminal, table
 
 _FAILED_RUNS_KEPT = 10
@@ -83,12 +85,14 @@ class Lab:
         self._files: dict[Guest, files.GuestFiles] = {}
         self._life = threading.Lock()
         self._cluster = Cluster(kernel=(setup.kernel, setup.modules)
-                                if setup.kernel and setup.modules else None,
-                                qemu=setup.vfio_user)
+                                if setup.kernel and setup.modules
+                                else setup.kernel, qemu=setup.vfio_user)
+        self.kernel = KernelWork(setup, self._cluster)
         self.guests: list[Guest] = []
         launched = time.time()
         try:
-            self.guests = self._cluster.boot(*specs)
+            self.guests = self._cluster.boot(
+                *self.kernel.complete(specs, terminal))
             for guest in self.guests:
                 self._prepare(guest, launched)
         except BaseException as error:
@@ -113,6 +117,7 @@ class Lab:
             ShowStatus: self._status,
             ShowStats: self._stats,
             Fault: self._fault,
+            Load: self._load,
             Kill: self._kill,
             Restart: self._restart,
             Migrate: self._migrate,
@@ -155,6 +160,7 @@ class Lab:
     def _prepare(self, guest: Guest, launched: float) -> None:
         install_tools(guest)
         self._files[guest] = files.GuestFiles(guest, launched)
+        self.kernel.note_symbols(guest)
         guest.env.update(
             PVRDMA_RANK=str(guest.index), PVRDMA_SIZE=str(len(self.guests)),
             PVRDMA_GUESTS=' '.join(each.name for each in self.guests),
@@ -273,15 +279,20 @@ class Lab:
             device.set_faults(request.faults)
         terminal.print(stats.render_faults(devices))
 
+    def _load(self, request: Load, terminal: Terminal) -> None:
+        self.kernel.load(self._running(request.on), request.source,
+                         request.parameters, terminal)
+
     def _kill(self, request: Kill, _: Terminal) -> None:
         with self._life:
             self._find(request.guest).kill()
 
-    def _restart(self, request: Restart, _: Terminal) -> None:
+    def _restart(self, request: Restart, terminal: Terminal) -> None:
         guest = self._find(request.guest)
         with self._life:
             if guest not in self._cluster.guests:
                 raise LabError('the lab has ended')
+            self.kernel.renew(guest, terminal)
             launched = time.time()
             guest.restart()
             self._prepare(guest, launched)

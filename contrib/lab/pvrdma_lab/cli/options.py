@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from ..faults import Faults
 from ..network import MAX_MTU
 from ..spec import MAX_DEVICES, MAX_GUESTS
+from . import kernel_options
 from .requests import ACTIONS, Invocation, Setup
 
 DEFAULT_NAME = 'default'
@@ -117,10 +118,6 @@ def _add_lab(parser: ArgumentParser, guests: int | None) -> None:
     add('--share', type=_path, action='append', default=[], dest='shares',
         metavar='DIR', help='share this folder as the current one is: '
         'writable and live; may repeat')
-    add('--kernel', type=_path, metavar='FILE',
-        help='boot this kernel; needs --modules')
-    add('--modules', type=_path, metavar='DIR',
-        help="that kernel's lib/modules/RELEASE folder")
     add('--property', type=_assignment, action='append', default=[],
         dest='properties', metavar='NAME=VALUE', help='for -device pvrdma')
     add('--pcap', type=_path, metavar='DIR',
@@ -131,6 +128,7 @@ def _add_lab(parser: ArgumentParser, guests: int | None) -> None:
         help="keep the kernels' and QEMUs' logs here, whatever happens")
     add('--print-qemu', action='store_true',
         help='print the QEMU command lines')
+    kernel_options.add_to_lab(parser)
     _add_faults(parser)
 
 
@@ -226,6 +224,9 @@ def _make_parser(version: str) -> ArgumentParser:
                          action='store_const', const=state == 'down',
                          help=f'take the RDMA link {state}')
     _add_faults(sub)
+    sub = action('load', 'build kernel modules, and load them in the guests')
+    _add_targets(sub)
+    kernel_options.add_to_load(sub)
     for name, summary in [('kill', "pull a guest's plug"),
                           ('restart', 'boot a guest afresh'),
                           ('migrate', 'move a running guest to a new QEMU, '
@@ -276,8 +277,8 @@ def _mistake(args: Namespace) -> str | None:
         return None
     if args.rxe > args.guests:
         return f'--rxe {args.rxe} is more than the {args.guests} guests'
-    if bool(args.kernel) != bool(args.modules):
-        return '--kernel and --modules go together'
+    if mistake := kernel_options.mistake(args):
+        return mistake
     if args.trace and not args.logs:
         return '--trace needs --logs'
     if args.rxe == args.guests and (_fill(Faults, given).properties
@@ -290,7 +291,7 @@ def parse(argv: list[str], version: str) -> Invocation:
     parser = _make_parser(version)
     # argparse would drop a further "--" from the command.
     split = argv.index('--') if '--' in argv else len(argv)
-    args = parser.parse_args(argv[:split])
+    args = parser.parse_args(kernel_options.join_values(argv[:split]))
     if 'command' in args:
         args.command += argv[split + (not args.command):]
     elif argv[split + 1:]:

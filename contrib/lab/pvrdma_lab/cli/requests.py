@@ -29,6 +29,10 @@ class Setup:
     disk: int
     kernel: Path | None
     modules: Path | None
+    load: list[Path]
+    append: list[str]
+    qemu_args: list[str]
+    gdb: bool
     properties: dict[str, str]
     pcap: Path | None
     trace: list[str]
@@ -95,6 +99,13 @@ class Fault(Request):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Load(Request):
+    on: list[str]
+    source: Path
+    parameters: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Kill(Request):
     guest: str
 
@@ -121,6 +132,7 @@ ACTIONS: dict[str, type[Request]] = {
     'status': ShowStatus,
     'stats': ShowStats,
     'fault': Fault,
+    'load': Load,
     'kill': Kill,
     'restart': Restart,
     'migrate': Migrate,

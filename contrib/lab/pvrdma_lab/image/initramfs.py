@@ -20,7 +20,8 @@ _DECOMPRESSORS = {'.xz': 'xz', '.zst': 'zstd', '.gz': 'gzip'}
 
 _BASE_PROGRAMS = ('/bin/sh', 'cat', 'dmesg', 'grep', 'ip', 'kill', 'ln',
                   'ls', 'mkdir', '/sbin/modprobe', 'mount', 'rdma', 'rm',
-                  'rmmod', 'sha256sum', 'sleep', 'ibv_devinfo', 'ping')
+                  'rmmod', 'sha256sum', 'sleep', 'ibv_devinfo', 'ping',
+                  'insmod', 'modinfo')
 _BASE_FILES = ('etc/ld.so.cache', 'etc/passwd', 'etc/group', 'etc/protocols',
                'etc/libibverbs.d/vmw_pvrdma.driver',
                'etc/libibverbs.d/rxe.driver',

@@ -12,11 +12,12 @@ import shutil
 import struct
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from .. import host
 from ..errors import CommandError, LabError
+from . import kbuild
 
 SERIES = '6.12'
 _DRIVER = 'drivers/infiniband/hw/vmw_pvrdma'
@@ -74,37 +75,45 @@ def module_files(modules: Path, names: Iterable[str]) -> list[Path]:
     return [Path(file) for file in dict.fromkeys(files)]
 
 
-def _download(release: str, into: Path) -> None:
+def fetch(packages: Sequence[str], into: Path) -> None:
+    """Download packages, and unpack them."""
     into.mkdir()
-    abi = release.removesuffix('-amd64')
     try:
-        host.run(['apt-get', 'download', f'linux-image-{release}',
-                  f'linux-headers-{release}', f'linux-headers-{abi}-common',
-                  f'linux-kbuild-{abi}', f'linux-source-{SERIES}'], cwd=into)
+        host.run(['apt-get', 'download', *packages], cwd=into)
     except CommandError as error:
-        raise LabError(f'{error}If a file was not found, run apt-get update '
-                       'and try again.') from None
-
-
-def _unpack(packages: Path, into: Path) -> None:
-    for package in packages.glob('*.deb'):
+        raise LabError(
+            f'{error}If a file was not found, run apt-get update and try '
+            'again. To move on from a kernel that has left the archive, '
+            f'delete {host.cache_dir()}/guest/current.') from None
+    for package in list(into.glob('*.deb')):
         host.run(['dpkg-deb', '--extract', package, into])
+        package.unlink()
 
 
-def _build_driver(tree: Path, release: str, into: Path) -> None:
+def headers(release: str, cache: Path) -> Path:
+    """Return the folder for `make -C`, to build modules for this kernel."""
+    abi = release.removesuffix('-amd64')
+    folder = Path(f'usr/src/linux-headers-{release}')
+    common = f'linux-headers-{abi}-common'
+
+    def prepare(into: Path) -> None:
+        fetch([folder.name, common, f'linux-kbuild-{abi}'], into)
+        # Debian's names the folder that it would have been installed to.
+        (into / folder / 'Makefile').write_text(
+            f'include ../{common}/Makefile\n')
+
+    return step(f'downloading the headers of Linux {release} (17 MB)',
+                cache / f'{release}.headers', prepare) / folder
+
+
+def _build_driver(tree: Path, against: Path, into: Path) -> None:
     into.mkdir()
     source = f'linux-source-{SERIES}'
     host.run(['tar', '--extract', '--use-compress-program=xz -T0',
               '--file', tree / f'usr/src/{source}.tar.xz',
               f'--strip-components={_DRIVER.count("/") + 2}',
               f'{source}/{_DRIVER}'], cwd=into)
-    headers = tree / f'usr/src/linux-headers-{release}'
-    common = str(headers).removesuffix('-amd64') + '-common'
-    # Debian's own Makefile there names the folder that it would install to.
-    host.run(['make', f'-j{os.cpu_count() or 1}', '-C', headers,
-              '-f', f'{common}/Makefile', f'M={into}',
-              'CONFIG_INFINIBAND_VMWARE_PVRDMA=m',
-              'CONFIG_DEBUG_INFO_BTF_MODULES=', 'modules'])
+    kbuild.make(against, into, 'CONFIG_INFINIBAND_VMWARE_PVRDMA=m', 'modules')
 
 
 def _decompress_kernel(bzimage: Path, vmlinux: Path) -> None:
@@ -145,12 +154,12 @@ def build(release: str, target: Path) -> None:
     work = target.with_name(target.name + '.work')
     if not target.exists():
         work.mkdir(exist_ok=True)
-        packages = step(f'downloading Linux {release} (280 MB)',
-                        work / 'packages', lambda to: _download(release, to))
-        tree = step('unpacking it', work / 'tree',
-                    lambda to: _unpack(packages, to))
+        tree = step(f'downloading Linux {release} (260 MB)', work / 'tree',
+                    lambda to: fetch([f'linux-image-{release}',
+                                      f'linux-source-{SERIES}'], to))
+        against = headers(release, target.parent)
         driver = step('building vmw_pvrdma', work / 'driver',
-                      lambda to: _build_driver(tree, release, to))
+                      lambda to: _build_driver(tree, against, to))
         step('indexing the modules', target,
              lambda to: _assemble(tree, driver, release, to))
     shutil.rmtree(work, ignore_errors=True)

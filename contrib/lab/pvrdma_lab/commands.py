@@ -25,23 +25,24 @@ class Commands:
     def __init__(self, name: str, search_path: str) -> None:
         self.name = name
         self.env = {'PATH': search_path, 'HOME': '/tmp', 'USER': 'root'}
+        self.cwd = Path('/tmp')
 
     @property
     def processes(self) -> list[Process]:
         return self.agent.processes
 
     def spawn(self, command: Command, *, env: Mapping[str, str] | None = None,
-              cwd: str | Path = '/tmp', terminal: bool = False,
+              cwd: str | Path | None = None, terminal: bool = False,
               sink: Sink | None = None) -> Process:
         """Start a command as root. Its input stays open."""
         return self.agent.spawn(
             f'{self.name}: `{host.to_text(command)}`', host.to_argv(command),
-            {**self.env, **(env or {})}, str(cwd), terminal, sink)
+            {**self.env, **(env or {})}, str(cwd or self.cwd), terminal, sink)
 
     def run(self, command: Command, *, check: bool = True,
             timeout: float | None = 60, stdin: str | bytes = b'',
             env: Mapping[str, str] | None = None,
-            cwd: str | Path = '/tmp') -> Result:
+            cwd: str | Path | None = None) -> Result:
         process = self.spawn(command, env=env, cwd=cwd)
         process.write(stdin)
         process.close_stdin()

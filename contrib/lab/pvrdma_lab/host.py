@@ -49,7 +49,9 @@ def find_program(name: str, built: str, variable: str) -> Path:
         if not (found := shutil.which(chosen)):
             raise LabError(f'{variable} is {chosen}, which is no program')
         return Path(found).absolute()
-    for place in (Path(__file__).resolve().parent / '../../../build' / built,
+    # The package is in CHECKOUT/contrib/lab, or in PREFIX/share/pvrdma.
+    top = Path(__file__).resolve().parents[3]
+    for place in (top / 'build' / built, top / 'bin' / name,
                   Path(sys.argv[0]).resolve().parent / name, name):
         if found := shutil.which(str(place)):
             return Path(os.path.abspath(found))

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+pytest_plugins = ['pvrdma_lab.pytest_plugin']

@@ -70,7 +70,7 @@ def _arrivals(guest: Guest) -> list[int]:
     """Return counts that all grow with RDMA from another guest."""
     if guest.spec.kind == 'pvrdma':
         return [sum(count for device in guest.devices
-                    for name, count in device.counters().items()
+                    for name, count in device.totals().items()
                     if name in _FROM_OTHER_GUESTS)]
     # rxe counts its loopback too, but that does not pass through UDP.
     snmp = guest.read('/proc/net/snmp') + guest.read('/proc/net/snmp6')

@@ -76,7 +76,8 @@ static RdmaMemory describe(const Session *session, const GArray *ram)
 {
     return (RdmaMemory) {
         .ranges = (RdmaRam *)ram->data,
-        .count = ram->len,
+        .count = session->config[PCI_COMMAND] & PCI_COMMAND_MASTER ? ram->len
+                                                                   : 0,
         /* Only KVM is sure to run what memory holds. */
         .needs_rewrite = !session->maps ||
                          !strstr(session->maps, " anon_inode:kvm-vcpu"),
@@ -90,6 +91,11 @@ static void replace(Server *server, GArray *ram)
     pvrdma_runtime_set_memory(server->rt, &memory);
     g_array_unref(server->session.ram);
     server->session.ram = ram;
+}
+
+void memory_follow_bus_master(Server *server)
+{
+    replace(server, g_array_ref(server->session.ram));
 }
 
 static int add_range(Server *server, const VfioUserMap *map, RamFile *file)
@@ -109,13 +115,13 @@ static int add_range(Server *server, const VfioUserMap *map, RamFile *file)
     if (!map->size || (map->addr | map->size | map->offset) & RDMA_PAGE_MASK ||
         map->addr + map->size < map->addr ||
         !rdma_range_within(map->offset, map->size, 0, file->stat.st_size)) {
-        return EINVAL;
+        return -EINVAL;
     }
     while (at < ram->len && ranges[at].addr + ranges[at].size <= map->addr) {
         at++;
     }
     if (at < ram->len && ranges[at].addr < map->addr + map->size) {
-        return EEXIST;
+        return -EEXIST;
     }
     range.host = file->host + map->offset;
     g_rc_box_acquire(file);
@@ -186,7 +192,7 @@ static void put_dma_write(Stream *stream, const VfioUserDma *dma,
     stream_put(stream, data, dma->count);
 }
 
-/* QEMU takes them in order, so only an empty one at the end asks for a reply. */
+/* QEMU takes them in order, so only an empty last one asks for a reply. */
 void memory_rewrite(void *opaque, const RdmaRange *ranges, unsigned count)
 {
     Server *server = opaque;

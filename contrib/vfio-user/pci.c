@@ -14,28 +14,28 @@
 #define REVISION 1
 #define MSIX_CAP PCI_STD_HEADER_SIZEOF
 #define MSIX_PBA_OFFSET (RDMA_PAGE_SIZE / 2)
-#define WORD(at, value) [at] = (value) & 0xff, [(at) + 1] = (value) >> 8
 
-static const uint8_t config_at_reset[PCI_CFG_SPACE_SIZE] = {
-    WORD(PCI_VENDOR_ID, PVRDMA_VENDOR_ID),
-    WORD(PCI_DEVICE_ID, PVRDMA_DEVICE_ID),
-    WORD(PCI_STATUS, PCI_STATUS_CAP_LIST),
-    [PCI_REVISION_ID] = REVISION,
-    WORD(PCI_CLASS_DEVICE, CLASS_NETWORK_OTHER),
-    [PCI_CAPABILITY_LIST] = MSIX_CAP,
-    [MSIX_CAP] = PCI_CAP_ID_MSIX,
-    WORD(MSIX_CAP + PCI_MSIX_FLAGS, PVRDMA_VECTOR_COUNT - 1),
-    WORD(MSIX_CAP + PCI_MSIX_TABLE, PVRDMA_BAR_MSIX),
-    WORD(MSIX_CAP + PCI_MSIX_PBA, MSIX_PBA_OFFSET | PVRDMA_BAR_MSIX),
-};
-
-static const uint8_t config_writable[PCI_CFG_SPACE_SIZE] = {
-    WORD(PCI_COMMAND, PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER |
-                      PCI_COMMAND_INTX_DISABLE),
-    [PCI_CACHE_LINE_SIZE] = 0xff,
-    [PCI_INTERRUPT_LINE] = 0xff,
-    WORD(MSIX_CAP + PCI_MSIX_FLAGS,
-         PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL),
+/* A word of the configuration space, and which bits the guest can change. */
+static const struct {
+    uint8_t at;
+    uint16_t at_reset;
+    uint16_t writable;
+} config_words[] = {
+    { PCI_VENDOR_ID, PVRDMA_VENDOR_ID },
+    { PCI_DEVICE_ID, PVRDMA_DEVICE_ID },
+    { PCI_COMMAND, 0,
+      PCI_COMMAND_MEMORY | PCI_COMMAND_MASTER | PCI_COMMAND_INTX_DISABLE },
+    { PCI_STATUS, PCI_STATUS_CAP_LIST },
+    { PCI_REVISION_ID, REVISION },
+    { PCI_CLASS_DEVICE, CLASS_NETWORK_OTHER },
+    { PCI_CACHE_LINE_SIZE, 0, UINT8_MAX },
+    { PCI_CAPABILITY_LIST, MSIX_CAP },
+    { PCI_INTERRUPT_LINE, 0, UINT8_MAX },
+    { MSIX_CAP, PCI_CAP_ID_MSIX },
+    { MSIX_CAP + PCI_MSIX_FLAGS, PVRDMA_VECTOR_COUNT - 1,
+      PCI_MSIX_FLAGS_ENABLE | PCI_MSIX_FLAGS_MASKALL },
+    { MSIX_CAP + PCI_MSIX_TABLE, PVRDMA_BAR_MSIX },
+    { MSIX_CAP + PCI_MSIX_PBA, MSIX_PBA_OFFSET | PVRDMA_BAR_MSIX },
 };
 
 static uint64_t region_size(const Server *server, uint32_t index)
@@ -70,7 +70,7 @@ int pci_describe_region(Server *server, struct vfio_region_info *info)
     if (info->index == VFIO_PCI_BAR5_REGION_INDEX) {
         info->flags = VFIO_REGION_INFO_FLAG_MMAP;
     }
-    return info->index > VFIO_PCI_CONFIG_REGION_INDEX ? EINVAL : 0;
+    return info->index > VFIO_PCI_CONFIG_REGION_INDEX ? -EINVAL : 0;
 }
 
 static bool is_valid(const Server *server, const VfioUserAccess *access)
@@ -86,7 +86,7 @@ int pci_read(Server *server, VfioUserAccess *access)
     uint64_t value = 0;
 
     if (!is_valid(server, access)) {
-        return EINVAL;
+        return -EINVAL;
     }
     switch (access->region) {
     case VFIO_PCI_CONFIG_REGION_INDEX:
@@ -108,12 +108,13 @@ int pci_read(Server *server, VfioUserAccess *access)
     return 0;
 }
 
-static void write_config(uint8_t *config, const VfioUserAccess *access)
+static void write_config(Session *session, const VfioUserAccess *access)
 {
-    for (uint32_t i = 0; i < access->count; i++) {
-        uint64_t at = access->offset + i;
+    uint8_t *config = session->config + access->offset;
+    const uint8_t *writable = session->writable + access->offset;
 
-        config[at] ^= (config[at] ^ access->data[i]) & config_writable[at];
+    for (uint32_t i = 0; i < access->count; i++) {
+        config[i] ^= (config[i] ^ access->data[i]) & writable[i];
     }
 }
 
@@ -122,12 +123,13 @@ int pci_write(Server *server, const VfioUserAccess *access)
     uint64_t value = 0;
 
     if (!is_valid(server, access)) {
-        return EINVAL;
+        return -EINVAL;
     }
     memcpy(&value, access->data, MIN(access->count, sizeof(value)));
     switch (access->region) {
     case VFIO_PCI_CONFIG_REGION_INDEX:
-        write_config(server->session.config, access);
+        write_config(&server->session, access);
+        memory_follow_bus_master(server);
         break;
     case PVRDMA_BAR_REGISTERS:
         server_finish(server, pvrdma_runtime_write_register(
@@ -149,7 +151,7 @@ int pci_describe_irq(struct vfio_irq_info *info)
     info->flags = VFIO_IRQ_INFO_EVENTFD;
     info->count = info->index == VFIO_PCI_MSIX_IRQ_INDEX ? PVRDMA_VECTOR_COUNT
                                                          : 0;
-    return info->index > VFIO_PCI_MSIX_IRQ_INDEX ? EINVAL : 0;
+    return info->index > VFIO_PCI_MSIX_IRQ_INDEX ? -EINVAL : 0;
 }
 
 /* With no @fds, those vectors are cut off. */
@@ -172,7 +174,7 @@ static void set_irqfds(Session *session, uint32_t start, uint32_t count,
 int pci_set_irqs(Server *server, const VfioUserSetIrqs *set, StreamFds *fds)
 {
     if (set->index != VFIO_PCI_MSIX_IRQ_INDEX) {
-        return set->count ? EINVAL : 0;
+        return set->count ? -EINVAL : 0;
     }
     if (set->flags == (VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_NONE) &&
         !set->count) {
@@ -183,7 +185,7 @@ int pci_set_irqs(Server *server, const VfioUserSetIrqs *set, StreamFds *fds)
                        VFIO_IRQ_SET_DATA_EVENTFD) ||
         !rdma_range_within(set->start, set->count, 0, PVRDMA_VECTOR_COUNT) ||
         (fds->count && fds->count != set->count)) {
-        return EINVAL;
+        return -EINVAL;
     }
     set_irqfds(&server->session, set->start, set->count,
                fds->count ? fds->fds : NULL);
@@ -200,9 +202,23 @@ void pci_interrupt(void *server, unsigned vector)
     }
 }
 
+static void put_le16(uint8_t *to, uint16_t value)
+{
+    value = rdma_le16(value);
+    memcpy(to, &value, sizeof(value));
+}
+
 void pci_reset(Server *server)
 {
+    Session *session = &server->session;
+
     pvrdma_runtime_reset(server->rt);
-    set_irqfds(&server->session, 0, PVRDMA_VECTOR_COUNT, NULL);
-    memcpy(server->session.config, config_at_reset, sizeof(config_at_reset));
+    set_irqfds(session, 0, PVRDMA_VECTOR_COUNT, NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(config_words); i++) {
+        uint8_t at = config_words[i].at;
+
+        put_le16(session->config + at, config_words[i].at_reset);
+        put_le16(session->writable + at, config_words[i].writable);
+    }
+    memory_follow_bus_master(server);
 }

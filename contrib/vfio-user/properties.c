@@ -140,7 +140,7 @@ static bool apply_capture(Server *server, GError **error)
 }
 
 #define AT(member) offsetof(ServerSettings, member)
-#define LIMIT(name, member) { name, &number, AT(runtime.device.member) }
+#define DEFINE_LIMIT(name, member) { name, &number, AT(runtime.device.member) }
 #define FAULT(name, member) \
     { name, &number, AT(runtime.faults.member), apply_faults }
 
@@ -152,7 +152,7 @@ static const Property properties[] = {
     { "pkeys", &string, AT(runtime.device.pkeys) },
     { "send-inv-as-send", &flag, AT(runtime.device.send_inv_as_send) },
     { "dev-caps-max-mr-size", &size, AT(runtime.device.limits.max_mr_size) },
-    PVRDMA_LIMIT_PROPERTIES(LIMIT),
+#include "hw/rdma/limit-properties.h"
     { "pcap", &string, AT(runtime.pcap), apply_capture },
     { "fault-link-down", &flag, AT(runtime.link_down), apply_link_down },
     FAULT("fault-loss", loss),

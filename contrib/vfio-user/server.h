@@ -57,6 +57,7 @@ typedef struct Session {
     /* Why it cannot have the device, or NULL. */
     const char *objection;
     uint8_t config[PCI_CFG_SPACE_SIZE];
+    uint8_t writable[PCI_CFG_SPACE_SIZE];
     int irqfds[PVRDMA_VECTOR_COUNT];
     GArray *ram;
     /* The last DMA_WRITE of a rewrite is on its way. */
@@ -103,7 +104,7 @@ void session_begin(Server *server, int fd, const char *objection);
 void session_end(Server *server);
 RdmaCallback session_ready;
 
-/* pci.c; an int is 0 or an errno, here and below. */
+/* pci.c; an int is 0 or a negative errno, here and below. */
 
 void pci_reset(Server *server);
 int pci_describe_region(Server *server, struct vfio_region_info *info);
@@ -117,6 +118,7 @@ void pci_interrupt(void *server, unsigned vector);
 
 int memory_map(Server *server, const VfioUserMap *map, StreamFds *fds);
 void memory_unmap(Server *server, uint64_t addr, uint64_t size);
+void memory_follow_bus_master(Server *server);
 void memory_rewrite(void *server, const RdmaRange *ranges, unsigned count);
 void memory_rewritten(Server *server);
 

@@ -36,7 +36,7 @@ static int version(Server *server, Request *req)
     server->session.greeted = !req->version.major;
     req->version.minor = 0;
     req->size = sizeof(req->version);
-    return server->session.greeted ? 0 : EPROTONOSUPPORT;
+    return server->session.greeted ? 0 : -EPROTONOSUPPORT;
 }
 
 static int dma_map(Server *server, Request *req)
@@ -48,7 +48,7 @@ static int dma_map(Server *server, Request *req)
 static int dma_unmap(Server *server, Request *req)
 {
     if (req->unmap.flags & ~VFIO_DMA_UNMAP_FLAG_ALL) {
-        return ENOTSUP;
+        return -ENOTSUP;
     }
     memory_unmap(server, req->unmap.addr,
                  req->unmap.flags ? UINT64_MAX : req->unmap.size);
@@ -61,7 +61,7 @@ static int get_info(Server *server, Request *req)
 {
     if (server->session.objection) {
         server_report("%s", server->session.objection);
-        return EPERM;
+        return -EPERM;
     }
     req->info = (VfioUserInfo) {
         .argsz = sizeof(req->info),
@@ -94,7 +94,7 @@ static int set_irqs(Server *server, Request *req)
 static int region_read(Server *server, Request *req)
 {
     if (req->access.count > sizeof(req->access.data)) {
-        return EINVAL;
+        return -EINVAL;
     }
     req->size = ACCESS_HEADER + req->access.count;
     return pci_read(server, &req->access);
@@ -103,7 +103,7 @@ static int region_read(Server *server, Request *req)
 static int region_write(Server *server, Request *req)
 {
     if (req->size != ACCESS_HEADER + req->access.count) {
-        return EINVAL;
+        return -EINVAL;
     }
     req->size = ACCESS_HEADER;
     return pci_write(server, &req->access);
@@ -136,11 +136,11 @@ static const struct {
 static int run(Server *server, unsigned command, Request *req)
 {
     if (command >= G_N_ELEMENTS(commands) || !commands[command].run) {
-        return EINVAL;
+        return -EINVAL;
     }
     if (req->size < commands[command].least_size ||
         server->session.greeted == (command == VFIO_USER_VERSION)) {
-        return EPROTO;
+        return -EPROTO;
     }
     return commands[command].run(server, req);
 }
@@ -160,7 +160,7 @@ static void serve(Server *server, Stream *stream, VfioUserHeader header)
         memory_rewritten(server);
         return;
     }
-    header.error = run(server, header.command, &req);
+    header.error = -run(server, header.command, &req);
     if (!(header.flags & VFIO_USER_NO_REPLY)) {
         req.size = header.error ? 0 : req.size;
         header.size = sizeof(header) + req.size;

@@ -40,7 +40,7 @@ HEADERS = {
     'hostport': 'host-port mux',
     'ibdev': 'ibdev',
     'vmw': 'pvrdma pvrdma-abi pvrdma-user',
-    'runtime': 'runtime',
+    'runtime': 'limit-properties runtime',
 }
 OWNERS = {PUBLIC / f'{name}.h': folder
           for folder, names in HEADERS.items() for name in names.split()}

@@ -247,7 +247,7 @@ static const Property pvrdma_properties[] = {
     DEFINE_PROP_UNSIGNED_NODEFAULT("dev-caps-max-mr-size", PvrdmaState,
                                    settings.device.limits.max_mr_size,
                                    qdev_prop_size, uint64_t),
-    PVRDMA_LIMIT_PROPERTIES(DEFINE_LIMIT),
+#include "hw/rdma/limit-properties.h"
 };
 
 static void pvrdma_class_init(ObjectClass *klass, PvrdmaClassData data)

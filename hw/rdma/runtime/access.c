@@ -30,6 +30,7 @@ static unsigned pass_and_leave(PvrdmaRuntime *rt)
 
     runtime_pass(rt, RUNTIME_VCPU_BUDGET);
     rt->rung = true;
+    /* The loop needs no poll to find work, and each would cost a message. */
     if (rt->remote_guest) {
         pvrdma_watch_polls(&rt->dev);
     }

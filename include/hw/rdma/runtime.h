@@ -24,7 +24,7 @@ typedef struct PvrdmaSettings {
     bool loop_has_core;
     /* Use add_ioeventfd(), and leave such doorbells' work to the loop. */
     bool ioeventfds;
-    /* The guest's accesses come by the loop, so a poll can do no work for it. */
+    /* The loop serves the guest's accesses, so polls save it no work. */
     bool remote_guest;
 
     /* For the RoCE engine. */
@@ -41,23 +41,6 @@ typedef struct PvrdmaSettings {
     char *gid_subnet;
     char *mux_path;
 } PvrdmaSettings;
-
-/* The properties that are 32-bit members of PvrdmaSettings.device. */
-#define PVRDMA_LIMIT_PROPERTIES(X) \
-    X("dev-caps-max-qp", limits.handles[RDMA_KIND_QP]), \
-    X("dev-caps-max-cq", limits.handles[RDMA_KIND_CQ]), \
-    X("dev-caps-max-mr", limits.handles[RDMA_KIND_MR]), \
-    X("dev-caps-max-pd", limits.handles[RDMA_KIND_PD]), \
-    X("dev-caps-max-srq", limits.handles[RDMA_KIND_SRQ]), \
-    X("dev-caps-max-uar", limits.handles[RDMA_KIND_CONTEXT]), \
-    X("dev-caps-max-ah", max_ah), \
-    X("dev-caps-max-qp-wr", limits.max_wr), \
-    X("dev-caps-max-sge", limits.max_sge), \
-    X("dev-caps-max-cqe", limits.max_cqe), \
-    X("dev-caps-qp-rd-atom", limits.max_dest_rd_atomic), \
-    X("dev-caps-max-qp-init-rd-atom", limits.max_rd_atomic), \
-    X("dev-caps-max-gid", limits.gids), \
-    X("max-pages", limits.max_pages)
 
 typedef struct PvrdmaOwnerOps {
     /* These five come from any thread, and must not call the runtime. */

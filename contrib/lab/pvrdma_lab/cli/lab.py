@@ -244,8 +244,9 @@ class Lab:
         return status
 
     def _command_lines(self) -> str:
-        return '\n'.join(shlex.join(program.argv) for guest in self.guests
-                         for program in [*guest.qemu.servers, guest.qemu])
+        return '\n'.join(
+            shlex.join(argv) for guest in self.guests for argv in
+            [*(server.argv for server in guest.qemu.servers), guest.qemu.argv])
 
     def _status(self, request: ShowStatus, terminal: Terminal) -> None:
         def row(guest: Guest, device: Device) -> list[object]:

@@ -229,6 +229,17 @@ class Iothread(Pair):
         return [guest, guest]
 
 
+class ServedPair(Pair):
+    """Under Debian's own QEMU, with a pvrdma-server for each device."""
+
+    def __init__(self, bed: Bed, link: str, variant: str = '') -> None:
+        super().__init__(bed, link, _MAIN_TESTS, variant, f'server-{link}')
+        self.table = 'pvrdma-server'
+
+    def _spec(self) -> GuestSpec:
+        return self.bed.served_spec(stock=self._variant == 'stock')
+
+
 def rigs(bed: Bed) -> list[Rig]:
     wire = {'tap': (perftest.SMALL_MTU, perftest.LOSSY)}
     return [FabricPair(bed),
@@ -237,4 +248,6 @@ def rigs(bed: Bed) -> list[Rig]:
             *(Pair(bed, link, (*_MAIN_TESTS, *wire.get(link, ())), variant)
               for link in ('fabric', 'tap', 'socket')
               for variant in ('stock', RELEASE)),
+            ServedPair(bed, 'fabric'), ServedPair(bed, 'fabric', 'stock'),
+            ServedPair(bed, 'tap'),
             Iothread(bed), IdlePair(bed), IdlePair(bed, RELEASE)]

@@ -38,6 +38,11 @@ class Bed(contextlib.ExitStack):
         qemu = host.run([ROOT / 'scripts/lib/released-qemu', RELEASE]).strip()
         return GuestSpec(mtu=MTU, memory=_MEMORY, stock=True, qemu=Path(qemu))
 
+    def served_spec(self, stock: bool) -> GuestSpec:
+        qemu = host.run([ROOT / 'scripts/lib/distribution-qemu']).strip()
+        return GuestSpec(mtu=MTU, memory=_MEMORY, stock=stock, qemu=Path(qemu),
+                         vfio_user=True)
+
     def new_bridge(self) -> str:
         name = f'br{next(self._bridges)}'
         self.bridge.run(f'ip link add {name} up type bridge mcast_snooping 0')

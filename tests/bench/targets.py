@@ -58,6 +58,8 @@ TARGETS = [
                      Goal(3, ('host UCX', _LATENCY))),
     _against_release('fabric', _SMALL_WRITES, 2,
                      _released('fabric', _SMALL_WRITES, 4)),
+    Row(('server-fabric', 'write 1 MiB'),
+        Goal(0.5, ('fabric', 'write 1 MiB'))),
     *(_against_release('fabric-stock', name)
       for name in ('write 1 MiB', _SEND_LATENCY, _SMALL_WRITES)),
     Row(('tap-stock', 'write 1 MiB'),

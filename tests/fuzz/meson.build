@@ -40,6 +40,7 @@ fuzzers = {
                        'timerfd_create']},
   'mux': {'with': mux_server_dep, 'c_args': guided,
           'fakes': ['recv']},
+  'vfio-user': {'with': [server_dep, guided_dep], 'c_args': guided},
 }
 
 # Leaks are still reported at exit.

@@ -96,7 +96,8 @@ foreach name : ibdev_tests
        protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
 
-foreach name : ['test-runtime', 'test-runtime-netdev', 'test-watch']
+foreach name : ['test-rewrite', 'test-runtime', 'test-runtime-netdev',
+                'test-watch']
   test(name, executable(name, name + '.c', 'runtime-fixture.c',
                         dependencies: harness_dep),
        protocol: 'tap', suite: 'unit', timeout: 120)

@@ -70,6 +70,13 @@ static void recall(void *o)
     pvrdma_runtime_sent(OWNER(o)->rt, RDMA_DROP_LINK_DOWN);
 }
 
+static void rewrite(void *o, const RdmaRange *ranges, unsigned count)
+{
+    while (count--) {
+        OWNER(o)->rewritten_bytes += ranges[count].len;
+    }
+}
+
 static void *key_of(uint64_t offset, uint32_t value)
 {
     return GSIZE_TO_POINTER(offset << 32 | value);
@@ -96,7 +103,7 @@ static void del_ioeventfd(void *o, uint64_t offset, uint32_t value, void *added)
 static const PvrdmaOwnerOps owner_ops = {
     read_clock, read_clock, set_timer, kick, has_output, run_thread, interrupt,
     give_to_nic, send_frame, recall, add_ioeventfd, del_ioeventfd,
-    send_bundle, watch_netdev,
+    send_bundle, watch_netdev, rewrite,
 };
 
 static void finish(TestOwner *o, unsigned next)

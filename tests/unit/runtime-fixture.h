@@ -26,6 +26,7 @@ typedef struct TestOwner {
     bool netdev_full;
     bool netdev_unwatched;
     bool unplug_on_interrupt;
+    uint64_t rewritten_bytes;
 
     /* What a hypervisor would hold: descriptors by offset and value. */
     pthread_rwlock_t lock;

@@ -9,7 +9,7 @@ import itertools
 
 from applications import RDMA, TCP, VIRTIO_NIC, ApplicationRig, Way
 from measure import MIB, MICROSECONDS, ROOT, Measure, Sample
-from pvrdma_lab import Guest, Process, host
+from pvrdma_lab import Process, host
 
 _PROGRAM = '/tmp/mpi-bench'
 _LAUNCHER = '/tmp/mpi-launcher'

@@ -40,7 +40,7 @@ _start:
 @each_peer
 @pytest.mark.both_ways
 @pytest.mark.parametrize('mtu, mode', [(1500, 'poll'), full(9000, 'events')])
-def test_pingpong(path, mtu, mode):
+def test_rc_pingpong(path, mtu, mode):
     test_pingpong.test_rc_pingpong(path, mtu, 'ipv4', mode)
 
 
@@ -149,7 +149,7 @@ def test_verbs_cases(guests, group):
 
 @pytest.mark.full
 @paths('from-rxe', 'fabric')
-def test_multicast(path):
+def test_mckey(path):
     test_multicast.test_mckey(path)
 
 

@@ -11,7 +11,9 @@
 #define POSTS_PER_DOORBELL 16
 /* The device's thread may have lost its CPU; a doorbell lends it ours. */
 #define POLLS_PER_DOORBELL 4096
-#define POLLS_PER_READ (16 * POLLS_PER_DOORBELL)
+/* A read of the page shows whether the device is still there. */
+#define POLLS_PER_READ 1024
+#define WATCHED_POLLS_PER_READ (16 * POLLS_PER_DOORBELL)
 
 /* Threads may lose each other's counts, which does no harm. */
 static inline bool every(uint32_t *count, uint32_t period)
@@ -70,17 +72,17 @@ static inline void end_burst(Cq *cq)
 static inline void announce_poll(Cq *cq)
 {
     Context *context = context_of(cq->ibv.context);
-    uint32_t polls = cq->empty_polls++;
+    bool watched = peek(&context->mailbox->watch.polls);
+    uint32_t polls = ++cq->empty_polls;
 
     if (cq->orphaned) {
         return;
     }
-    if (!peek(&context->mailbox->watch.polls) ||
-        polls % POLLS_PER_DOORBELL == POLLS_PER_DOORBELL - 1) {
+    if (!watched || !(polls % POLLS_PER_DOORBELL)) {
         ring_doorbell(&context->ibv, PVRDMA_DOORBELL_CQ,
                       PVRDMA_CQ_POLL | cq->handle);
     }
-    if (polls % POLLS_PER_READ == POLLS_PER_READ - 1) {
+    if (!(watched ? polls % WATCHED_POLLS_PER_READ : polls % POLLS_PER_READ)) {
         cq->orphaned = peek(context->doorbells) == UINT32_MAX;
     }
 }

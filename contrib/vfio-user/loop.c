@@ -4,10 +4,13 @@
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <poll.h>
+#include <sched.h>
 
 #include "server.h"
 
 #define DEFAULT_MTU 1500
+/* Two guests and their servers can use so many without any spinning. */
+#define BUSY_CPUS 4
 
 /* QEMU does not tell when the VM stops, so the guest's time is the host's. */
 static int64_t now(void *owner)
@@ -77,6 +80,15 @@ static void connection_init(Connection *connection, Server *server,
     stream_init(&connection->stream, &server->poller, ready, connection);
 }
 
+static int count_cpus(void)
+{
+    cpu_set_t cpus;
+
+    /* It fails if there are more than the set can hold. */
+    return sched_getaffinity(0, sizeof(cpus), &cpus) ? CPU_SETSIZE
+                                                     : CPU_COUNT(&cpus);
+}
+
 void server_init(Server *server)
 {
     *server = (Server) {
@@ -85,7 +97,7 @@ void server_init(Server *server)
         .timer_at = RDMA_NEVER,
     };
     pvrdma_settings_default(&server->settings.runtime);
-    server->settings.runtime.loop_has_core = true;
+    server->settings.runtime.loop_has_core = count_cpus() > BUSY_CPUS;
     server->settings.runtime.remote_guest = true;
     for (Channel c = 0; c < CHANNEL_CONTROL; c++) {
         connection_init(&server->qemu[c], server,

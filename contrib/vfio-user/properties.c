@@ -147,6 +147,7 @@ static bool apply_capture(Server *server, GError **error)
 static const Property properties[] = {
     { "mac", &mac, AT(mac), apply_nic },
     { "mtu", &mtu, AT(mtu), apply_nic },
+    { "spin", &flag, AT(runtime.loop_has_core) },
     { "fabric", &string, AT(runtime.fabric) },
     { "fabric-share-ram", &flag, AT(runtime.share_ram) },
     { "pkeys", &string, AT(runtime.device.pkeys) },

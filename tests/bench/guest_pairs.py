@@ -224,9 +224,12 @@ class Iothread(Pair):
         guest, = self.boot(spec)
         for cpu in guest.qmp('query-cpus-fast'):
             os.sched_setaffinity(cpu['thread-id'], others)
-        for iothread in guest.qmp('query-iothreads'):
-            os.sched_setaffinity(iothread['thread-id'], [own])
+        for worker in self._workers(guest):
+            os.sched_setaffinity(worker, [own])
         return [guest, guest]
+
+    def _workers(self, guest: Guest) -> list[int]:
+        return [each['thread-id'] for each in guest.qmp('query-iothreads')]
 
 
 class ServedPair(Pair):
@@ -240,6 +243,19 @@ class ServedPair(Pair):
         return self.bed.served_spec(stock=self._variant == 'stock')
 
 
+class SpinningServer(Iothread):
+    def __init__(self, bed: Bed) -> None:
+        super().__init__(bed)
+        self.name, self.table = 'server-spin', 'pvrdma-server'
+
+    def _spec(self) -> GuestSpec:
+        return dataclasses.replace(self.bed.served_spec(stock=False),
+                                   properties={'spin': True})
+
+    def _workers(self, guest: Guest) -> list[int]:
+        return [server.process.pid for server in guest.qemu.servers]
+
+
 def rigs(bed: Bed) -> list[Rig]:
     wire = {'tap': (perftest.SMALL_MTU, perftest.LOSSY)}
     return [FabricPair(bed),
@@ -249,5 +265,5 @@ def rigs(bed: Bed) -> list[Rig]:
               for link in ('fabric', 'tap', 'socket')
               for variant in ('stock', RELEASE)),
             ServedPair(bed, 'fabric'), ServedPair(bed, 'fabric', 'stock'),
-            ServedPair(bed, 'tap'),
+            ServedPair(bed, 'tap'), SpinningServer(bed),
             Iothread(bed), IdlePair(bed), IdlePair(bed, RELEASE)]

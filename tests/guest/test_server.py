@@ -84,12 +84,8 @@ def test_programs_from_the_disk_are_never_stale(path, tmp_path):
     assert statuses == [str(PAGES * step // 4) for step in 4 * steps]
 
 
-def test_migration_and_snapshots_are_refused(guests, tmp_path):
+def test_lab_does_not_try_to_migrate(guests):
     guest, = guests.get('fabric0')
-    with pytest.raises(LabError, match='pvrdma-server-rdma0.*migration'):
-        guest.qmp('migrate', uri=f'file:{tmp_path}/state')
-    assert 'pvrdma-server-rdma0' in guest.qmp(
-        'human-monitor-command', **{'command-line': 'savevm state'})
     with pytest.raises(LabError, match='its device is a pvrdma-server'):
         guest.migrate()
 
@@ -163,6 +159,15 @@ def test_vlan(path, interfaces, bridge):
 @paths('fabric')
 def test_link_down(path):
     test_debugging.test_link_down_takes_only_the_rdma_port(path)
+
+
+@pytest.mark.full
+def test_spinning(boot):
+    guest, = boot(GuestSpec(properties={'spin': True}))
+    path = Path('loopback', End(guest), End(guest))
+    with path.carries(MIB):
+        check(path, '-n', 300)
+    run_cases(guest, 'event')
 
 
 @pytest.mark.full

@@ -59,8 +59,8 @@ def without(options, *patterns):
             if not any(pattern in ' '.join(pair) for pattern in patterns)]
 
 
-def start(qemu, options):
-    return run(*qemu, *options, input='info pci\nquit\n')
+def start(qemu, options, command='info pci'):
+    return run(*qemu, *options, input=f'{command}\nquit\n')
 
 
 def test_one_qemu_after_another(qemu, folder):
@@ -92,6 +92,13 @@ def test_qemu_does_not_start_without(qemu, folder, left_out, added, advice):
         assert start(qemu, without(options, *left_out) + added).returncode == 1
         assert advice in server.stderr.readline()
         assert '15ad:0820' in start(qemu, options).stdout
+
+
+@pytest.mark.parametrize('command', ['migrate file:/dev/null', 'savevm state'])
+def test_qemu_refuses_to_leave_the_device_behind(qemu, folder, command):
+    with serving(folder) as (_, options):
+        assert ("'pvrdma-server-rdma0' does not support live migration"
+                in start(qemu, options, command).stdout)
 
 
 def test_restart_after_a_kill(folder):

@@ -30,8 +30,8 @@ static unsigned pass_and_leave(PvrdmaRuntime *rt)
 
     runtime_pass(rt, RUNTIME_VCPU_BUDGET);
     rt->rung = true;
-    /* The loop needs no poll to find work, and each would cost a message. */
-    if (rt->remote_guest) {
+    /* All that such a guest's polls can do is to give the loop a CPU. */
+    if (rt->remote_guest && rt->loop_has_core) {
         pvrdma_watch_polls(&rt->dev);
     }
     /* The guest has what it polled for, and may now spin on memory. */

@@ -161,6 +161,10 @@ void frames_ready(void *opaque)
 {
     Connection *connection = opaque;
 
+    /* The event can be older than the pause. */
+    if (connection->stream.paused && !stream_has_hung_up(&connection->stream)) {
+        return;
+    }
     if (!stream_receive(&connection->stream)) {
         stream_close(&connection->stream);
     } else if (!pass_on(connection)) {

@@ -78,9 +78,7 @@ static RdmaMemory describe(const Session *session, const GArray *ram)
         .ranges = (RdmaRam *)ram->data,
         .count = session->config[PCI_COMMAND] & PCI_COMMAND_MASTER ? ram->len
                                                                    : 0,
-        /* Only KVM is sure to run what memory holds. */
-        .needs_rewrite = !session->maps ||
-                         !strstr(session->maps, " anon_inode:kvm-vcpu"),
+        .needs_rewrite = !session->has_kvm,
     };
 }
 
@@ -179,12 +177,13 @@ void memory_unmap(Server *server, uint64_t addr, uint64_t size)
 }
 
 static void put_dma_write(Stream *stream, const VfioUserDma *dma,
-                          const void *data, uint32_t flags)
+                          const void *data, bool last)
 {
     VfioUserHeader header = {
+        .id = last ? SERVER_LAST_WRITE : 0,
         .command = VFIO_USER_DMA_WRITE,
         .size = sizeof(header) + sizeof(*dma) + dma->count,
-        .flags = flags,
+        .flags = last ? 0 : VFIO_USER_NO_REPLY,
     };
 
     stream_put(stream, &header, sizeof(header));
@@ -212,12 +211,12 @@ void memory_rewrite(void *opaque, const RdmaRange *ranges, unsigned count)
                rdma_memory_span(&memory, left.addr,
                                 MIN(left.len, VFIO_USER_MAX_DATA), &span)) {
             put_dma_write(stream, &(VfioUserDma) { left.addr, span.len },
-                          span.data, VFIO_USER_NO_REPLY);
+                          span.data, false);
             left.addr += span.len;
             left.len -= span.len;
         }
     }
-    put_dma_write(stream, &(VfioUserDma) { }, "", 0);
+    put_dma_write(stream, &(VfioUserDma) { }, "", true);
     server->session.rewriting = true;
     stream_pause(&server->qemu[CHANNEL_FROM_WIRE].stream, true);
 }

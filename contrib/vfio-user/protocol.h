@@ -42,7 +42,7 @@ typedef struct VfioUserHeader {
     uint32_t error;
 } VfioUserHeader;
 
-/* Capabilities may follow.  We need none but the defaults. */
+/* Capabilities follow, as a string of JSON. */
 typedef struct VfioUserVersion {
     uint16_t major;
     uint16_t minor;

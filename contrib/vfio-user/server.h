@@ -18,6 +18,8 @@
 
 #define SERVER_MAX_RANGES 1024
 #define SERVER_MAX_CONTROLS 16
+/* The id of the DMA_WRITE that ends a rewrite. */
+#define SERVER_LAST_WRITE 1
 /* An image whose format keeps QEMU from migrating, or taking a snapshot. */
 #define SERVER_BLOCKER "no-migration.qcow"
 
@@ -54,6 +56,7 @@ typedef struct Session {
     bool greeted;
     /* QEMU's /proc/PID/maps as it connected, or NULL. */
     char *maps;
+    bool has_kvm;
     /* Why it cannot have the device, or NULL. */
     const char *objection;
     uint8_t config[PCI_CFG_SPACE_SIZE];

@@ -13,12 +13,17 @@
 #define MAX_MESSAGE (16 * RDMA_KIB)
 /* Far above a rewrite.  A client with more to read has stopped reading. */
 #define MAX_UNSENT (256 * RDMA_MIB)
+/* The defaults suit us, but QEMU 10.1 needs some text here. */
+#define CAPABILITIES "{\"capabilities\": {}}"
 #define ACCESS_HEADER offsetof(VfioUserAccess, data)
 
 /* The reply is made in place. */
 typedef struct Request {
     union {
-        VfioUserVersion version;
+        struct {
+            VfioUserVersion version;
+            char capabilities[sizeof(CAPABILITIES)];
+        };
         VfioUserMap map;
         VfioUserUnmap unmap;
         VfioUserInfo info;
@@ -35,7 +40,8 @@ static int version(Server *server, Request *req)
 {
     server->session.greeted = !req->version.major;
     req->version.minor = 0;
-    req->size = sizeof(req->version);
+    memcpy(req->capabilities, CAPABILITIES, sizeof(CAPABILITIES));
+    req->size = sizeof(req->version) + sizeof(CAPABILITIES);
     return server->session.greeted ? 0 : -EPROTONOSUPPORT;
 }
 
@@ -63,6 +69,8 @@ static int get_info(Server *server, Request *req)
         server_report("%s", server->session.objection);
         return -EPERM;
     }
+    server_report("QEMU has the device, %s KVM",
+                  server->session.has_kvm ? "with" : "without");
     req->info = (VfioUserInfo) {
         .argsz = sizeof(req->info),
         .flags = VFIO_DEVICE_FLAGS_PCI | VFIO_DEVICE_FLAGS_RESET,
@@ -157,7 +165,10 @@ static void serve(Server *server, Stream *stream, VfioUserHeader header)
            req.size);
     stream_consume(stream, header.size, &fds);
     if (header.flags & VFIO_USER_REPLY) {
-        memory_rewritten(server);
+        /* A write that fails is answered too, unasked. */
+        if (header.id == SERVER_LAST_WRITE) {
+            memory_rewritten(server);
+        }
         return;
     }
     header.error = -run(server, header.command, &req);
@@ -218,8 +229,20 @@ static char *read_maps(int fd)
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer,
                &(socklen_t) { sizeof(peer) });
     path = g_strdup_printf("/proc/%d/maps", peer.pid);
-    g_file_get_contents(path, &maps, NULL, NULL);
+    if (!g_file_get_contents(path, &maps, NULL, NULL)) {
+        server_report("cannot read QEMU's %s, to check that its memory is "
+                      "shared; run as its user", path);
+    }
     return maps;
+}
+
+/* QEMU gives up on a header that comes in two parts. */
+static size_t message_size(const uint8_t *message)
+{
+    VfioUserHeader header;
+
+    memcpy(&header, message, sizeof(header));
+    return header.size;
 }
 
 void session_begin(Server *server, int fd, const char *objection)
@@ -227,6 +250,7 @@ void session_begin(Server *server, int fd, const char *objection)
     if (!stream_open(&server->qemu[CHANNEL_DEVICE].stream, fd)) {
         return;
     }
+    server->qemu[CHANNEL_DEVICE].stream.message_size = message_size;
     server->session = (Session) {
         .maps = read_maps(fd),
         .objection = objection,
@@ -234,6 +258,8 @@ void session_begin(Server *server, int fd, const char *objection)
         .ram = g_array_new(false, false, sizeof(RdmaRam)),
         .vnet_header = -1,
     };
+    server->session.has_kvm = strstr(server->session.maps ?: "",
+                                     " anon_inode:kvm-vcpu");
     pci_reset(server);
     frames_describe_nic(server);
     pvrdma_runtime_set_running(server->rt, true);

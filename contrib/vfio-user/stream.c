@@ -166,15 +166,36 @@ size_t stream_unsent(const Stream *stream)
     return length(&stream->output);
 }
 
+/* Returns whether there may be room for more. */
+static bool send_some(Stream *stream)
+{
+    const uint8_t *data = front(&stream->output);
+    ssize_t sent;
+
+    if (!stream->left_of_message) {
+        stream->left_of_message = stream->message_size ?
+                                  stream->message_size(data) :
+                                  stream_unsent(stream);
+    }
+    sent = send(stream->watch.fd, data, stream->left_of_message,
+                MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent >= 0) {
+        stream->output.used += sent;
+        stream->left_of_message -= sent;
+    } else if (errno != EAGAIN) {
+        stream->output.used = stream->output.bytes->len;
+        stream->left_of_message = 0;
+        shutdown(stream->watch.fd, SHUT_RDWR);
+    }
+    return !stream->left_of_message;
+}
+
 void stream_flush(Stream *stream)
 {
-    size_t len = stream_unsent(stream);
-
-    if (len) {
-        ssize_t sent = send(stream->watch.fd, front(&stream->output), len,
-                            MSG_DONTWAIT | MSG_NOSIGNAL);
-
-        stream->output.used += sent >= 0 ? sent : errno == EAGAIN ? 0 : len;
+    if (stream_unsent(stream)) {
+        while (send_some(stream) && stream_unsent(stream)) {
+            continue;
+        }
         grow(&stream->output, 0);
         update_events(stream);
     }

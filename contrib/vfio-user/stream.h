@@ -27,6 +27,9 @@ typedef struct Stream {
     bool paused;
     StreamBuffer input;
     StreamBuffer output;
+    /* If set, each message is sent by itself.  It gets a message's start. */
+    size_t (*message_size)(const uint8_t *message);
+    size_t left_of_message;
     StreamFds fds;
     /* They came with the last of so many bytes of input. */
     size_t fds_after;
@@ -60,7 +63,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(StreamFds, stream_fds_close)
 uint8_t *stream_reserve(Stream *stream, size_t len);
 void stream_put(Stream *stream, const void *data, size_t len);
 size_t stream_unsent(const Stream *stream);
-/* A peer that has gone loses the output; stream_receive() tells of it. */
+/* If the peer reads no more, the stream ends; stream_receive() tells. */
 void stream_flush(Stream *stream);
 
 #endif

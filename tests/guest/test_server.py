@@ -6,6 +6,7 @@ import pytest
 import test_cm
 import test_debugging
 import test_multicast
+import test_nfs
 import test_pingpong
 import test_vlans
 from checking import check, run_cases, start_endless_check
@@ -16,6 +17,7 @@ from serving import served_pool
 
 guest_pool = pytest.fixture(scope='module')(served_pool)
 interfaces = test_vlans.interfaces
+nfs_utils = test_nfs.nfs_utils
 each_peer = paths('fabric', 'to-rxe', full('from-rxe'), full('wire'),
                   full('loopback'))
 
@@ -82,6 +84,13 @@ def test_programs_from_the_disk_are_never_stale(path, tmp_path):
                     umount -n /tmp/disk
                 done''').stdout.split()
     assert statuses == [str(PAGES * step // 4) for step in 4 * steps]
+
+
+@pytest.mark.full
+@paths('fabric')
+def test_files_over_nfs(nfs_utils, path):
+    """Files of odd sizes make rewrites of odd sizes."""
+    test_nfs.test_files_keep_their_digests(nfs_utils, path, '3')
 
 
 def test_lab_does_not_try_to_migrate(guests):

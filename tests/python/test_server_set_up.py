@@ -70,6 +70,7 @@ def test_one_qemu_after_another(qemu, folder):
             first.stdin.write('info pci\n')
             first.stdin.flush()
             assert any('15ad:0820' in line for line in first.stdout)
+            assert 'without KVM' in server.stderr.readline()
             assert start(qemu, options).returncode
             assert 'another QEMU has the device' in server.stderr.readline()
             first.kill()

@@ -174,7 +174,7 @@ static void say_nothing(const char *text)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static int descriptors;
+    int descriptors;
     size_t used = 0;
 
     if (!server.rt) {
@@ -185,8 +185,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         server_init(&server);
         g_assert(property_set(&server, "mac=52:54:00:00:00:01", NULL));
         g_assert(server_start(&server, NULL));
-        descriptors = free_descriptors();
     }
+    descriptors = free_descriptors();
     connect_qemu();
     while (size - used >= sizeof(Step)) {
         const Step *step = (const Step *)(data + used);

@@ -122,7 +122,7 @@ void pci_interrupt(void *server, unsigned vector);
 int memory_map(Server *server, const VfioUserMap *map, StreamFds *fds);
 void memory_unmap(Server *server, uint64_t addr, uint64_t size);
 void memory_follow_bus_master(Server *server);
-void memory_rewrite(void *server, const RdmaRange *ranges, unsigned count);
+void memory_rewrite(void *opaque, const RdmaRange *ranges, unsigned count);
 void memory_rewritten(Server *server);
 
 /* frames.c */
@@ -132,8 +132,8 @@ void frames_describe_nic(Server *server);
 RdmaCallback frames_ready;
 /* After the streams have been flushed. */
 void frames_sent(Server *server);
-ssize_t frames_send(void *server, const uint8_t *frame, size_t len);
-void frames_recall(void *server);
+ssize_t frames_send(void *opaque, const uint8_t *frame, size_t len);
+void frames_recall(void *opaque);
 void frames_give_to_nic(void *server, const uint8_t *frame, size_t len);
 
 /* properties.c */

@@ -192,10 +192,12 @@ static bool send_some(Stream *stream)
 
 void stream_flush(Stream *stream)
 {
-    if (stream_unsent(stream)) {
-        while (send_some(stream) && stream_unsent(stream)) {
-            continue;
-        }
+    bool room = true;
+
+    while (room && stream_unsent(stream)) {
+        room = send_some(stream);
+    }
+    if (stream_is_open(stream)) {
         grow(&stream->output, 0);
         update_events(stream);
     }

@@ -149,7 +149,7 @@ def test_checked_transfers(path):
 @pytest.mark.both_ways
 @pytest.mark.parametrize('group', ['transfer', 'error', 'event', 'datagram'])
 def test_verbs_cases(guests, group):
-    run_cases(*guests.get('wire0'), group)
+    run_cases(*guests.get('wire0'), f'/{group}')
 
 
 @pytest.mark.full
@@ -176,7 +176,7 @@ def test_spinning(boot):
     path = Path('loopback', End(guest), End(guest))
     with path.carries(MIB):
         check(path, '-n', 300)
-    run_cases(guest, 'event')
+    run_cases(guest, '/event')
 
 
 @pytest.mark.full

@@ -209,6 +209,12 @@ def test_changes_a_device_written_by_hand():
     assert nic(result)['source'] == {'bridge': 'br0'}
 
 
+def test_iothread_and_capture():
+    result = add(with_section('<iothreads>1</iothreads>'),
+                 '--set', 'iothread=iothread1', '--set', 'pcap=out')
+    assert arguments(result)[1].endswith(f'=iothread1,pcap={os.getcwd()}/out')
+
+
 def test_second_device_has_its_own_slot_and_network():
     one = add(DOMAIN, '--emulator', '/opt/qemu')
     two = add(one, '--id', 'rdma1')
@@ -241,6 +247,11 @@ def test_removal_keeps_what_the_admin_chose_since():
     (with_arguments(*DEVICE), ['--remove', '--id', 'x'], 'one of rdma0'),
     (with_arguments('-device', 'e1000,id=rdma0'), [], 'another device'),
     (DOMAIN, ['--remove'], 'no pvrdma device'),
+    (with_arguments('-device', 'pvrdma,id=a', '-device', 'pvrdma,id=b'),
+     ['--set', 'uso=off'], 'one of a, b'),
+    (DOMAIN, ['--set', 'fabric-share-ram=on'], 'needs --fabric'),
+    (with_section('<iothreads>1</iothreads>'), ['--set', 'iothread=iothread2'],
+     'no iothread iothread2'),
     (DOMAIN, ['--mux', '/m'], 'needs --ibdev'),
     (DOMAIN, ['--server', *HOST_DEVICE], 'cannot use a host device'),
     (DOMAIN.replace('  </devices>', '<iommu/></devices>'), [], 'IOMMU'),

@@ -29,6 +29,11 @@ def file_rule(path: str) -> str:
     return f'{_literal(path)} rw,'
 
 
+def capture_rule(path: str) -> str:
+    """An earlier capture is kept as PATH.1, PATH.2 and so on."""
+    return f'{_literal(path)}{{,.[0-9]*}} rwl,'
+
+
 def folder_rule(path: str) -> str:
     return f'{_literal(path)}/{{,*}} rwk,'
 

@@ -65,7 +65,9 @@ def _change_domain(args: Namespace, libvirt: Libvirt) -> None:
         host.prepare(libvirt, old, new, undo)
         libvirt('define', xml=document.serialize(new))
         undo.pop_all()
-    host.tidy(old, new)
+    for service in host.unused_services(old, new):
+        service.retire()
+        say(f'removed {service.unit}')
     host.advise(new)
     if (document.serialize(new) != document.serialize(old)
             and name in libvirt.names('list')):
@@ -108,7 +110,12 @@ def _change_file(args: Namespace, libvirt: Libvirt) -> None:
             overwrite(Path(args.target).resolve(), result)
         undo.pop_all()
     if system:
-        host.tidy(old, new)
+        # The domain that libvirt has is as it was, and may need them still.
+        for service in host.unused_services(old, new):
+            say('once that is defined, run: systemctl disable --now '
+                f'{service.unit}')
+        for name in host.missing_networks(system, new):
+            say(f'warning: libvirt has no network {name}')
     elif host.needs_setting_up(new):
         say('no host was set up for it. Once it is defined, run as root: '
             f'pvrdma-libvirt {shlex.quote(new.findtext("name", "DOMAIN"))}')

@@ -3,6 +3,7 @@
 
 import os
 import shlex
+import stat
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -45,6 +46,13 @@ def _provide_fabric(libvirt: Libvirt, folder: Path, undo: ExitStack) -> None:
         undo.callback(folder.rmdir)
         os.chown(folder, *libvirt.qemu_owner)
         say(f'made {folder}')
+    found = folder.stat()
+    if (found.st_uid not in (0, libvirt.qemu_owner[0])
+            or found.st_mode & stat.S_IWOTH
+            or (found.st_mode & stat.S_IWGRP
+                and not found.st_mode & stat.S_ISVTX)):
+        raise Failure(f'others control {folder}, so the device would refuse '
+                      'it; name a new directory')
 
 
 def _apparmor_rules(libvirt: Libvirt, domain: Element) -> list[str]:
@@ -58,6 +66,8 @@ def _apparmor_rules(libvirt: Libvirt, domain: Element) -> list[str]:
         rules.append(apparmor.program_rule(emulator.path(libvirt, domain)))
         if fabric := device.properties.get('fabric'):
             rules.append(apparmor.folder_rule(fabric))
+        if capture := device.properties.get('pcap'):
+            rules.append(apparmor.capture_rule(capture))
         if device.mux:
             rules.append(apparmor.file_rule(device.mux))
     return rules
@@ -66,9 +76,11 @@ def _apparmor_rules(libvirt: Libvirt, domain: Element) -> list[str]:
 def _spare_running_servers(libvirt: Libvirt, old: Element,
                            new: Element) -> None:
     kept = _services(new)
+    # A file need not show the services that its domain runs with.
     if (new.findtext('name') in libvirt.names('list')
-            and any(unit not in kept or service.would_restart(kept[unit][1])
-                    for unit, (service, _) in _services(old).items())):
+            and (_services(old).keys() - kept.keys()
+                 or any(service.would_restart(options)
+                        for service, options in kept.values()))):
         raise Failure('it is running, and would lose its device if the server '
                       'stopped; shut it down first')
 
@@ -88,12 +100,10 @@ def prepare(libvirt: Libvirt, old: Element, new: Element,
         apparmor.allow(rules)
 
 
-def tidy(old: Element, new: Element) -> None:
+def unused_services(old: Element, new: Element) -> list[Service]:
     """Networks, fabrics and rules stay, as other domains may use them."""
-    for unit, (service, _) in _services(old).items():
-        if unit not in _services(new):
-            service.retire()
-            say(f'removed {unit}')
+    return [service for unit, (service, _) in _services(old).items()
+            if unit not in _services(new)]
 
 
 def missing_networks(libvirt: Libvirt, domain: Element) -> list[str]:

@@ -6,12 +6,12 @@ import os
 import re
 from argparse import Namespace
 
-from . import devices, network, nic, settings
+from . import arguments, devices, network, nic, settings
 from .devices import Device
 from .document import Element
 from .emulator import OUR_QEMU
 from .server import Service
-from .system import Failure
+from .system import Failure, say
 
 _HOST_DEVICE = ('ibdev', 'ibport', 'gid-subnet', 'mad-chardev')
 _FABRIC = ('fabric', 'fabric-share-ram')
@@ -36,7 +36,7 @@ def _setting(text: str) -> tuple[str, str]:
     if name in ('addr', 'bus', 'mac'):
         raise argparse.ArgumentTypeError(
             f'{name} cannot be set: the device goes by its NIC')
-    return name, _path(value) if name == 'fabric' else value
+    return name, _path(value) if name in ('fabric', 'pcap') else value
 
 
 def _make_parser(version: str) -> argparse.ArgumentParser:
@@ -101,6 +101,9 @@ def parse(version: str) -> Namespace:
     if 'ibdev' in args.set and not args.set.get('gid-subnet'):
         parser.error('--ibdev needs the addresses that the guest may use, as '
                      'in --set gid-subnet=192.0.2.65')
+    if args.server_dir and Service.is_kept(args.server_dir):
+        parser.error(f'{os.path.dirname(args.server_dir)} is for the services '
+                     'of --server; give --server-dir another place')
     if args.in_place and args.target == '-':
         parser.error('--in-place needs a file')
     if args.remove and any([args.set, args.unset, args.mux, args.network,
@@ -113,6 +116,8 @@ def parse(version: str) -> Namespace:
 def _change_properties(args: Namespace, device: Device) -> None:
     """A fabric and a host device each take the other's place."""
     dropped = set(args.unset)
+    for name in sorted(dropped - device.properties.keys()):
+        say(f'warning: {device.id} has no {name} to unset')
     if 'fabric' in dropped or 'ibdev' in args.set:
         dropped.update(_FABRIC)
     if 'ibdev' in dropped or 'fabric' in args.set:
@@ -127,6 +132,9 @@ def _change_properties(args: Namespace, device: Device) -> None:
         device.properties.setdefault(
             'mad-chardev', 'rdmacm-mux' if device.id == devices.DEFAULT_ID else
             f'{device.id}-mux')
+    if ('fabric-share-ram' in device.properties
+            and 'fabric' not in device.properties):
+        raise Failure('fabric-share-ram needs --fabric')
     if device.mux and 'ibdev' not in device.properties:
         raise Failure('--mux needs --ibdev')
     if 'ibdev' in device.properties:
@@ -153,6 +161,23 @@ def _default_source(args: Namespace, domain: Element) -> nic.Source:
                       network.first_unused(used))
 
 
+def _check_iothread(domain: Element, device: Device) -> None:
+    numbers = {*domain.xpath('iothreadids/iothread/@id'),
+               *map(str, range(1, int(domain.xpath(
+                   'sum(iothreads[. > 0 and . < 10000])')) + 1))}
+    known = {*(f'iothread{number}' for number in numbers),
+             *(option.id for option in arguments.options(domain))}
+    if (name := device.properties.get('iothread')) and name not in known:
+        raise Failure(f'it has no iothread {name}; with <iothreads>1'
+                      '</iothreads>, there is iothread1')
+
+
+def _which_device(domain: Element) -> Failure:
+    others = ', '.join(other.id for other in devices.read(domain))
+    return Failure(f'--id must be one of {others}' if others else
+                   'it has no pvrdma device')
+
+
 def _add_or_change(args: Namespace, domain: Element) -> None:
     source = (nic.Source('bridge', args.bridge) if args.bridge else
               nic.Source('network', args.network) if args.network else None)
@@ -162,11 +187,14 @@ def _add_or_change(args: Namespace, domain: Element) -> None:
                           '--remove the device, and add it again')
         if source:
             nic.connect(card, source)
+    elif not args.id and devices.read(domain):
+        raise _which_device(domain)
     else:
         card, slot = nic.add(domain, source or _default_source(args, domain))
         device = Device(args.id or devices.DEFAULT_ID, {'addr': f'{slot:x}.1'})
     _choose_server(args, domain, device)
     _change_properties(args, device)
+    _check_iothread(domain, device)
     devices.write(domain, device, card)
 
 
@@ -176,9 +204,7 @@ def apply(args: Namespace, domain: Element) -> None:
     elif device := devices.find(domain, args.id):
         devices.remove(domain, device)
     else:
-        others = ', '.join(other.id for other in devices.read(domain))
-        raise Failure(f'--id must be one of {others}' if others else
-                      'it has no pvrdma device')
+        raise _which_device(domain)
     devices.fit_domain(domain)
     if args.emulator and devices.read(domain):
         settings.EMULATOR.change(domain, args.emulator)

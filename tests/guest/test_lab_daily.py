@@ -112,6 +112,20 @@ def test_rebuilt_program_whose_old_self_runs(user, lab, place):
                   program).stdout == 'end\n'
 
 
+@pytest.mark.full
+@pytest.mark.parametrize('how', ['mv "$0" "$0.old"; cp "$1" "$0"',
+                                 'cp "$1" "$0"'])
+def test_program_is_replaced_while_it_runs(user, lab, how):
+    program, new = user.outside / f'kept{len(how)}', user.outside / 'new'
+    build(user, program, 'old')
+    build(user, new, 'new')
+    lab.sh('"$0" stay', program)
+    user.run('sh', '-ec', how, program, new)
+    assert lab.sh('"$0"', program).stdout == 'new\n'
+    lab.sh('pkill -x "$0"; pidwait -x "$0" || :', program.name)
+    assert lab.sh('"$0"', program).stdout == 'new\n'
+
+
 def test_timeout_leaves_nothing(lab):
     """guest1's command has ended by then, and guest0's has not."""
     out = lab('exec', '--timeout', 4, '--', 'sh', '-c', '''

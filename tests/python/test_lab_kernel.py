@@ -51,6 +51,7 @@ def test_headline(prefix, line):
     'nvme nvme0: DEBUG: a task blocked for more than a moment',
     'INFO: NMI handler (perf_event_nmi_handler) took too long to run: 1 msecs',
     'bugs: loading out-of-tree module taints kernel.',
+    'bugs test case [#3] passed',
 ])
 def test_harmless_line(line):
     assert reports.find_report('a', [f'[    2.5] {line}']) is None

@@ -90,6 +90,7 @@ def migrate(guest: 'Guest', timeout: float, **changes: Any) -> dict[str, Any]:
     source = guest.qmp
     if reasons := source('query-migrate').get('blocked-reasons'):
         raise LabError(f'{guest.name} cannot migrate: {"; ".join(reasons)}')
+    was_running = source('query-status')['running']
     has_devices = guest.spec.kind == 'pvrdma' and not guest.spec.wiring
     destination = incoming(guest, **changes)
     try:
@@ -100,7 +101,10 @@ def migrate(guest: 'Guest', timeout: float, **changes: Any) -> dict[str, Any]:
             destination.qmp('migrate-incoming', uri=uri)
             started = time.time()
             report = _send(source, uri, timeout)
-            if _await_load(destination.qmp, timeout) == 'running':
+            loaded = _await_load(destination.qmp, timeout)
+            if was_running:
+                if loaded != 'running':  # its command line has -S
+                    destination.qmp('cont')
                 # QEMU's own "downtime" leaves out the destination's load.
                 report['pause'] = 1000 * (
                     _time_of(destination.qmp, 'RESUME', started)

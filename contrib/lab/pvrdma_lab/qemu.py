@@ -4,6 +4,7 @@
 import contextlib
 import functools
 import os
+import re
 import socket
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -88,9 +89,15 @@ def _export(qemu: Path, tag: str, share: Share) -> list[str]:
     return words
 
 
+def _command_line(words: Sequence[str]) -> str:
+    """A quieter console would hide the kernel's reports."""
+    quiet = re.compile(r'(?<!\S)(quiet|loglevel=[0-4])(?!\S)')
+    return quiet.sub(r'\1 loglevel=5', ' '.join([KERNEL_ARGS, *words]))
+
+
 def _files(site: Site, spec: GuestSpec, folder: Path) -> list[Word]:
     words: list[Word] = ['-kernel', site.image.kernel, '-append',
-                         ' '.join([KERNEL_ARGS, *spec.kernel_args])]
+                         _command_line(spec.kernel_args)]
     words += ['-initrd', site.image.initramfs if spec.programs is None
               else folder / 'initramfs']
     for tag, share in _exports(site, spec).items():

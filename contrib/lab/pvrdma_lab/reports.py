@@ -24,7 +24,7 @@ _HEADLINES = (
     r'kernel BUG at ',
     r'UBSAN: ',
     r'Oops: ',
-    r'[^:]+(: [0-9a-f]{4})? \[#\d+\]',  # an oops of before Linux 6.10
+    r'[^:]+: [0-9a-f]{4} \[#\d+\]',  # an oops of before Linux 6.10
     r'Kernel panic - ',
     r'.*Watchdog detected hard LOCKUP',
     r'INFO: task .* blocked .*for more than ',

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import host
-from .errors import CommandError, LabError
+from .errors import CommandError, GuestGone, LabError
 from .spec import Value, value_text
 
 _PROGRAM = 'pvrdma-server'
@@ -92,4 +92,5 @@ class Server:
             return host.run([self._program, *words, self.folder],
                             timeout=_SECONDS)
         except CommandError as error:
-            raise LabError(str(error).splitlines()[-1]) from None
+            kind = LabError if self.process.poll() is None else GuestGone
+            raise kind(str(error).splitlines()[-1]) from None

@@ -107,40 +107,48 @@ class GuestFiles:
     def refresh(self) -> None:
         """Have the next command find the host's files as they are now."""
         with self.lock:
+            now = time.time()
             held = _open_files(self._guest)
-            replaced = {name.removesuffix(_DELETED) for name in held
-                        if name.endswith(_DELETED)}
-            versions = {name: version for name in replaced
+            cached = self._guest.qemu.cached_host_paths()
+            hidden = {*_GUEST_OWN, '/tmp', *self._shared}
+            changed = {path for path in (cached or set()) - hidden
+                       if _changed_since(path, self._fresh_at)}
+            versions = {name: version for name in self._pinned(held, changed)
                         if (version := _version(name))}
-            for name in list(self._copies):
-                if self._copies[name] != versions.get(name):
-                    self._guest.run(['umount', '--lazy', name], check=False)
-                    del self._copies[name]
-            self._drop_caches(held | replaced)
+            outdated = [name for name, version in self._copies.items()
+                        if version != versions.get(name)]
+            for name in outdated:
+                self._guest.run(['umount', '--lazy', name], check=False)
+                del self._copies[name]
+            # Only if the host has changed a file in them, for speed.
+            if changed or outdated or cached is None:
+                self._guest.run(_DROP_CACHES)
+            if changed.isdisjoint({*held, *versions}):  # those stay cached
+                self._fresh_at = now
             for name in versions.keys() - self._copies.keys():
                 if self._is_stale(name):
                     self._cover(name)
                     self._copies[name] = versions[name]
 
-    def _drop_caches(self, held: set[str]) -> None:
-        """Only if the host has changed a file in them, for speed."""
-        now = time.time()
-        cached = self._guest.qemu.cached_host_paths()
-        hidden = {*_GUEST_OWN, '/tmp', *self._shared}
-        changed = {path for path in (cached or set()) - hidden
-                   if _changed_since(path, self._fresh_at)}
-        if changed or cached is None:
-            self._guest.run(_DROP_CACHES)
-        if changed.isdisjoint(held):  # an open file stays in them
-            self._fresh_at = now
+    def _pinned(self, held: set[str], changed: set[str]) -> set[str]:
+        """Return the names whose older files the guest still uses."""
+        names = {name.removesuffix(_DELETED) for name in held
+                 if name.endswith(_DELETED)}
+        # These may have been moved away, or written over.
+        if others := set(filter(_version, {*changed, *self._copies} - names)):
+            names |= others & self._running_code()
+        return names
+
+    def _running_code(self) -> set[str]:
+        maps = self._guest.run('cat /proc/[0-9]*/maps', check=False)
+        return set(_MAPPED_CODE.findall(maps.stdout))
 
     def _is_stale(self, name: str) -> bool:
         """Whether a replaced file's name still leads to its old contents."""
         if any(map(Path(name).is_relative_to, self._shared)):
             # Only mappings are cached. One that the guest itself has replaced
             # is listed as deleted.
-            maps = self._guest.run('cat /proc/[0-9]*/maps', check=False)
-            return name in _MAPPED_CODE.findall(maps.stdout)
+            return name in self._running_code()
         return not self._guest.run(
             ['test', '-f', name, '-a', '!', '-e', _CHANGES + name],
             check=False).status

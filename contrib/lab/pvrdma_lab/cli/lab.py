@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .. import host
+from .. import gdb, host
 from ..cluster import Cluster
 from ..device import Device
 from ..errors import LabError
@@ -301,6 +301,8 @@ class Lab:
     def _migrate(self, request: Migrate, terminal: Terminal) -> None:
         with self._life:
             guest, = self._running([request.guest])
+            if gdb.attached(guest):
+                raise LabError(f'gdb would lose {guest.name}; detach it first')
             with self._files[guest].lock:
                 report = guest.migrate()
         terminal.print(f'{guest.name} migrated in '

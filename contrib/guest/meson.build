@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-# The library that lets programs in a guest attach QPs to multicast groups.
+# For guests: the stock provider's multicast library, and pvrdma-guest.
 
 shared_module('pvrdma-mcast', 'mcast.c',
   include_directories: rdma_includes,
@@ -7,3 +7,7 @@ shared_module('pvrdma-mcast', 'mcast.c',
   install: true)
 
 install_man('pvrdma-mcast.7')
+
+# Only the guest package, in debian/ here, installs this command.
+configure_file(input: 'pvrdma-guest.in', output: 'pvrdma-guest',
+               configuration: {'VERSION': meson.project_version()})

@@ -29,10 +29,13 @@ provider = shared_module('pvrdma-rdmav34',
   install: true,
   install_dir: provider_dir)
 
+provider_files = [provider]
 foreach suffix : provider_suffixes
   name = 'libpvrdma-rdmav@0@.so'.format(suffix)
-  custom_target(name, output: name, depends: provider, build_by_default: true,
-                command: ['ln', '-sf', 'libpvrdma-rdmav34.so', '@OUTPUT@'])
+  provider_files += custom_target(
+    name, output: name, depends: provider, build_by_default: true,
+    command: ['ln', '-sf', 'libpvrdma-rdmav34.so', '@OUTPUT@'])
   install_symlink(name, install_dir: provider_dir,
                   pointing_to: 'libpvrdma-rdmav34.so')
 endforeach
+alias_target('provider', provider_files)

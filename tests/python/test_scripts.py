@@ -18,7 +18,8 @@ def script(name, *args):
                           capture_output=True, stdin=subprocess.DEVNULL)
 
 
-@pytest.mark.parametrize('name', ['build', 'graft', 'lint', 'package', 'test'])
+@pytest.mark.parametrize('name', ['build', 'fresh-root', 'graft', 'lint',
+                                  'package', 'test'])
 def test_help_and_version(name):
     assert script(name, '--help').stdout.startswith(f'Usage: scripts/{name}')
     assert re.fullmatch(r'pvrdma \d+(\.\d+)+\n',
@@ -33,11 +34,24 @@ def test_help_and_version(name):
     ('build --qemu-src /etc', '/etc is not a QEMU source tree'),
     ('test --only all', 'unit, qtest, python or guest, not all'),
     ('lint /nonexistent', 'there is no /nonexistent'),
+    ('fresh-root 13', 'name a release and a folder'),
+    ('fresh-root 11 /nonexistent', 'the release is 12 or 13, not 11'),
+    ('fresh-root 13 /nonexistent all', 'unknown step all'),
 ])
 def test_bad_option_is_explained(command, message):
     done = script(*command.split())
     assert done.returncode == 1
     assert message in done.stderr
+
+
+def test_provided_package_is_not_missing(tmp_path):
+    (tmp_path / 'scripts/packages').mkdir(parents=True)
+    (tmp_path / 'scripts/packages/some.txt').write_text(
+        '# awk is only ever provided\nawk\nbash\nno-such-package\n')
+    missing = subprocess.check_output(
+        ['bash', '-c', '. scripts/lib/debian.sh; missing_packages some'],
+        cwd=ROOT, env=os.environ | {'ROOT': str(tmp_path)}, text=True)
+    assert missing == 'no-such-package\n'
 
 
 @pytest.mark.parametrize('output', [

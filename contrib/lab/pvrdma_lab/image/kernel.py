@@ -54,14 +54,15 @@ def newest_release() -> str:
     try:
         offers = host.run(['apt-cache', 'show', f'linux-image-{SERIES}-amd64',
                            'linux-image-amd64'])
-    except CommandError:
+    except LabError:
         offers = ''
     found = re.search(rf'^Depends: linux-image-({re.escape(SERIES)}\.\S+)',
                       offers, re.MULTILINE)
     if not found:
         raise LabError(f'apt offers no Linux {SERIES}: run apt-get update. '
                        'Debian 13 has it, and so has the security archive of '
-                       'Debian 12')
+                       'Debian 12. On another system, use the container: see '
+                       'docs/installing.md')
     return found[1]
 
 

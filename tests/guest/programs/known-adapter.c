@@ -7,6 +7,7 @@
  */
 
 #include <dlfcn.h>
+#include <infiniband/mlx5dv.h>
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
@@ -19,6 +20,14 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 
     attr->vendor_part_id = CONNECTX_4;
     return error;
+}
+
+/* Debian 13's perftest then asks for that adapter's own features. */
+int mlx5dv_query_device(struct ibv_context *context,
+                        struct mlx5dv_context *features)
+{
+    features->comp_mask = 0;
+    return 0;
 }
 
 static int no_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr,

@@ -42,6 +42,10 @@ def builds(system):
         system.run('dkms status'))}
 
 
+def source_version(system):
+    return system.run("dpkg-query -Wf '${Version}' 'linux-source-*'")
+
+
 def install(system, package, flavour):
     recipe, = re.findall(r'(?ms)^```ini\n(.*?)^```',
                          (ROOT / 'docs/guest-package.md').read_text())
@@ -59,7 +63,8 @@ def install(system, package, flavour):
 
     output = system.run('apt-get install -y /root/guest.deb /root/headers.deb')
     assert 'WARNING' not in output, output
-    assert builds(system) == {kernels(system)[0]: '1'}
+    # Debian 12's apt has upgraded the source by now, and Debian 13's has not.
+    assert builds(system) == {kernels(system)[0]: source_version(system)}
 
 
 def check_rdma(machine, release, peer):
@@ -95,7 +100,7 @@ def upgrade(system):
     output = system.run('apt-get dist-upgrade -y')
     assert 'WARNING: ' not in output, output
     old, new = kernels(system)
-    source = system.run("dpkg-query -Wf '${Version}' 'linux-source-*'")
+    source = source_version(system)
     assert builds(system) == {old: source, new: source}
     assert system.run('ls -d /usr/src/pvrdma*').split() == [
         f'/usr/src/pvrdma-guest-{source}']

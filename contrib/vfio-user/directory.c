@@ -116,6 +116,7 @@ static void accept_device(const Directory *directory, int fd)
     if (stream_is_open(&server->qemu[CHANNEL_DEVICE].stream)) {
         server_report("another QEMU has the device; each needs a server of "
                       "its own");
+        stream_hang_up(fd);
         close(fd);
         return;
     }
@@ -131,6 +132,7 @@ static void accept_device(const Directory *directory, int fd)
                         "frames; give it all options of --words";
         }
     }
+    guard_connection(fd);
     session_begin(server, fd, objection);
 }
 

@@ -3,8 +3,9 @@
 
 # All but main(), for the tests and the fuzzer too.
 server_dep = declare_dependency(
-  sources: files('control.c', 'directory.c', 'frames.c', 'loop.c', 'memory.c',
-                 'pci.c', 'properties.c', 'session.c', 'stream.c', 'words.c'),
+  sources: files('control.c', 'directory.c', 'frames.c', 'guard.c', 'loop.c',
+                 'memory.c', 'pci.c', 'properties.c', 'session.c', 'stream.c',
+                 'words.c'),
   include_directories: include_directories('.'),
   dependencies: dependency('json-c', version: '>=0.14',
                            include_type: 'system'))

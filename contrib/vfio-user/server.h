@@ -107,6 +107,10 @@ void session_begin(Server *server, int fd, const char *objection);
 void session_end(Server *server);
 RdmaCallback session_ready;
 
+/* guard.c */
+
+void guard_connection(int fd);
+
 /* pci.c; an int is 0 or a negative errno, here and below. */
 
 void pci_reset(Server *server);

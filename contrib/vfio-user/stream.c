@@ -55,14 +55,26 @@ bool stream_open(Stream *stream, int fd)
         return false;
     }
     stream->events = EPOLLIN;
-    stream->input.bytes = g_byte_array_new();
-    stream->output.bytes = g_byte_array_new();
+    stream->input.bytes = g_byte_array_sized_new(READ_SIZE);
+    stream->output.bytes = g_byte_array_sized_new(READ_SIZE);
     return true;
+}
+
+void stream_hang_up(int fd)
+{
+    char unread[RDMA_KIB];
+    ssize_t len;
+
+    shutdown(fd, SHUT_RDWR);
+    do {
+        len = recv(fd, unread, sizeof(unread), MSG_DONTWAIT);
+    } while (len > 0);
 }
 
 void stream_close(Stream *stream)
 {
     if (stream_is_open(stream)) {
+        stream_hang_up(stream->watch.fd);
         rdma_watch_close(stream->poller, &stream->watch);
         stream_fds_close(&stream->fds);
         g_byte_array_unref(stream->input.bytes);

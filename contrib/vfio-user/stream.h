@@ -40,6 +40,8 @@ void stream_init(Stream *stream, RdmaPoller *poller, RdmaCallback *ready,
                  void *opaque);
 /* Takes @fd, even on failure. */
 bool stream_open(Stream *stream, int fd);
+/* Once @fd is closed after this, its peer sees an end, and not a reset. */
+void stream_hang_up(int fd);
 void stream_close(Stream *stream);
 bool stream_has_hung_up(const Stream *stream);
 

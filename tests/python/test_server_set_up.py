@@ -71,7 +71,7 @@ def test_one_qemu_after_another(qemu, folder):
             first.stdin.flush()
             assert any('15ad:0820' in line for line in first.stdout)
             assert 'without KVM' in server.stderr.readline()
-            assert start(qemu, options).returncode
+            assert start(qemu, options).returncode == 1
             assert 'another QEMU has the device' in server.stderr.readline()
             first.kill()
         assert 'QEMU has gone' in server.stderr.readline()

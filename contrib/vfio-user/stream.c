@@ -55,8 +55,8 @@ bool stream_open(Stream *stream, int fd)
         return false;
     }
     stream->events = EPOLLIN;
-    stream->input.bytes = g_byte_array_sized_new(READ_SIZE);
-    stream->output.bytes = g_byte_array_sized_new(READ_SIZE);
+    stream->input.bytes = g_byte_array_sized_new(RDMA_KIB);
+    stream->output.bytes = g_byte_array_sized_new(RDMA_KIB);
     return true;
 }
 

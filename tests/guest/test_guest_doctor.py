@@ -132,6 +132,9 @@ def case(name, finding, harm, cure='', prefix='', peer=''):
          'rival, and the route',
          f'{RIVAL}; ip route prepend 10.77.0.0/24 dev rival',
          'ip link delete rival'),
+    case('rival within', 'PROBLEM .* routes: eth0 shares 10.77.0.128/25 with',
+         'ip link add rival up type dummy; '
+         'ip address add 10.77.0.200/25 dev rival', 'ip link delete rival'),
     case('rival ARP', 'warning .* routes: .* rival, which also answers ARP',
          RIVAL, 'ip link delete rival'),
     case('peer elsewhere', 'PROBLEM peer: the route to 10.9.0.2 takes other',

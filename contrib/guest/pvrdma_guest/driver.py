@@ -105,7 +105,9 @@ def _forget_unused_sources() -> None:
         if (version := folder.name.removeprefix(f'{_NAME}-')) not in kept:
             # This fails if DKMS has forgotten it along with its last kernel.
             attempt('dkms', 'remove', f'{_NAME}/{version}', '--all')
-            shutil.rmtree(folder)
+            # A record with no source would fail every kernel's DKMS hook.
+            if not (_DKMS / version).exists():
+                shutil.rmtree(folder)
 
 
 def build_all() -> bool:

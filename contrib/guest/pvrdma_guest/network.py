@@ -57,10 +57,14 @@ def check_subnets(addresses: list[Address]) -> str:
     for nic, address in assigned:
         if (nic, address.ip) not in ours:
             continue
-        subnet = address.network
-        neighbour = next((ip for ip in subnet.hosts() if ip not in own), None)
         for rival, other in assigned:
-            if rival == nic or other.network != subnet or not neighbour:
+            if rival == nic or not other.network.overlaps(address.network):
+                continue
+            subnet = (other.network if other.network.prefixlen >
+                      address.network.prefixlen else address.network)
+            neighbour = next((ip for ip in subnet.hosts() if ip not in own),
+                             None)
+            if not neighbour:
                 continue
             shared = f'{nic} shares {subnet} with {rival}'
             cure = f'give {nic} a subnet of its own'

@@ -32,6 +32,21 @@ static void use_after_free(void)
     }
 }
 
+/* Its two low bits are set while a grace period lasts. */
+unsigned long rcu_get_gp_seq(void);
+
+/* One that began earlier has the earlier timeout. */
+static void begin_grace_period(void)
+{
+    unsigned long earlier = rcu_get_gp_seq() | 3, now;
+
+    do {
+        start_poll_synchronize_rcu();
+        yield();
+        now = rcu_get_gp_seq();
+    } while ((long)(now - earlier) <= 0 || !(now & 3));
+}
+
 static int commit(const char *kind, const struct kernel_param *unused)
 {
     WARN(sysfs_streq(kind, "warn"), "%s\n", ib_wc_status_msg(IB_WC_SUCCESS));
@@ -41,8 +56,7 @@ static int commit(const char *kind, const struct kernel_param *unused)
     } else if (sysfs_streq(kind, "hang")) {
         ssleep(4);
     } else if (sysfs_streq(kind, "stall")) {
-        start_poll_synchronize_rcu();
-        yield();
+        begin_grace_period();
         mdelay(4000);
     } else if (sysfs_streq(kind, "free")) {
         use_after_free();

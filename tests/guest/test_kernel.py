@@ -192,9 +192,10 @@ def test_gdb(user):
         debug = shlex.split(re.search('run: (gdb .*)', said)[1])
         assert user.run('ss', '-Hlntup').stdout.count('qemu') == 0
         assert os.stat(os.path.dirname(debug[-1]) + '/..').st_mode & 0o77 == 0
+        # After an interrupt, the guest would stop at the same place again.
         out = user.run(*debug, '--batch', *(
             f'-ex={command}' for command in [
-                'break commit', 'break ib_wc_status_msg', 'break __warn',
+                'tbreak commit', 'tbreak ib_wc_status_msg', 'tbreak __warn',
                 'continue', 'continue', 'continue', 'detach'])).stdout
         told = run.communicate(timeout=60)[1]
     assert re.search(r'commit \(kind=.*"warn\\n".*bugs.c:\d+', out), out

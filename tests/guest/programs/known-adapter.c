@@ -23,10 +23,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 }
 
 /* Debian 13's perftest then asks for that adapter's own features. */
-int mlx5dv_query_device(struct ibv_context *context,
-                        struct mlx5dv_context *features)
+int mlx5dv_query_device(struct ibv_context *ctx_in,
+                        struct mlx5dv_context *attrs_out)
 {
-    features->comp_mask = 0;
+    attrs_out->comp_mask = 0;
     return 0;
 }
 

@@ -11,13 +11,12 @@ from typing import Any
 from ..device import Device
 from ..errors import GuestGone
 from ..guest import Guest
-from ..meter import Meter
+from ..meter import LINKS, Meter
 from .terminal import Terminal, table
 
 Snapshot = dict[str, dict[str, Any]]
 """For each device's label, its `counters` and `qps`."""
 
-_LINKS = ('fabric', 'netdev', 'socket', 'loopback')
 _FIRST_QP_COLUMNS = ('guest', 'qpn', 'type', 'state')
 _MAX_QP_ROWS = 32
 _CLEAR_SCREEN = '\033[H\033[J'
@@ -64,7 +63,7 @@ def _traffic(now: Snapshot, before: Snapshot, seconds: float) -> str:
         ['guest', 'link', 'tx packets', 'tx bytes', 'rx packets', 'rx bytes',
          *(['tx Mb/s', 'rx Mb/s'] if before else [])]]
     for name, device in now.items():
-        for link in _LINKS:
+        for link in LINKS:
             totals = [device['counters'].get(f'{way}-{link}-{unit}', 0)
                       for way in ('tx', 'rx') for unit in ('packets', 'bytes')]
             if any(totals):

@@ -63,7 +63,8 @@ def test_hot_add_and_remove(guests, port):
         qemu_args=['-device', ROOT_PORT, '-netdev', f'{port.netdev},id=net1']))
     guest.run('rdma link delete rxe0 && ip link set eth0 down && '
               'ip address flush dev eth0')
-    guest.nic, guest.device = 'eth1', 'vmw_pvrdma0'
+    guest.nic = guest.devices[0].nic = 'eth1'
+    guest.device = guest.devices[0].name = 'vmw_pvrdma0'
     path = Path('wire', End(guest), End(peer))
 
     for _ in range(2):

@@ -56,7 +56,6 @@ class Device:
         self.ip6 = addresses.ip6
         self.link_local = addresses.link_local
         self.mtu = spec.mtu
-        self.port_path = f'/sys/class/infiniband/{self.name}/ports/1'
         self.earlier_counts: dict[str, int] = {}
         self._is_served = spec.vfio_user and spec.kind == 'pvrdma'
         self.restarts = 0
@@ -65,6 +64,10 @@ class Device:
 
     def __repr__(self) -> str:
         return f'<{self.name} of {self._guest.name}>'
+
+    @property
+    def port_path(self) -> str:
+        return f'/sys/class/infiniband/{self.name}/ports/1'
 
     def port_active(self) -> bool:
         return 'ACTIVE' in (self._read_port('state') or '')

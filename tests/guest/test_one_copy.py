@@ -3,12 +3,12 @@
 
 import signal
 
-from checking import start_endless_check
 from helpers import MIB, End, Path, wait_for_traffic
 from migrating import load_both_ways, migratable
 from pvrdma_lab import wait_until
 
 LARGE = ('--size', '1:1M')
+RETRIES_EXCEEDED = 'Failed status 12'
 
 
 def copied_once(guest):
@@ -31,7 +31,7 @@ def wait_for_one_copy(*guests):
 
 def test_migration_freeze_and_death(guests):
     peer, = guests.get('fabric0')
-    guest, = guests.boot(migratable(fabric=True))
+    guest, = guests.boot(migratable('ib_write_bw', fabric=True))
     with load_both_ways(guest, peer, *LARGE):
         wait_for_one_copy(guest, peer)
         guest.migrate()
@@ -43,13 +43,15 @@ def test_migration_freeze_and_death(guests):
         wait_for_one_copy(guest, peer)
 
     path = Path('fabric', End(guest), End(peer))
-    with start_endless_check(path, *LARGE) as (_, client):
+    # Between its rounds, rdma-check has no request that could fail.
+    with path.start_tool(['ib_write_bw', '-F', '-b', '-s', MIB, '-D', 600],
+                         gid_option='-x') as (_, client):
         wait_for_one_copy(guest, peer)
         ram = mapped_ram(guest, 'rw-s')
         assert ram and ram <= mapped_ram(peer)
         guests.expect_death(guest)
         guest.qemu.process.kill()
-        assert 'retry' in client.wait(check=False).output.lower()
+        assert RETRIES_EXCEEDED in client.wait(check=False).output
     wait_until(lambda: not ram & mapped_ram(peer), 'its RAM to be unmapped')
 
 

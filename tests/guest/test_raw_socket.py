@@ -145,8 +145,8 @@ def test_fabric_peers_meet_through_one_interface(guests, boot_behind_uplink):
 
 @pytest.mark.full
 def test_migration(boot_behind_uplink, bridge, monkeypatch):
-    def plug(plain=bridge.plug):
-        port = plain()
+    def plug(segment, plain=bridge.plug):
+        port = plain(segment)
         bridge.run(['ip', 'link', 'set', port.tap, 'master', 'local'])
         return port
 

@@ -287,7 +287,7 @@ def test_rxe_on_a_macvlan_keeps_its_frames(guests, interfaces):
     guest.run('echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore && '
               'rdma link add rxe0 type rxe netdev macvlan')
     pingpong(Path('to-rxe', End(peer), End(guest, address)), ipv4)
-    guest.device = 'rxe0'
+    guest.device = guest.devices[0].name = 'rxe0'
     pingpong(Path('to-rxe', End(peer), End(guest, address)), ipv4,
              min_bytes=0)
     assert guest.counters()['drop-unknown-qp']

@@ -10,11 +10,14 @@ installed_packages() {
         sed -n 's/([^)]*)//g; s/^installed //p' | tr -s ', ' '\n'
 }
 
-# missing_packages LIST...: of those in scripts/packages/LIST.txt.
+# missing_packages LIST...: of those in scripts/packages/LIST.txt, and in
+# LIST-13.txt on Debian 13.
 missing_packages() {
-    local list
-    for list in "$@"; do
-        sed 's/#.*//' "$ROOT/scripts/packages/$list.txt"
+    local list release
+    release=$(cut -d . -f 1 /etc/debian_version)
+    for list in "${@/#/$ROOT/scripts/packages/}"; do
+        sed 's/#.*//' "$list.txt"
+        [ ! -f "$list-$release.txt" ] || sed 's/#.*//' "$list-$release.txt"
     done | xargs -r -n 1 | sort -u | grep -vxFf <(installed_packages) || true
 }
 

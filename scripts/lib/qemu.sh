@@ -103,6 +103,24 @@ qemu_source() {
     fi
 }
 
+# QEMU 10.0's emulator remembers a device's page by its place in the memory
+# map, but looks that up in the newest map. So while one CPU moves a BAR,
+# another's access can reach the wrong device. Remember the section itself.
+mend_emulator() {
+    local tlb=$QEMU_TREE/src/accel/tcg/cputlb.c
+    local entry=$QEMU_TREE/src/include/hw/core/cpu.h
+    local by_place='iotlb_to_section(cpu, xlat, attrs)'
+    if grep -qF "$by_place" "$tlb"; then
+        sed -i -e "s/$by_place/target/" \
+            -e 's/^io_prepare(/&MemoryRegionSection *target, /' \
+            -e 's/= io_prepare(/&full->target, /' \
+            -e '/full->xlat_section = /a\    full->target = section;' "$tlb"
+    fi
+    if grep -qF 'full->target = ' "$tlb" && ! grep -qF '*target;' "$entry"; then
+        sed -i '/hwaddr xlat_section;/a\    MemoryRegionSection *target;' "$entry"
+    fi
+}
+
 # The paths are those of Debian's own QEMU. A copy of the binary then finds
 # Debian's firmware and bridge helper, wherever it lies.
 configure_options() {
@@ -155,6 +173,7 @@ qemu_configure() {
 # in a subshell, as it changes PATH and PYTHONPATH.
 qemu_prepare() {
     qemu_source
+    mend_emulator
     "$ROOT/scripts/graft" "$QEMU_TREE/src"
     qemu_configure
 }

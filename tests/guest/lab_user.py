@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """scripts/lab in the hands of a user who is not root."""
 
+import contextlib
 import os
 import pathlib
 import shutil
+import signal
 import subprocess
 
 from helpers import ROOT
@@ -88,3 +90,12 @@ class User:
     def traces(self):
         """The processes and temporary files of the user's labs."""
         return {*self.processes(), *self.tmp.iterdir()}
+
+
+@contextlib.contextmanager
+def new_user():
+    with contextlib.closing(host.ScratchDir()) as home:
+        user = User(home.path)
+        yield user
+        for pid in user.processes():
+            os.kill(pid, signal.SIGKILL)

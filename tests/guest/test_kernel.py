@@ -5,13 +5,12 @@ import contextlib
 import os
 import re
 import shlex
-import signal
 
 import pytest
 
 from bug_module import EDITION, commit, make_tree, write_module
 from helpers import ROOT
-from lab_user import NOBODY, User
+from lab_user import NOBODY, new_user
 from pvrdma_lab import Cluster, GuestGone, GuestSpec, KernelBug, host
 from pvrdma_lab.image import ensure_image
 
@@ -25,14 +24,11 @@ def give(folder):
 
 @pytest.fixture(scope='module')
 def user():
-    with contextlib.closing(host.ScratchDir()) as home:
-        made = User(home.path)
+    with new_user() as made:
         headers = ensure_image().headers().parents[2]
         host.run(['cp', '-a', headers, made.cache / 'guest'])
         give(write_module(made.work / MODULE))
         yield made
-        for pid in made.processes():
-            os.kill(pid, signal.SIGKILL)
 
 
 @contextlib.contextmanager

@@ -12,18 +12,14 @@ import tempfile
 import pytest
 
 from helpers import full
-from lab_user import NOBODY, User
+from lab_user import NOBODY, new_user
 from pvrdma_lab import host, wait_until
 
 
 @pytest.fixture(scope='module')
 def user():
-    home = host.ScratchDir()
-    made = User(home.path)
-    yield made
-    for pid in made.processes():
-        os.kill(pid, signal.SIGKILL)
-    home.close()
+    with new_user() as made:
+        yield made
 
 
 @pytest.fixture(scope='module')

@@ -6,14 +6,13 @@ import os
 import pathlib
 import re
 import shutil
-import signal
 import tempfile
 
 import pytest
 
 from helpers import BIN, ROOT, full
-from lab_user import NOBODY, User
-from pvrdma_lab import host, wait_until
+from lab_user import NOBODY, new_user
+from pvrdma_lab import wait_until
 
 PROGRAM = '''#include <stdio.h>
 #include <unistd.h>
@@ -27,18 +26,14 @@ int main(int argc, char **argv)
 @pytest.fixture(scope='module')
 def user():
     """Guests have their own /tmp, so `outside` is elsewhere."""
-    home = host.ScratchDir()
-    made = User(home.path)
-    with tempfile.TemporaryDirectory(dir='/var/tmp') as outside:
+    with tempfile.TemporaryDirectory(dir='/var/tmp') as outside, \
+            new_user() as made:
         made.outside = pathlib.Path(outside)
         made.shared = made.outside / 'it\'s "shared", $too'
         made.shared.mkdir()
         for folder in made.outside, made.shared:
             os.chown(folder, NOBODY, NOBODY)
         yield made
-        for pid in made.processes():
-            os.kill(pid, signal.SIGKILL)
-    home.close()
 
 
 @pytest.fixture(scope='module')

@@ -8,8 +8,7 @@ import sys
 import pytest
 
 from helpers import ROOT
-from lab_user import User
-from pvrdma_lab import host
+from lab_user import new_user
 
 EXAMPLE = ROOT / 'contrib/lab/examples/pytest'
 
@@ -57,11 +56,9 @@ def test_without_guests():
 
 @pytest.fixture
 def user():
-    home = host.ScratchDir()
-    made = User(home.path)
-    shutil.copy(EXAMPLE / 'conftest.py', made.work)
-    yield made
-    home.close()
+    with new_user() as made:
+        shutil.copy(EXAMPLE / 'conftest.py', made.work)
+        yield made
 
 
 def run_pytest(user, packages, *options, status=0):

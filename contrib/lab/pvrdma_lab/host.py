@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Where things are on the host, and how its programs are run."""
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -101,6 +102,16 @@ def start(command: Command, **options: Any) -> 'subprocess.Popen[bytes]':
     options = {'stdin': subprocess.DEVNULL, 'env': environment(), **options}
     return _parent.submit(lambda: subprocess.Popen(
         argv, start_new_session=True, **options)).result()
+
+
+def end(process: 'subprocess.Popen[bytes]', *, gently: bool) -> None:
+    """*gently* gives it a moment to flush files and clean up."""
+    if gently:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+    process.kill()
+    process.wait()
 
 
 def wait_until(probe: Callable[[], T | None], what: str,

@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import host, identity
+from .errors import LabError
 from .host import Word
 from .image import Image
 from .network import Network, Port
 from .qmp import Qmp
-from .server import Server, check_qemu
+from .server import Server
 from .spec import Addresses, GuestSpec, Share, Value, value_text
 
 _FIRST_SLOT = 0x10
@@ -61,11 +62,14 @@ def option(first: str, values: Mapping[str, Value | None]) -> str:
 
 
 @functools.cache
+def _devices(qemu: Path) -> list[str]:
+    return re.findall(r'(?m)^name "(.*?)"',
+                      host.run([qemu, '-device', 'help'], timeout=60))
+
+
 def _has_sessions(qemu: Path) -> bool:
     """Only ours can save 9p's state; see contrib/lab/qemu."""
-    return _SESSION in subprocess.run(
-        [qemu, '-device', 'help'], capture_output=True, text=True,
-        check=False).stdout
+    return _SESSION in _devices(qemu)
 
 
 def _exports(site: Site, spec: GuestSpec) -> dict[str, Share]:
@@ -171,7 +175,9 @@ def _start_servers(site: Site, spec: GuestSpec, index: int,
                    log: Path) -> list[Server]:
     if not spec.vfio_user or spec.kind == 'rxe':
         return []
-    check_qemu(spec.qemu or site.qemu)
+    if 'vfio-user-pci' not in _devices(qemu := spec.qemu or site.qemu):
+        raise LabError(f'{qemu} has no vfio-user-pci device; that came with '
+                       'QEMU 10.1')
     with contextlib.ExitStack() as undo:
         servers = [undo.enter_context(contextlib.closing(Server(
             log.parent / device_id(number),
@@ -270,15 +276,7 @@ class Qemu:
         return (int(user) + int(system)) / os.sysconf('SC_CLK_TCK')
 
     def close(self, *, gently: bool = False) -> None:
-        """End the process. *gently* lets it flush files and clean up."""
-        if gently:
-            self.process.terminate()
-            try:
-                self.process.wait(5)
-            except subprocess.TimeoutExpired:
-                pass
-        self.process.kill()
-        self.process.wait()
+        host.end(self.process, gently=gently)
         if not self.closed:
             self.closed = True
             self.qmp.close()

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A pvrdma-server process: one device, for a QEMU that lacks ours."""
 
-import functools
 import json
 import os
 import select
@@ -21,14 +20,6 @@ _SECONDS = 60
 
 def find() -> Path:
     return host.find_program(_PROGRAM, f'bin/{_PROGRAM}', 'PVRDMA_SERVER')
-
-
-@functools.cache
-def check_qemu(qemu: Path) -> None:
-    devices = host.run([qemu, '-device', 'help'], timeout=_SECONDS)
-    if '"vfio-user-pci"' not in devices:
-        raise LabError(f'{qemu} has no vfio-user-pci device; that came with '
-                       'QEMU 10.1')
 
 
 class Server:
@@ -80,12 +71,7 @@ class Server:
 
     def close(self) -> None:
         self._closed = not self.died
-        self.process.terminate()
-        try:
-            self.process.wait(5)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
+        host.end(self.process, gently=True)
 
     def _ask(self, *words: str) -> str:
         try:

@@ -13,7 +13,7 @@ _LONGEST_APPEND = 1700
 _QEMU_ARG = '--qemu-arg'
 
 
-def _path(text: str) -> Path:
+def full_path(text: str) -> Path:
     return Path(os.path.abspath(text))
 
 
@@ -34,11 +34,11 @@ def _qemu_words(text: str) -> list[str]:
 
 def add_to_lab(parser: ArgumentParser) -> None:
     add = parser.add_argument_group('the kernel, and QEMU').add_argument
-    add('--kernel', type=_path, metavar='PATH',
+    add('--kernel', type=full_path, metavar='PATH',
         help='boot this build tree, or this image with --modules')
-    add('--modules', type=_path, metavar='DIR',
+    add('--modules', type=full_path, metavar='DIR',
         help="that image's lib/modules/RELEASE folder")
-    add('--load', type=_path, action='append', default=[], metavar='PATH',
+    add('--load', type=full_path, action='append', default=[], metavar='PATH',
         help="build a folder's modules, or one DIR/NAME.ko, and load them")
     add('--append', action='append', default=[], metavar='WORDS',
         help="add to the kernel's command line")
@@ -50,7 +50,7 @@ def add_to_lab(parser: ArgumentParser) -> None:
 
 
 def add_to_load(parser: ArgumentParser) -> None:
-    parser.add_argument('source', type=_path, metavar='PATH',
+    parser.add_argument('source', type=full_path, metavar='PATH',
                         help='a folder of modules, or one DIR/NAME.ko')
     parser.add_argument('parameters', type=_parameter, nargs='*',
                         metavar='NAME=VALUE', help="the modules' parameters")

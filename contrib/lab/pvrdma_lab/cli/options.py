@@ -16,6 +16,7 @@ from ..faults import Faults
 from ..network import MAX_MTU
 from ..spec import MAX_DEVICES, MAX_GUESTS
 from . import kernel_options
+from .kernel_options import full_path
 from .requests import ACTIONS, Invocation, Setup
 
 DEFAULT_NAME = 'default'
@@ -47,10 +48,6 @@ def percentage(text: str) -> float:
     return _number(float, 0, 100)(text.removesuffix('%'))
 
 
-def _path(text: str) -> Path:
-    return Path(os.path.abspath(text))
-
-
 def _lab_name(text: str) -> str:
     if not re.fullmatch(r'[\w.-]{1,40}', text, re.ASCII):
         raise ArgumentTypeError('use up to 40 letters, digits, ".", "_", "-"')
@@ -60,7 +57,7 @@ def _lab_name(text: str) -> str:
 def _program(text: str) -> Path:
     if not (found := shutil.which(text)):
         raise ArgumentTypeError(f'{text} is no program')
-    return _path(found)
+    return full_path(found)
 
 
 def _assignment(text: str) -> tuple[str, str]:
@@ -115,16 +112,16 @@ def _add_lab(parser: ArgumentParser, guests: int | None) -> None:
         help='for each guest (default: 1)')
     add('--disk', type=_number(int, 0, 1 << 24), default=0, metavar='MIB',
         help='give each guest an empty /dev/vda')
-    add('--share', type=_path, action='append', default=[], dest='shares',
+    add('--share', type=full_path, action='append', default=[], dest='shares',
         metavar='DIR', help='share this folder as the current one is: '
         'writable and live; may repeat')
     add('--property', type=_assignment, action='append', default=[],
         dest='properties', metavar='NAME=VALUE', help='for -device pvrdma')
-    add('--pcap', type=_path, metavar='DIR',
+    add('--pcap', type=full_path, metavar='DIR',
         help="capture each device's packets in DIR/GUEST.pcap")
     add('--trace', action='append', default=[], metavar='PATTERN',
         help="put QEMU's trace events in the logs; needs --logs")
-    add('--logs', type=_path, metavar='DIR',
+    add('--logs', type=full_path, metavar='DIR',
         help="keep the kernels' and QEMUs' logs here, whatever happens")
     add('--print-qemu', action='store_true',
         help='print the QEMU command lines')

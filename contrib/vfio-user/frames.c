@@ -104,7 +104,7 @@ static void check_mac(Server *server, const uint8_t *frame, size_t len)
     }
     server->session.mac_checked = true;
     if (!rdma_mac_equal(mac, &server->settings.mac)) {
-        g_autofree char *text = mac_text(mac);
+        g_autofree char *text = rdma_mac_text(mac);
 
         server_report("the NIC sends as %s; RDMA fails unless mac= is the "
                       "NIC's address", text);

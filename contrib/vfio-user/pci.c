@@ -108,13 +108,18 @@ int pci_read(Server *server, VfioUserAccess *access)
     return 0;
 }
 
-static void write_config(Session *session, const VfioUserAccess *access)
+static void write_config(Server *server, const VfioUserAccess *access)
 {
+    Session *session = &server->session;
     uint8_t *config = session->config + access->offset;
     const uint8_t *writable = session->writable + access->offset;
+    uint8_t command = session->config[PCI_COMMAND];
 
     for (uint32_t i = 0; i < access->count; i++) {
         config[i] ^= (config[i] ^ access->data[i]) & writable[i];
+    }
+    if ((command ^ session->config[PCI_COMMAND]) & PCI_COMMAND_MASTER) {
+        memory_follow_bus_master(server);
     }
 }
 
@@ -128,8 +133,7 @@ int pci_write(Server *server, const VfioUserAccess *access)
     memcpy(&value, access->data, MIN(access->count, sizeof(value)));
     switch (access->region) {
     case VFIO_PCI_CONFIG_REGION_INDEX:
-        write_config(&server->session, access);
-        memory_follow_bus_master(server);
+        write_config(server, access);
         break;
     case PVRDMA_BAR_REGISTERS:
         server_finish(server, pvrdma_runtime_write_register(

@@ -102,7 +102,7 @@ static json_object *show_text(const void *value)
 
 static json_object *show_mac(const void *value)
 {
-    g_autofree char *text = mac_text(value);
+    g_autofree char *text = rdma_mac_text(value);
 
     return json_object_new_string(text);
 }

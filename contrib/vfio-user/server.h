@@ -176,7 +176,6 @@ typedef struct Placement {
     int slot;
 } Placement;
 
-char *mac_text(const RdmaMac *mac);
 /* Each option is followed by its value. */
 GPtrArray *words_for_device(const char *dir, const Placement *place);
 /* The same, after the guest's memory and its NIC. */

@@ -5,14 +5,6 @@
  */
 #include "server.h"
 
-char *mac_text(const RdmaMac *mac)
-{
-    const uint8_t *raw = mac->raw;
-
-    return g_strdup_printf("%02x:%02x:%02x:%02x:%02x:%02x", raw[0], raw[1],
-                           raw[2], raw[3], raw[4], raw[5]);
-}
-
 static char *double_commas(const char *text)
 {
     GString *string = g_string_new(text);
@@ -96,7 +88,7 @@ GPtrArray *words_for_machine(const char *dir, const Placement *place,
                              const RdmaMac *mac, const char *memory)
 {
     GPtrArray *words = g_ptr_array_new_with_free_func(g_free);
-    g_autofree char *address = mac_text(mac);
+    g_autofree char *address = rdma_mac_text(mac);
 
     add(words, "-object", "memory-backend-memfd,id=ram,size=%s", memory);
     add(words, "-machine", "memory-backend=ram");

@@ -54,6 +54,15 @@ static inline bool rdma_mac_is_multicast(const RdmaMac *mac)
     return mac->raw[0] & 1;
 }
 
+/* The caller frees it. */
+static inline char *rdma_mac_text(const RdmaMac *mac)
+{
+    const uint8_t *raw = mac->raw;
+
+    return g_strdup_printf("%02x:%02x:%02x:%02x:%02x:%02x", raw[0], raw[1],
+                           raw[2], raw[3], raw[4], raw[5]);
+}
+
 static inline bool rdma_gid_equal(const RdmaGid *a, const RdmaGid *b)
 {
     return !memcmp(a, b, sizeof(*a));

@@ -20,15 +20,12 @@ typedef union FdControl {
 
 void fabric_trace(const char *what, const RdmaMac *mac, const char *why)
 {
-    const uint8_t *raw = mac->raw;
-    char detail[128];
+    if (rdma_trace_link_enabled()) {
+        g_autofree char *peer = rdma_mac_text(mac);
+        g_autofree char *detail = g_strconcat(peer, ": ", why, NULL);
 
-    if (!rdma_trace_link_enabled()) {
-        return;
+        rdma_trace_link(what, detail);
     }
-    g_snprintf(detail, sizeof(detail), "%02x:%02x:%02x:%02x:%02x:%02x: %s",
-               raw[0], raw[1], raw[2], raw[3], raw[4], raw[5], why);
-    rdma_trace_link(what, detail);
 }
 
 static RdmaPoller *poller_of(const FabricChannel *channel)

@@ -202,6 +202,28 @@ static void test_slow_poller_does_not_fetch(void)
 
 #define ADD(name) g_test_add_func("/runtime/netdev/" #name, test_##name)
 
+static void test_remote_polls_spare_a_busy_netdev(void)
+{
+    g_autoptr(TestOwner) o = test_owner_new(false);
+    TestContext *context = test_extended_new(&o->host, TEST_ALL_FEATURES);
+    TestQp *local = test_loopback_new(context, TEST_OPTIONS());
+    TestQp *qp = remote_qp(o);
+
+    o->rt->remote_guest = true;
+    for (int sends = 0; sends <= 1; sends++) {
+        o->now += 30 * RDMA_MS;
+        TEST_POST(local, RDMA_OP_READ, .length = 8);
+        g_assert_false(context->mailbox->watch.polls);
+        if (sends) {
+            TEST_POST(qp, RDMA_OP_SEND, .length = 8);
+        } else {
+            arrive(o, qp, ROCE_SEND_ONLY, TEST_PSN);
+            test_run(&o->host);
+        }
+        g_assert_true(context->mailbox->watch.polls);
+    }
+}
+
 int main(int argc, char **argv)
 {
     g_test_init(&argc, &argv, NULL);
@@ -212,5 +234,6 @@ int main(int argc, char **argv)
     ADD(fetching_leaves_the_loop_asleep);
     ADD(loop_gets_the_netdev_back);
     ADD(slow_poller_does_not_fetch);
+    ADD(remote_polls_spare_a_busy_netdev);
     return g_test_run();
 }

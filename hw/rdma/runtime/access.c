@@ -30,10 +30,6 @@ static unsigned pass_and_leave(PvrdmaRuntime *rt)
 
     runtime_pass(rt, RUNTIME_VCPU_BUDGET);
     rt->rung = true;
-    /* All that such a guest's polls can do is to give the loop a CPU. */
-    if (rt->remote_guest && rt->loop_has_core) {
-        pvrdma_watch_polls(&rt->dev);
-    }
     /* The guest has what it polled for, and may now spin on memory. */
     if (rt->dev.completions != completions &&
         runtime_may_watch_memory(&rt->dev.rdma)) {

@@ -122,6 +122,7 @@ struct PvrdmaRuntime {
     bool has_nic;
     PvrdmaNic nic;
     RuntimeFetch fetch;
+    int64_t netdev_sent_at;         /* kept only for a remote guest */
     unsigned unanswered_frames;     /* of bundles, since the last pass */
     bool forced_down;
     bool host_port_changed;
@@ -228,6 +229,11 @@ void runtime_ioeventfds_cleanup(PvrdmaRuntime *rt);
 bool runtime_ioeventfds_drain(PvrdmaRuntime *rt);
 /* Follows the guest's objects.  It needs the output lock, and only that. */
 void runtime_ioeventfds_update(PvrdmaRuntime *rt);
+
+/* remote.c */
+
+/* Lets its polls leave out their doorbells, or ends that. */
+void runtime_remote_judge_polls(PvrdmaRuntime *rt);
 
 /* fetch.c */
 

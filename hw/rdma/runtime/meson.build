@@ -14,6 +14,7 @@ rdma_sources += files(
   'output.c',
   'pass.c',
   'relief.c',
+  'remote.c',
   'save.c',
   'spin.c',
 )

@@ -56,6 +56,9 @@ void runtime_pass(PvrdmaRuntime *rt, int budget)
         }
     }
     rdma_store_relaxed(&rt->unfinished, more);
+    if (rt->remote_guest && rt->running) {
+        runtime_remote_judge_polls(rt);
+    }
 }
 
 void runtime_note_work(PvrdmaRuntime *rt, bool found)

@@ -133,6 +133,7 @@ void server_cleanup(Server *server)
         g_clear_pointer(&server->rt, pvrdma_runtime_free);
         rdma_poller_cleanup(&server->poller);
     }
+    g_free(server->settings.runtime.interface);
     g_free(server->settings.runtime.fabric);
     g_free(server->settings.runtime.pcap);
     g_free(server->settings.runtime.device.pkeys);

@@ -3,6 +3,7 @@
  *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
+#include <net/if.h>
 #include <netinet/ether.h>
 
 #include "server.h"
@@ -72,6 +73,11 @@ static bool parse_text(const char *text, void *value)
     return true;
 }
 
+static bool parse_interface(const char *text, void *value)
+{
+    return parse_text(text, value) && if_nametoindex(text);
+}
+
 static bool parse_mac(const char *text, void *value)
 {
     return g_regex_match_simple("^([0-9a-f]{2}:){5}[0-9a-f]{2}\\z", text,
@@ -112,6 +118,8 @@ static const Type mtu = { parse_mtu, show_u32, "from 60 to 9000" };
 static const Type size = { parse_size, show_size, "a size, such as 4G" };
 static const Type flag = { parse_flag, show_flag, "on or off" };
 static const Type string = { parse_text, show_text };
+static const Type interface = { parse_interface, show_text,
+                                "a host interface (QEMU's goes in --netdev)" };
 static const Type mac = { parse_mac, show_mac,
                           "the NIC's address, such as 52:54:00:00:00:01" };
 
@@ -148,6 +156,7 @@ static const Property properties[] = {
     { "mac", &mac, AT(mac), apply_nic },
     { "mtu", &mtu, AT(mtu), apply_nic },
     { "spin", &flag, AT(runtime.loop_has_core) },
+    { "netdev", &interface, AT(runtime.interface) },
     { "fabric", &string, AT(runtime.fabric) },
     { "fabric-share-ram", &flag, AT(runtime.share_ram) },
     { "pkeys", &string, AT(runtime.device.pkeys) },
@@ -189,7 +198,7 @@ static bool change(Server *server, const Property *property, const char *text,
     } else if (server->rt) {
         ok = property->apply(server, error);
     }
-    if (property->type == &string) {
+    if (property->type->show == show_text) {
         g_free(ok ? *old : *now);
     }
     if (!ok) {

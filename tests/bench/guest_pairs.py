@@ -265,5 +265,6 @@ def rigs(bed: Bed) -> list[Rig]:
               for link in ('fabric', 'tap', 'socket')
               for variant in ('stock', RELEASE)),
             ServedPair(bed, 'fabric'), ServedPair(bed, 'fabric', 'stock'),
-            ServedPair(bed, 'tap'), SpinningServer(bed),
+            ServedPair(bed, 'tap'), ServedPair(bed, 'tap', 'stock'),
+            ServedPair(bed, 'socket', 'stock'), SpinningServer(bed),
             Iothread(bed), IdlePair(bed), IdlePair(bed, RELEASE)]

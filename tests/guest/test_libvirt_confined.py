@@ -223,6 +223,16 @@ def test_server_as_a_service(confined):
     refusal = run(TOOL, '--set', 'mtu=1', 'own', check=False)
     assert refusal.status and 'mtu must be' in refusal.stderr
     run('systemctl', 'is-active', unit)
+
+    refusal = run(TOOL, '--set', 'netdev=br0', 'own', check=False)
+    assert refusal.status and 'CAP_NET_RAW' in refusal.stderr
+    manual = (ROOT / 'contrib/vfio-user/pvrdma-server.1').read_text()
+    run('install', '-D', '/dev/stdin',
+        '/run/systemd/system/pvrdma-server@.service.d/override.conf',
+        stdin=re.search(r'(?s)\[Service\].*?\n(?=\.EE)', manual)[0])
+    run('systemctl', 'daemon-reload')
+    run(TOOL, '--set', 'netdev=br0', 'own')
+    assert run('pvrdma-server', '--get', 'netdev', folder).stdout == '"br0"\n'
     run(TOOL, '--remove', 'own')
     assert not confined.run('find /etc/pvrdma/ /etc/systemd/system /run/pvrdma'
                             ' -name "*own*"').stdout

@@ -8,6 +8,7 @@ import test_debugging
 import test_multicast
 import test_nfs
 import test_pingpong
+import test_raw_socket
 import test_vlans
 from checking import check, run_cases, start_endless_check
 from helpers import KIB, MIB, End, Path, full, paths, wait_for_traffic
@@ -16,6 +17,7 @@ from pvrdma_lab import GuestGone, GuestSpec, LabError, host
 from serving import served_pool
 
 guest_pool = pytest.fixture(scope='module')(served_pool)
+boot_behind_uplink = test_raw_socket.boot_behind_uplink
 interfaces = test_vlans.interfaces
 nfs_utils = test_nfs.nfs_utils
 each_peer = paths('fabric', 'to-rxe', full('from-rxe'), full('wire'),
@@ -84,6 +86,17 @@ def test_programs_from_the_disk_are_never_stale(path, tmp_path):
                     umount -n /tmp/disk
                 done''').stdout.split()
     assert statuses == [str(PAGES * step // 4) for step in 4 * steps]
+
+
+def test_raw_socket(boot_behind_uplink):
+    test_raw_socket.test_payload_takes_the_socket_once(boot_behind_uplink,
+                                                       mtu=1500)
+
+
+@pytest.mark.full
+def test_programs_by_the_raw_socket(boot_behind_uplink, tmp_path):
+    test_programs_from_the_disk_are_never_stale(
+        boot_behind_uplink(netdev=test_raw_socket.UPLINK), tmp_path)
 
 
 @pytest.mark.full

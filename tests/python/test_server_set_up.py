@@ -158,6 +158,7 @@ def test_properties(folder):
     (['mac=53:54:00:00:00:01'], 2, "NIC's address"),
     ([MAC, 'mtu=9001'], 2, 'from 60 to 9000'),
     ([MAC, 'ibdev=rxe0'], 2, "no property 'ibdev'"),
+    ([MAC, 'netdev=net0'], 2, 'goes in --netdev'),
     ([MAC, 'fabric'], 2, 'not NAME=VALUE'),
     ([MAC, '--id', 'a,b'], 2, 'an id is'),
     ([MAC, 'fabric-share-ram=on'], 1, 'needs fabric=')])

@@ -182,7 +182,7 @@ def _start_servers(site: Site, spec: GuestSpec, index: int,
         servers = [undo.enter_context(contextlib.closing(Server(
             log.parent / device_id(number),
             {'mac': Addresses.of(index, number).mac, 'mtu': spec.mtu,
-             **_properties(site, spec, number)}, log)))
+             **_properties(site, spec, number)}, log, site.network)))
             for number in range(spec.devices)]
         undo.pop_all()
     return servers

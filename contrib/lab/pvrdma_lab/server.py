@@ -12,6 +12,7 @@ from typing import Any
 
 from . import host
 from .errors import CommandError, GuestGone, LabError
+from .network import Network
 from .spec import Value, value_text
 
 _PROGRAM = 'pvrdma-server'
@@ -26,7 +27,7 @@ class Server:
     """What it prints is added to *log*."""
 
     def __init__(self, folder: Path, properties: Mapping[str, Value | None],
-                 log: Path) -> None:
+                 log: Path, network: Network) -> None:
         self.folder = folder
         self._program = find()
         self.argv = host.to_argv([self._program, folder, *(
@@ -34,8 +35,8 @@ class Server:
             if value is not None)])
         with open(log, 'ab') as file:
             start = file.tell()
-            self.process = host.start(self.argv, stdout=subprocess.PIPE,
-                                      stderr=file)
+            self.process = host.start(network.wrap(self.argv),
+                                      stdout=subprocess.PIPE, stderr=file)
         self._closed = False
         assert self.process.stdout
         # It prints QEMU's options once it listens.

@@ -116,8 +116,8 @@ static bool take_socket(LinkSocket *sock, int fd, GError **error)
     if (fd < 0) {
         fd = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
         if (fd < 0) {
-            return link_fail(error, "netdev=%s needs a raw socket; give QEMU "
-                             "CAP_NET_RAW, or pass one with socket-fd=",
+            return link_fail(error, "netdev=%s needs a raw socket; grant "
+                             "CAP_NET_RAW, or pass QEMU one with socket-fd=",
                              sock->interface);
         }
     } else if (get_option(fd, SO_DOMAIN) != AF_PACKET ||

@@ -88,7 +88,7 @@ def test_programs_from_the_disk_are_never_stale(path, tmp_path):
     assert statuses == [str(PAGES * step // 4) for step in 4 * steps]
 
 
-def test_raw_socket(boot_behind_uplink):
+def test_payload_by_the_raw_socket(boot_behind_uplink):
     test_raw_socket.test_payload_takes_the_socket_once(boot_behind_uplink,
                                                        mtu=1500)
 

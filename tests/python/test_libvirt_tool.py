@@ -315,6 +315,13 @@ def test_emulator_without_the_device(tmp_path, listing, message):
     assert message in result.stderr.decode()
 
 
+def test_leaving_the_server_drops_its_properties():
+    served = add(DOMAIN, '--server-dir', '/run/vm1', '--set', 'netdev=eth0',
+                 '--set', 'mtu=9000', '--set', 'pkeys=0xffff')
+    assert arguments(add(served, '--no-server')) == [
+        '-device', f'{DEVICE[1]},pkeys=0xffff']
+
+
 def test_neither_file_nor_domain():
     result = tool('vm.xml')
     assert result.returncode == 1

@@ -15,6 +15,8 @@ from .system import Failure, say
 
 _HOST_DEVICE = ('ibdev', 'ibport', 'gid-subnet', 'mad-chardev')
 _FABRIC = ('fabric', 'fabric-share-ram')
+# Under libvirt, QEMU may not open the raw socket of netdev=.
+_SERVER = ('mac', 'mtu', 'spin', 'netdev')
 
 
 def _text(value: str) -> str:
@@ -146,6 +148,10 @@ def _change_properties(args: Namespace, device: Device) -> None:
 
 
 def _choose_server(args: Namespace, domain: Element, device: Device) -> None:
+    if args.no_server and device.server:
+        for name in _SERVER:
+            if device.properties.pop(name, None):
+                say(f'dropped {name}, which was for the server')
     if args.server_dir or args.no_server:
         device.server = args.server_dir
     # A clone of a domain must not share the original's server.

@@ -85,6 +85,11 @@ typedef struct RuntimeFetch {
     int64_t frame_at;       /* when the netdev last had one for us */
 } RuntimeFetch;
 
+typedef struct RuntimeRemote {
+    uint64_t netdev_packets;    /* as of the last pass */
+    int64_t busy_until;
+} RuntimeRemote;
+
 struct PvrdmaRuntime {
     const PvrdmaOwnerOps *ops;
     void *owner;
@@ -122,7 +127,7 @@ struct PvrdmaRuntime {
     bool has_nic;
     PvrdmaNic nic;
     RuntimeFetch fetch;
-    int64_t netdev_sent_at;         /* kept only for a remote guest */
+    RuntimeRemote remote;
     unsigned unanswered_frames;     /* of bundles, since the last pass */
     bool forced_down;
     bool host_port_changed;

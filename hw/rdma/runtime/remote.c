@@ -14,12 +14,15 @@
 
 static bool uses_netdev(PvrdmaRuntime *rt)
 {
-    int64_t now = rt->dev.rdma.now;
+    const RdmaDevice *rdma = &rt->dev.rdma;
+    uint64_t packets = rdma->counters[RDMA_TX_NETDEV_PACKETS] +
+                       rdma->counters[RDMA_RX_NETDEV_PACKETS];
 
-    if (rt->link && rdma_link_netdev_pending(rt->link)) {
-        rt->netdev_sent_at = now;
+    if (packets != rt->remote.netdev_packets) {
+        rt->remote.netdev_packets = packets;
+        rt->remote.busy_until = rdma->now + QUIET_NS;
     }
-    return now - MAX(rt->netdev_sent_at, rt->fetch.frame_at) < QUIET_NS;
+    return rdma->now < rt->remote.busy_until;
 }
 
 void runtime_remote_judge_polls(PvrdmaRuntime *rt)

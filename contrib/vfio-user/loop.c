@@ -177,7 +177,9 @@ void server_step(Server *server, bool may_sleep)
                                         : (struct timespec) { };
     struct pollfd fds[] = {
         { server->poller.fd, POLLIN },
-        { pvrdma_runtime_fd(server->rt, 0), POLLIN },
+        /* The link's frames wait for a rewrite, and would keep us awake. */
+        { server->session.rewriting ? -1 : pvrdma_runtime_fd(server->rt, 0),
+          POLLIN },
         { pvrdma_runtime_fd(server->rt, 1), POLLIN },
     };
 

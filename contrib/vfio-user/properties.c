@@ -157,6 +157,7 @@ static const Property properties[] = {
     { "mtu", &mtu, AT(mtu), apply_nic },
     { "spin", &flag, AT(runtime.loop_has_core) },
     { "netdev", &interface, AT(runtime.interface) },
+    { "uso", &flag, AT(runtime.uso) },
     { "fabric", &string, AT(runtime.fabric) },
     { "fabric-share-ram", &flag, AT(runtime.share_ram) },
     { "pkeys", &string, AT(runtime.device.pkeys) },

@@ -229,7 +229,8 @@ def test_server_as_a_service(confined):
     manual = (ROOT / 'contrib/vfio-user/pvrdma-server.1').read_text()
     run('install', '-D', '/dev/stdin',
         '/run/systemd/system/pvrdma-server@.service.d/override.conf',
-        stdin=re.search(r'(?s)\[Service\].*?\n(?=\.EE)', manual)[0])
+        stdin=re.search(r'(?s)\[Unit\].*?\n(?=\.EE)',
+                        manual.replace(r'\-', '-'))[0])
     run('systemctl', 'daemon-reload')
     run(TOOL, '--set', 'netdev=br0', 'own')
     assert run('pvrdma-server', '--get', 'netdev', folder).stdout == '"br0"\n'

@@ -63,6 +63,17 @@ static TestQp *bursting(TestOwner *o)
     return qp;
 }
 
+static TestQp *bursting_remotely(TestOwner *o)
+{
+    TestQp *qp = loopback(o);
+
+    o->rt->remote_guest = true;
+    post_times(o, qp, BURST, 100 * RDMA_US);
+    g_assert_cmpuint(words(qp).posts, ==, PVRDMA_WATCH_BURSTS);
+    g_assert_false(words(qp).polls);
+    return qp;
+}
+
 /* Returns whether the loop then spins. */
 static bool try_spinning(TestOwner *o, TestQp *qp)
 {
@@ -344,6 +355,11 @@ int main(int argc, char **argv)
         { "/watch/burst/watchdog", bursting, by_watchdog },
         { "/watch/burst/other-poll", bursting, by_others_poll },
         { "/watch/burst/stop", bursting, by_stop },
+        { "/watch/remote/collect", bursting_remotely, by_collect },
+        { "/watch/remote/arm", bursting_remotely, by_arm },
+        { "/watch/remote/command", bursting_remotely, by_command },
+        { "/watch/remote/watchdog", bursting_remotely, by_watchdog },
+        { "/watch/remote/stop", bursting_remotely, by_stop },
         { "/watch/spin/loop", spinning, by_loop },
         { "/watch/spin/command", spinning, by_command },
         { "/watch/spin/stop", spinning, by_stop },

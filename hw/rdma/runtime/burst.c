@@ -13,6 +13,7 @@
 /* So many posts without a poll, each so soon after the last, are a burst. */
 #define BURST_POSTS 8
 #define GAP_NS (10 * RDMA_US)
+#define REMOTE_GAP_NS (200 * RDMA_US)
 /* Posts may wait this long once in so many times, as for an interrupt. */
 #define LATE_NS (100 * RDMA_US)
 #define LATE_COST 64
@@ -23,15 +24,16 @@ void runtime_burst_post(PvrdmaRuntime *rt, uint32_t context, uint32_t posts)
 {
     RuntimeBurst *burst = &rt->burst;
     int64_t now = rt->dev.rdma.now;
+    int64_t gap = rt->remote_guest ? REMOTE_GAP_NS : GAP_NS;
 
-    if (posts == 1 || now - burst->posted_at > GAP_NS) {
+    if (posts == 1 || now - burst->posted_at > gap) {
         burst->posts = 0;
     }
     burst->posted_at = now;
     if (++burst->posts >= BURST_POSTS && !burst->on && rt->running &&
-        rt->lease.held && context == rt->lease.poller &&
         now >= burst->paused_until &&
-        pvrdma_watch_is_possible(&rt->dev, context)) {
+        pvrdma_watch_is_possible(&rt->dev, context) &&
+        runtime_lease_for_burst(rt, context)) {
         pvrdma_watch_posts(&rt->dev, context, PVRDMA_WATCH_BURSTS);
         burst->on = true;
         burst->looked_at = now;
@@ -39,9 +41,13 @@ void runtime_burst_post(PvrdmaRuntime *rt, uint32_t context, uint32_t posts)
 }
 
 /* Returns whether the offer stands. */
-static bool account(RuntimeBurst *burst, bool found, int64_t now)
+static bool account(PvrdmaRuntime *rt, bool found)
 {
-    bool late = now - burst->looked_at > LATE_NS;
+    RuntimeBurst *burst = &rt->burst;
+    int64_t now = rt->dev.rdma.now;
+    /* A remote guest's doorbells can themselves take that long. */
+    bool late = rt->remote_guest ? !rt->lease.held
+                                 : now - burst->looked_at > LATE_NS;
 
     burst->looked_at = now;
     if (found) {
@@ -62,7 +68,7 @@ void runtime_burst_end(PvrdmaRuntime *rt)
         bool found = pvrdma_watch_end(&rt->dev);
 
         rt->burst.on = false;
-        account(&rt->burst, found, rt->dev.rdma.now);
+        account(rt, found);
         runtime_note_work(rt, found);
     }
 }
@@ -71,7 +77,7 @@ bool runtime_collect(PvrdmaRuntime *rt)
 {
     bool found = pvrdma_watch_collect(&rt->dev);
 
-    if (rt->burst.on && !account(&rt->burst, found, rt->dev.rdma.now)) {
+    if (rt->burst.on && !account(rt, found)) {
         runtime_burst_end(rt);
     }
     runtime_note_work(rt, found);

@@ -203,6 +203,8 @@ void runtime_lease_poll(PvrdmaRuntime *rt, uint32_t context, bool spins,
                         int64_t now);
 /* A post renews the lease, and a burst of them takes it back. */
 void runtime_lease_post(PvrdmaRuntime *rt, uint32_t context);
+/* Whether @context has the lease, which a remote one is given here. */
+bool runtime_lease_for_burst(PvrdmaRuntime *rt, uint32_t context);
 void runtime_lease_end(PvrdmaRuntime *rt);
 /* @context waits for an interrupt.  The lease ends, unless another spins. */
 void runtime_lease_sleep(PvrdmaRuntime *rt, uint32_t context);

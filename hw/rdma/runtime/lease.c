@@ -6,6 +6,9 @@
  * watchdog ends the lease.  That is a timerfd, since it alone can be put off
  * without waking the loop.
  *
+ * A remote guest's doorbells can do no work.  It has a lease only for bursts,
+ * which need the watchdog.
+ *
  * SPDX-License-Identifier: GPL-2.0-or-later
  */
 #include <sys/timerfd.h>
@@ -93,6 +96,18 @@ void runtime_lease_post(PvrdmaRuntime *rt, uint32_t context)
     if (lease->held) {
         renew(lease, runtime_host_time(rt));
     }
+}
+
+bool runtime_lease_for_burst(PvrdmaRuntime *rt, uint32_t context)
+{
+    RuntimeLease *lease = &rt->lease;
+
+    if (rt->remote_guest && !rt->loop_has_core) {
+        hold(rt);
+        renew(lease, runtime_host_time(rt));
+        lease->poller = context;
+    }
+    return lease->held && context == lease->poller;
 }
 
 void runtime_lease_end(PvrdmaRuntime *rt)

@@ -70,10 +70,12 @@ void runtime_note_work(PvrdmaRuntime *rt, bool found)
 
 void runtime_hand_over(PvrdmaRuntime *rt)
 {
-    if (rt->lease.held || rt->spin.on || !rt->running) {
+    if ((rt->lease.held && !rt->remote_guest) || rt->spin.on || !rt->running) {
         return;
     }
-    runtime_burst_end(rt);
+    if (!rt->lease.held) {
+        runtime_burst_end(rt);
+    }
     if (!runtime_has_work(rt)) {
         rt->backend->want_wakeups(rt->backend, true);
     }

@@ -29,7 +29,7 @@ void runtime_remote_judge_polls(PvrdmaRuntime *rt)
 {
     if (rt->loop_has_core || uses_netdev(rt)) {
         pvrdma_watch_polls(&rt->dev);
-    } else if (rt->dev.watch.polls) {
+    } else if (rt->dev.watch.polls && !rt->burst.on) {
         runtime_note_work(rt, pvrdma_watch_end(&rt->dev));
     }
 }

@@ -222,6 +222,15 @@ static void test_remote_polls_spare_a_busy_netdev(void)
         }
         g_assert_true(context->mailbox->watch.polls);
     }
+
+    for (int i = 0; i < 8; i++) {
+        TEST_POST(local, RDMA_OP_READ, .length = 8);
+    }
+    g_assert_true(context->mailbox->watch.posts);
+    o->now += RDMA_MS;
+    pvrdma_runtime_run(o->rt, PVRDMA_WAKE_FD);
+    g_assert_false(context->mailbox->watch.posts);
+    g_assert_true(context->mailbox->watch.polls);
 }
 
 int main(int argc, char **argv)

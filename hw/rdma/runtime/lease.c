@@ -133,7 +133,7 @@ void runtime_lease_expire(PvrdmaRuntime *rt)
         return;
     }
     timerfd_settime(lease->watchdog.fd, 0, &(struct itimerspec) { }, NULL);
-    lease->posts_to_resume = lease->held ? BURST_POSTS : 0;
+    lease->posts_to_resume = lease->held && !rt->remote_guest ? BURST_POSTS : 0;
     lease->watched = false;
     rdma_store_relaxed(&lease->held, false);
 }

@@ -56,9 +56,6 @@ void runtime_pass(PvrdmaRuntime *rt, int budget)
         }
     }
     rdma_store_relaxed(&rt->unfinished, more);
-    if (rt->remote_guest && rt->running) {
-        runtime_remote_judge_polls(rt);
-    }
 }
 
 void runtime_note_work(PvrdmaRuntime *rt, bool found)
@@ -75,6 +72,10 @@ void runtime_hand_over(PvrdmaRuntime *rt)
     }
     if (!rt->lease.held) {
         runtime_burst_end(rt);
+    }
+    /* The end of a burst is that of all watching. */
+    if (rt->remote_guest) {
+        runtime_remote_judge_polls(rt);
     }
     if (!runtime_has_work(rt)) {
         rt->backend->want_wakeups(rt->backend, true);

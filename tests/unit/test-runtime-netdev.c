@@ -200,8 +200,6 @@ static void test_slow_poller_does_not_fetch(void)
     assert_fetches(o, false);
 }
 
-#define ADD(name) g_test_add_func("/runtime/netdev/" #name, test_##name)
-
 static void test_remote_polls_spare_a_busy_netdev(void)
 {
     g_autoptr(TestOwner) o = test_owner_new(false);
@@ -232,6 +230,8 @@ static void test_remote_polls_spare_a_busy_netdev(void)
     g_assert_false(context->mailbox->watch.posts);
     g_assert_true(context->mailbox->watch.polls);
 }
+
+#define ADD(name) g_test_add_func("/runtime/netdev/" #name, test_##name)
 
 int main(int argc, char **argv)
 {

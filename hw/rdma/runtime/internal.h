@@ -86,7 +86,7 @@ typedef struct RuntimeFetch {
 } RuntimeFetch;
 
 typedef struct RuntimeRemote {
-    uint64_t netdev_packets;    /* as of the last pass */
+    uint64_t netdev_packets;    /* as of the last hand-over */
     int64_t busy_until;
 } RuntimeRemote;
 
